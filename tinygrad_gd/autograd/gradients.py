@@ -1,0 +1,62 @@
+"""Gradients of several outputs at once, returned or accumulated."""
+
+from typing import Any
+
+from ..tensors import Tensor, zeros_like
+from ..tensors.gradients import Seeds, Tensors, accumulate, as_tuple, differentiate, required_node
+
+
+def _roots(outputs: Tensors, seeds: Seeds) -> list[tuple[Tensor, Tensor | None]]:
+    roots = as_tuple(outputs)
+    given = (None,) * len(roots) if seeds is None else as_tuple(seeds)
+    if len(given) != len(roots):
+        raise RuntimeError(f"Got {len(roots)} outputs and {len(given)} gradients; give one each.")
+    return list(zip(roots, given))
+
+
+def backward(
+    tensors: Tensors,
+    grad_tensors: Seeds = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    inputs: Tensors | None = None,
+) -> None:
+    """Add the gradient of the sum of `tensors` to the `.grad` of the leaves."""
+    accumulate(_roots(tensors, grad_tensors), retain_graph, create_graph, inputs)
+
+
+def grad(
+    outputs: Tensors,
+    inputs: Tensors,
+    grad_outputs: Seeds = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    only_inputs: bool = True,
+    allow_unused: bool | None = None,
+    is_grads_batched: bool = False,
+    materialize_grads: bool = False,
+) -> tuple[Any, ...]:
+    """Return the gradient for each input, leaving every `.grad` alone.
+
+    With `create_graph=True` the result can be differentiated again.
+
+    >>> x = Tensor([2.0], requires_grad=True)
+    >>> (slope,) = grad(x**3, x, create_graph=True)
+    >>> grad(slope, x)
+    (tensor([12.]),)
+    """
+    if is_grads_batched:
+        raise NotImplementedError("is_grads_batched is not implemented. Loop over the gradients.")
+    inputs = as_tuple(inputs)
+    nodes = [required_node(tensor) for tensor in inputs]
+    roots = _roots(outputs, grad_outputs)
+    found = differentiate(roots, dict(zip(nodes, inputs)), retain_graph, create_graph)
+    for position, (node, tensor) in enumerate(zip(nodes, inputs)):
+        if node not in found and materialize_grads:
+            found[node] = zeros_like(tensor, requires_grad=create_graph)
+        elif node not in found and not allow_unused:
+            raise RuntimeError(
+                f"Input {position} appears to not have been used in the graph of the outputs. "
+                "Pass allow_unused=True to get None for it."
+            )
+    return tuple(found.get(node) for node in nodes)

@@ -1,0 +1,250 @@
+"""Writing LLVM's intermediate representation as text: loops, vectors and NumPy's arithmetic."""
+
+import itertools
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+DType = np.dtype[Any]
+
+# NumPy function: (instruction on floats, on integers, on truth values). "contract" lets a multiply
+# and an add become one instruction; no other liberty is taken with rounding, NaN or infinity.
+_INSTRUCTIONS: dict[Any, tuple[str | None, str | None, str | None]] = {
+    np.add: ("fadd contract", "add", "or"),
+    np.subtract: ("fsub contract", "sub", None),
+    np.multiply: ("fmul contract", "mul", "and"),
+    np.divide: ("fdiv", None, None),
+    np.bitwise_and: (None, "and", "and"),
+    np.bitwise_or: (None, "or", "or"),
+    np.bitwise_xor: (None, "xor", "xor"),
+    np.equal: ("fcmp oeq", "icmp eq", "icmp eq"),
+    np.not_equal: ("fcmp une", "icmp ne", "icmp ne"),
+    np.less: ("fcmp olt", "icmp {sign}lt", "icmp ult"),
+    np.less_equal: ("fcmp ole", "icmp {sign}le", "icmp ule"),
+    np.greater: ("fcmp ogt", "icmp {sign}gt", "icmp ugt"),
+    np.greater_equal: ("fcmp oge", "icmp {sign}ge", "icmp uge"),
+}
+_INTRINSICS: dict[Any, str] = {np.sqrt: "sqrt", np.absolute: "fabs"}
+# The C library's functions take one element at a time.
+C_FUNCTIONS: dict[Any, str] = {
+    np.exp: "exp", np.log: "log", np.log1p: "log1p", np.expm1: "expm1", np.tanh: "tanh",
+    np.sin: "sin", np.cos: "cos", np.power: "pow",
+}  # fmt: skip
+
+
+def _instruction(op: Any, dtype: DType) -> str | None:
+    template = _INSTRUCTIONS.get(op, (None,) * 3)[{"f": 0, "b": 2}.get(dtype.kind, 1)]
+    return template and template.format(sign="s" if dtype.kind == "i" else "u")
+
+
+def can_emit(op: Any, operand: DType, result: DType) -> bool:
+    if op is np.astype:  # LLVM leaves it undefined what integer an oversized float becomes.
+        return not (operand.kind == "f" and result.kind in "iu")
+    if op in (*_INTRINSICS, *C_FUNCTIONS, np.negative, np.isnan, np.isfinite):
+        return operand.kind == "f"
+    return op in (np.where, np.maximum, np.minimum, np.invert) or bool(_instruction(op, operand))
+
+
+def element_type(dtype: DType, stored: bool = False) -> str:
+    if dtype.kind == "f":
+        return {2: "half", 4: "float", 8: "double"}[dtype.itemsize]
+    return "i1" if dtype.kind == "b" and not stored else f"i{8 * dtype.itemsize}"
+
+
+class Vector(NamedTuple):
+    name: str
+    dtype: DType
+    lanes: int
+
+    @property
+    def type(self) -> str:
+        return f"<{self.lanes} x {element_type(self.dtype)}>"
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}"
+
+
+def constant(number: Any, dtype: DType, lanes: int) -> Vector:
+    text = f"0x{struct.pack('>d', number).hex()}" if dtype.kind == "f" else str(int(number))
+    return Vector(f"splat ({element_type(dtype)} {text})", dtype, lanes)
+
+
+BOOL, BYTE = np.dtype(bool), np.dtype(np.uint8)
+
+
+class Builder:
+    """The body of one function. An instruction that is already in reach is not written again."""
+
+    def __init__(self) -> None:
+        self.locals = ["entry:"]
+        self.lines: list[str] = []
+        self.declarations: dict[str, None] = {}
+        self.block = "entry"
+        self.known: dict[str, str] = {}
+        self._numbers = itertools.count()
+
+    def fresh(self) -> str:
+        return f"n{next(self._numbers)}"
+
+    def do(self, instruction: str) -> None:
+        self.lines.append(instruction)
+
+    def let(self, instruction: str, reuse: bool = True) -> str:
+        if not (reuse and instruction in self.known):
+            self.known[instruction] = f"%{self.fresh()}"
+            self.do(f"{self.known[instruction]} = {instruction}")
+        return self.known[instruction]
+
+    def local(self, kind: str) -> str:
+        """Return a pointer to memory on the stack, which LLVM turns into registers if it can."""
+        name = f"%{self.fresh()}"
+        self.locals.append(f"{name} = alloca {kind}")
+        return name
+
+    def begin(self, block: str) -> None:
+        self.do(f"{block}:")
+        self.block = block
+
+    def call(self, returns: str, function: str, *args: Any) -> str:
+        """Return the text of a call, whose arguments are each a type and then a name."""
+        types = [arg.type if isinstance(arg, Vector) else arg.split()[0] for arg in args]
+        self.declarations[f"declare {returns} @{function}({', '.join(types)})"] = None
+        return f"call {returns} @{function}({', '.join(map(str, args))})"
+
+    def loop(
+        self,
+        count: int | str,
+        body: Callable[[str, list[Vector]], Sequence[Vector] | None],
+        carried: Sequence[Vector] = (),
+    ) -> list[Vector]:
+        """Run `body(turn, carried)` at least once. It returns what the next turn starts from."""
+        if count == 1:
+            return list(body("0", list(carried)) or ())
+        before, head, after, outer = self.block, self.fresh(), self.fresh(), self.known.copy()
+        self.do(f"br label %{head}")
+        self.begin(head)
+        position, turn = len(self.lines), f"%{self.fresh()}"
+        current = [vector._replace(name=f"%{self.fresh()}") for vector in carried]
+        results = list(body(turn, current.copy()) or ())
+        following = self.let(f"add nuw nsw i64 {turn}, 1")
+        self.do(
+            f"br i1 {self.let(f'icmp eq i64 {following}, {count}')}, label %{after}, label %{head}"
+        )
+        phis = [(turn, "i64", "0", following)]
+        phis += [(c.name, c.type, i.name, r.name) for c, i, r in zip(current, carried, results)]
+        self.lines[position:position] = [
+            f"{name} = phi {kind} [{first}, %{before}], [{later}, %{self.block}]"
+            for name, kind, first, later in phis
+        ]
+        self.begin(after)
+        self.known = outer
+        return results
+
+    def leave_unless(self, condition: str, result: str) -> None:
+        onward, out = self.fresh(), self.fresh()
+        self.do(f"br i1 {condition}, label %{onward}, label %{out}")
+        self.begin(out)
+        self.do(f"ret i64 {result}")
+        self.begin(onward)
+
+    def shuffle(self, a: Vector, lanes: Sequence[int], b: Vector | None = None) -> Vector:
+        """Pick lanes from a, or beyond its length from b."""
+        if list(lanes) == list(range(a.lanes)):
+            return a
+        picks = f"<{len(lanes)} x i32> <{', '.join(f'i32 {lane}' for lane in lanes)}>"
+        other = b or a._replace(name="poison")
+        return Vector(self.let(f"shufflevector {a}, {other}, {picks}"), a.dtype, len(lanes))
+
+    def widen(self, x: Vector, lanes: int, filler: Any) -> Vector:
+        picks = [min(lane, x.lanes) for lane in range(lanes)]
+        return self.shuffle(x, picks, constant(filler, x.dtype, x.lanes))
+
+    def lane(self, x: Vector, index: int) -> str:
+        return self.let(f"extractelement {x}, i32 {index}")
+
+    def join(self, scalars: Sequence[str], dtype: DType) -> Vector:
+        x = Vector("poison", dtype, len(scalars))
+        for index, scalar in enumerate(scalars):
+            text = f"insertelement {x}, {element_type(dtype)} {scalar}, i32 {index}"
+            x = x._replace(name=self.let(text))
+        return x
+
+    def _masked(self, dtype: DType, lanes: int) -> tuple[Vector, Vector, str]:
+        """LLVM splits a vector of odd length into several loads. A mask makes it one."""
+        wide = Vector("poison", dtype, 1 << (lanes - 1).bit_length())
+        bits = ", ".join(f"i1 {int(lane < lanes)}" for lane in range(wide.lanes))
+        return wide, Vector(f"<{bits}>", BOOL, wide.lanes), f"{_suffix(wide)}.p0"
+
+    def load(self, pointer: str, dtype: DType, lanes: int) -> Vector:
+        if dtype.kind == "b":
+            return self.cast(self.load(pointer, BYTE, lanes), dtype)
+        wide, mask, suffix = self._masked(dtype, lanes)
+        if lanes in (3, wide.lanes):
+            x = wide._replace(lanes=lanes)
+            return x._replace(
+                name=self.let(f"load {x.type}, ptr {pointer}, align {dtype.itemsize}")
+            )
+        args = f"ptr {pointer}", f"i32 {dtype.itemsize}", mask, constant(0, dtype, wide.lanes)
+        name = self.let(self.call(wide.type, f"llvm.masked.load.{suffix}", *args))
+        return self.shuffle(wide._replace(name=name), range(lanes))
+
+    def store(self, pointer: str, x: Vector) -> None:
+        x = self.cast(x, BYTE) if x.dtype.kind == "b" else x
+        wide, mask, suffix = self._masked(x.dtype, x.lanes)
+        if x.lanes in (3, wide.lanes):
+            self.do(f"store {x}, ptr {pointer}, align {x.dtype.itemsize}")
+        else:
+            args = self.widen(x, wide.lanes, 0), f"ptr {pointer}", f"i32 {x.dtype.itemsize}", mask
+            self.do(self.call("void", f"llvm.masked.store.{suffix}", *args))
+
+    def cast(self, x: Vector, dtype: DType) -> Vector:
+        old, result = x.dtype, x._replace(dtype=dtype)
+        if dtype.kind == "b" and old.kind != "b":
+            return self.apply(np.not_equal, [x, constant(0, old, x.lanes)], dtype)
+        if result.type == x.type:
+            return result
+        if dtype.kind == "f":
+            wider = "fpext" if dtype.itemsize > old.itemsize else "fptrunc"
+            how = {"f": wider, "i": "sitofp"}.get(old.kind, "uitofp")
+        else:
+            how = (
+                "trunc" if dtype.itemsize < old.itemsize else "sext" if old.kind == "i" else "zext"
+            )
+        return result._replace(name=self.let(f"{how} {x} to {result.type}"))
+
+    def apply(self, op: Any, args: Sequence[Vector], dtype: DType) -> Vector:
+        """Compute a NumPy function for which `can_emit` holds."""
+        x, y = args[0], args[-1]
+        if op is np.astype:
+            return self.cast(x, dtype)
+        if op in (np.maximum, np.minimum):
+            first = self.apply(np.greater if op is np.maximum else np.less, args, BOOL)
+            if dtype.kind == "f":  # NaN wins, on either side.
+                first = self.apply(np.bitwise_or, [first, self.apply(np.isnan, [x], BOOL)], BOOL)
+            return self.apply(np.where, [first, x, y], dtype)
+        if op is np.isfinite:
+            size = self.apply(np.absolute, args, x.dtype)
+            return self.apply(np.less, [size, constant(np.inf, x.dtype, x.lanes)], dtype)
+        if op in C_FUNCTIONS:
+            scalar, name = element_type(dtype), C_FUNCTIONS[op] + "f" * (dtype.itemsize == 4)
+            lanes = [[f"{scalar} {self.lane(a, i)}" for a in args] for i in range(x.lanes)]
+            calls = [self.call(scalar, name, *lane) + " memory(none) nounwind" for lane in lanes]
+            return self.join([self.let(call) for call in calls], dtype)
+        if op in _INTRINSICS:
+            text = self.call(x.type, f"llvm.{_INTRINSICS[op]}.{_suffix(x)}", x)
+        elif op is np.where:
+            text = f"select {x}, {args[1]}, {y}"
+        elif op is np.negative:
+            text = f"fneg {x}"
+        elif op is np.invert:
+            text = f"xor {x}, {constant(-1, dtype, x.lanes).name}"
+        else:
+            how = "fcmp uno" if op is np.isnan else _instruction(op, x.dtype)
+            text = f"{how} {x}, {y.name}"
+        return Vector(self.let(text), dtype, x.lanes)
+
+
+def _suffix(x: Vector) -> str:
+    return f"v{x.lanes}{'f' if x.dtype.kind == 'f' else 'i'}{8 * x.dtype.itemsize}"

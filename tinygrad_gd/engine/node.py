@@ -1,0 +1,111 @@
+"""The recorded graph: one node for each value that needs a gradient."""
+
+import itertools
+from collections.abc import Callable, Container, Sequence
+from typing import Any, TypeAlias
+
+from ..ops import OUT, Array, Primitive, Rule, Shape
+
+_serial_numbers = itertools.count()
+
+
+class Storage:
+    """Counts the in-place writes to one block of memory. All its views share this counter."""
+
+    version = 0
+
+
+# Turns a saved array back into a differentiable value, given its node and storage.
+Revive: TypeAlias = Callable[[Array, "Node | None", Storage], Array]
+# A saved array's identity: its index among the rule's arguments, node, storage and version.
+Stamp: TypeAlias = tuple[int, "Node | None", Storage, int]
+
+
+class Node:
+    """A value in the graph. This base class is a leaf: gradients arrive and go no further.
+
+    Nodes point only at their parents, so a graph has no cycles and dies with its last tensor.
+    """
+
+    parents: Sequence["Node"] = ()
+    hooks: dict[object, Callable[[Array], Array]] | None = None
+    keeper: Callable[[], Any] | None = None  # A weak reference to the tensor that wants `.grad`.
+
+    def __init__(self, shape: Shape, dtype: Any) -> None:
+        self.shape = shape
+        self.dtype = dtype
+        self.serial = next(_serial_numbers)
+
+    def name(self) -> str:
+        return "AccumulateGrad"
+
+    def backward(
+        self, grad: Array, wanted: Container["Node"] | None, revive: Revive | None
+    ) -> list[tuple["Node", Array]]:
+        """Return each wanted parent with its share of `grad`. None means that all are wanted."""
+        return []
+
+    def release(self) -> None:
+        """Drop the arrays that were saved for `backward`."""
+
+    def __repr__(self) -> str:
+        return f"<{self.name()}>"
+
+
+class OpNode(Node):
+    """The result of a primitive. For each parent it holds a rule and the values the rule reads."""
+
+    def __init__(
+        self,
+        op: Primitive,
+        out: Array,
+        parents: list[Node],
+        saved: list[tuple[Rule, list[Any], list[Stamp]]],
+    ) -> None:
+        Node.__init__(self, out.shape, out.dtype)
+        self.op = op
+        self.parents = parents
+        self.saved = saved
+
+    def name(self) -> str:
+        return self.op.name.title().replace("_", "") + "Backward0"
+
+    def backward(
+        self, grad: Array, wanted: Container[Node] | None, revive: Revive | None
+    ) -> list[tuple[Node, Array]]:
+        if not self.saved:
+            raise freed_error(self)
+        shares = []
+        for parent, (rule, values, stamps) in zip(self.parents, self.saved):
+            if wanted is not None and parent not in wanted:
+                continue
+            for index, node, storage, version in stamps:
+                if storage.version != version:
+                    raise overwritten_error(self, values[index].shape)
+                if revive is not None:
+                    source = self if rule.reads[index][0] == OUT else node
+                    values = values.copy()
+                    values[index] = revive(values[index], source, storage)
+            shares.append((parent, rule.function(grad, *values)))
+        return shares
+
+    def release(self) -> None:
+        for rule, _, stamps in self.saved:
+            if stamps or rule.saves_operand:
+                self.saved = []
+
+
+def freed_error(node: Node) -> RuntimeError:
+    return RuntimeError(
+        f"Trying to backward through the graph a second time: the values that {node.name()} saved "
+        "were freed by the first pass. Run the forward pass again, or pass retain_graph=True to "
+        "the first backward()."
+    )
+
+
+def overwritten_error(node: Node, shape: Shape) -> RuntimeError:
+    return RuntimeError(
+        f"A tensor of shape {tuple(shape)} that {node.name()} needs for its gradient has been "
+        "modified by an inplace operation. Write x = x + y instead of x += y, change a clone(), "
+        "or call backward() before optimizer.step()."
+    )

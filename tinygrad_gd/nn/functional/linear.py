@@ -1,0 +1,31 @@
+"""The fully connected layer's arithmetic."""
+
+from ... import ops
+from ...tensors import Tensor
+from ...tensors.linalg import check_same_dtype
+from ...tensors.tensor import apply
+
+__all__ = ["linear"]
+
+
+def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Return input · weightᵀ + bias, over the last axis of `input`."""
+    if not isinstance(input, Tensor):
+        raise TypeError(
+            f"A layer takes a Tensor, not {type(input).__name__}. Convert the data with "
+            "tinygrad_gd.tensor(data, dtype=tinygrad_gd.float32)."
+        )
+    x, w = input._array, weight._array
+    if x.shape[-1:] != w.shape[-1:] or not x.ndim:
+        raise RuntimeError(
+            f"An input of shape {x.shape} and a weight of shape {w.shape} cannot be multiplied: "
+            f"the layer expects {w.shape[-1]} features on the last axis. Change in_features, or "
+            "reshape the input to (rows, features)."
+        )
+    if x.dtype is not w.dtype or (bias is not None and bias._array.dtype is not w.dtype):
+        check_same_dtype("linear", input=input, weight=weight, bias=bias)
+    if x.ndim == w.ndim == 2:
+        return apply(ops.linear, input, weight, bias)
+    if x.ndim > 2 and w.ndim == 2:
+        return linear(input.flatten(0, -2), weight, bias).reshape(*x.shape[:-1], len(w))
+    return input @ weight.t() if bias is None else input @ weight.t() + bias

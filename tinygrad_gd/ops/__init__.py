@@ -1,0 +1,14 @@
+"""Primitive operations on arrays, each with its derivative rules beside it.
+
+Nothing here knows about `Tensor`. A rule is plain NumPy, so the same rule gives an ordinary
+gradient when handed arrays and a differentiable one when handed tensors.
+"""
+
+from .effects import *
+from .indexing import *
+from .linalg import *
+from .losses import *
+from .movement import *
+from .pointwise import *
+from .primitives import *
+from .reductions import *

@@ -1,0 +1,63 @@
+"""Operations that rearrange elements without changing them."""
+
+import numpy as np
+
+from .pointwise import add_backward, flat_backward
+from .primitives import Array, Shape, primitive, view_primitive
+
+
+@view_primitive
+def reshape(x: Array, shape: Shape) -> Array:
+    return x.reshape(shape)
+
+
+@reshape.gradient("x")
+def reshape_backward(grad: Array, x_shape: Shape) -> Array:
+    return reshape(grad, x_shape)
+
+
+@view_primitive
+def permute(x: Array, axes: Shape) -> Array:
+    return x.transpose(axes)
+
+
+@permute.gradient("x")
+def permute_backward(grad: Array, axes: Shape) -> Array:
+    return permute(grad, tuple(axes.index(axis) for axis in range(len(axes))))
+
+
+@view_primitive
+def expand(x: Array, shape: Shape) -> Array:
+    return np.broadcast_to(x, shape)
+
+
+expand.gradient("x")(add_backward)  # The engine sums over the new axes.
+
+
+@primitive
+def clone(x: Array) -> Array:
+    return np.copy(x, order="C")
+
+
+clone.gradient("x")(add_backward)
+
+
+@primitive
+def overwrite(old: Array, new: Array) -> Array:
+    """Return what `old` holds after `old[...] = new`."""
+    return np.astype(np.broadcast_to(new, old.shape), old.dtype)
+
+
+overwrite.gradient("old")(flat_backward)
+overwrite.gradient("new")(add_backward)
+
+
+@primitive
+def cat(axis: int, starts: Shape, *parts: Array) -> Array:
+    """Join parts along an axis, on which part i fills `starts[i]` to `starts[i + 1]`."""
+    return np.concatenate(parts, axis)
+
+
+@cat.gradient("parts")
+def cat_backward(grad: Array, axis: int, starts: Shape, *, index: int) -> Array:
+    return grad[(slice(None),) * axis + (slice(starts[index], starts[index + 1]), ...)]

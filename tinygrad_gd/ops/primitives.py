@@ -1,0 +1,101 @@
+"""A primitive: a function of arrays, and one derivative rule for each differentiable argument."""
+
+from collections.abc import Callable
+from functools import partial
+from inspect import Parameter, signature
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+# An ndarray, or a stand-in that NumPy dispatches to: a Tensor or the compiler's tracer.
+Array: TypeAlias = Any
+Shape: TypeAlias = tuple[int, ...]
+ArrayFunction: TypeAlias = Callable[..., Array]
+
+OUT = -1  # The result's position in the list [*arguments, result].
+
+
+class Rule(NamedTuple):
+    """How one argument's gradient follows from the result's gradient."""
+
+    function: ArrayFunction
+    reads: tuple[tuple[int, bool], ...]  # For each of its parameters: (position, shape only?).
+    saves_operand: bool
+
+
+class Primitive:
+    """An operation whose derivative is written by hand. All others are composed of these."""
+
+    def __init__(self, forward: ArrayFunction, is_view: bool = False) -> None:
+        self.forward = forward
+        self.name = forward.__name__
+        self.is_view = is_view
+        self.gradients: dict[str, ArrayFunction] = {}
+        self.rules = _RulesByArgumentCount(self)
+
+    def gradient(self, argument: str) -> Callable[[ArrayFunction], ArrayFunction]:
+        """Register the rule for `argument`.
+
+        A rule takes `grad`, then whatever it reads, by name: any argument of the forward function,
+        `out` for the result, or `x_shape` for just the shape of `x`. Only those are saved. The
+        rule for a `*variadic` argument also takes the keyword `index`. The engine sums away
+        broadcast axes and restores the dtype, so rules need not.
+        """
+
+        def register(rule: ArrayFunction) -> ArrayFunction:
+            self.gradients[argument] = rule
+            self.rules.clear()
+            return rule
+
+        return register
+
+    def __call__(self, *args: Any) -> Array:
+        for arg in args:
+            if type(arg) is not np.ndarray and hasattr(arg, "__primitive__"):
+                return arg.__primitive__(self, *args)
+        return self.forward(*args)
+
+    def __repr__(self) -> str:
+        return f"<primitive {self.name}>"
+
+
+def primitive(forward: ArrayFunction) -> Primitive:
+    """Declare an operation that returns new memory."""
+    return Primitive(forward)
+
+
+def view_primitive(forward: ArrayFunction) -> Primitive:
+    """Declare an operation whose result may share the memory of its first argument."""
+    return Primitive(forward, is_view=True)
+
+
+class _RulesByArgumentCount(dict[int, list[Rule | None]]):
+    """Each argument's rule, with names resolved to positions once and not at every call."""
+
+    def __init__(self, op: Primitive) -> None:
+        self.op = op
+
+    def __missing__(self, count: int) -> list[Rule | None]:
+        rules: list[Rule | None] = [None] * count
+        gradients = self.op.gradients
+        parameters = signature(self.op.forward).parameters if gradients else {}
+        positions = {
+            name: range(i, count if parameter.kind is Parameter.VAR_POSITIONAL else i + 1)
+            for i, (name, parameter) in enumerate(parameters.items())
+        } | {"out": range(OUT, 0)}
+        for argument, function in gradients.items():
+            _, *names = signature(function).parameters
+            reads = tuple(
+                (position, name not in positions)
+                for name in names
+                if name != "index"
+                for position in positions[
+                    name if name in positions else name.removesuffix("_shape")
+                ]
+            )
+            saves_operand = any(name in gradients for name in names)
+            for index, position in enumerate(positions[argument]):
+                bound = partial(function, index=index) if "index" in names else function
+                rules[position] = Rule(bound, reads, saves_operand)
+        self[count] = rules
+        return rules

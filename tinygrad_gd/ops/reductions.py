@@ -1,0 +1,74 @@
+"""Operations that collapse axes. `axes` is always a sorted tuple of non-negative integers."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from .pointwise import mask
+from .primitives import Array, Shape, primitive
+
+# np.sum and its kin spend longer on their arguments than these spend on a small array.
+_sum: Any = np.add.reduce
+_max: Any = np.maximum.reduce
+_min: Any = np.minimum.reduce
+
+
+def restore_axes(reduced: Array, x_shape: Shape, axes: Shape) -> Array:
+    """Put collapsed axes back with length 1, so that `reduced` broadcasts against x."""
+    return np.reshape(reduced, [1 if axis in axes else n for axis, n in enumerate(x_shape)])
+
+
+@primitive
+def sum(x: Array, axes: Shape, keepdims: bool) -> Array:
+    # NumPy sums pairwise only along the axis that is contiguous in memory. Along any other, a
+    # float32 total loses a digit for each tenfold more terms, and stops growing at 2²⁴.
+    long = x.size > 4096 and 4096 < math.prod(x.shape[axis] for axis in axes) < x.size
+    if long and x.dtype == np.float32:
+        return np.astype(_sum(x, axes, np.float64, keepdims=keepdims), np.float32)
+    return _sum(x, axes, x.dtype, keepdims=keepdims)
+
+
+@sum.gradient("x")
+def sum_backward(grad: Array, x_shape: Shape, axes: Shape) -> Array:
+    return np.broadcast_to(restore_axes(grad, x_shape, axes), x_shape)
+
+
+def sum_to(x: Array, shape: Shape) -> Array:
+    """Undo broadcasting: sum x over every axis along which `shape` would be stretched to fit it."""
+    extra = x.ndim - len(shape)
+    if extra < 0:  # x[key] = values allows values to have more leading axes of length 1.
+        return np.reshape(sum_to(x, shape[-extra:]), shape)
+    if x.shape[extra:] == shape:
+        return sum(x, tuple(range(extra)), False)
+    axes = tuple(axis for axis in range(x.ndim) if axis < extra or shape[axis - extra] == 1)
+    return np.reshape(sum(x, axes, True), shape)
+
+
+@primitive
+def amax(x: Array, axes: Shape, keepdims: bool) -> Array:
+    return _max(x, axes, keepdims=keepdims)
+
+
+@primitive
+def amin(x: Array, axes: Shape, keepdims: bool) -> Array:
+    return _min(x, axes, keepdims=keepdims)
+
+
+@amax.gradient("x")
+@amin.gradient("x")
+def extreme_backward(grad: Array, x: Array, axes: Shape, out: Array) -> Array:
+    # Elements that tie for the extreme share its gradient equally.
+    chosen = (x == restore_axes(out, x.shape, axes)) | np.isnan(x)
+    ties = sum(np.astype(chosen, grad.dtype), axes, True)
+    return mask(restore_axes(grad, x.shape, axes) / ties, chosen)
+
+
+@primitive
+def argmax(x: Array, axis: int | None, keepdims: bool) -> Array:
+    return np.argmax(x, axis, keepdims=keepdims)
+
+
+@primitive
+def argmin(x: Array, axis: int | None, keepdims: bool) -> Array:
+    return np.argmin(x, axis, keepdims=keepdims)

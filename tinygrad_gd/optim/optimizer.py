@@ -1,0 +1,133 @@
+"""What all optimisers share: groups of parameters, their settings, and state for each."""
+
+import copy
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from ..engine.modes import mode
+from ..tensors import Tensor
+from ..tensors.gradients import clear_grads
+from ..tensors.tensor import wrap
+
+Group = dict[str, Any]
+Params = Iterable[Tensor] | Iterable[Group] | Iterable[tuple[str, Tensor]]
+
+
+def setting(group: Group, key: str) -> Any:
+    """Return a number that a scheduler may change, in a form that a compiled step reads afresh.
+
+    Use it in arithmetic with tensors. To branch, test `group[key]` itself, and only for zero.
+    """
+    if mode.trace is None or isinstance(group[key], Tensor):
+        return group[key]
+    return wrap(mode.trace.setting(group, key))
+
+
+def require_non_negative(group: Group, *keys: str) -> None:
+    for key in keys:
+        if not 0 <= group[key] < float("inf"):
+            name = "learning rate" if key == "lr" else key
+            raise ValueError(f"Invalid {name}: {key}={group[key]}. Use a finite number, 0 or more.")
+
+
+class Optimizer:
+    """The base of every optimiser. A subclass writes `update`, or the whole of `step`."""
+
+    def __init__(self, params: Params, defaults: Group) -> None:
+        if isinstance(params, Tensor):
+            raise TypeError("params must be an iterable of tensors. Write [tensor], not tensor.")
+        self.defaults = defaults
+        self.state: dict[Tensor, dict[str, Any]] = defaultdict(dict)
+        self.param_groups: list[Group] = []
+        given: list[Any] = list(params)
+        if not given:
+            raise ValueError(
+                "The optimizer got an empty parameter list. Pass a fresh model.parameters(), and "
+                "keep layers in attributes or a Sequential, where a module can find them."
+            )
+        for group in given if isinstance(given[0], dict) else [{"params": given}]:
+            self.add_param_group(group)
+
+    def check(self, group: Group) -> None:
+        """Raise ValueError for settings that make no sense."""
+
+    def add_param_group(self, param_group: Group) -> None:
+        given = param_group["params"]
+        if isinstance(given, set):
+            raise TypeError("Parameters must be in a list: a set's order changes from run to run.")
+        given = [given] if isinstance(given, Tensor) else given
+        params = [item[1] if isinstance(item, tuple) else item for item in given]
+        seen = {id(param) for group in self.param_groups for param in group["params"]}
+        for param in params:
+            if not isinstance(param, Tensor):
+                raise TypeError(f"An optimizer takes tensors, not {type(param).__name__}.")
+            if not param.is_leaf:
+                raise ValueError(
+                    f"Cannot optimize a non-leaf tensor, computed by {param.grad_fn}. "
+                    "Use tensor.detach().requires_grad_()."
+                )
+            if id(param) in seen:
+                raise ValueError(
+                    f"A parameter of shape {tuple(param.shape)} is listed twice, and would be "
+                    "updated twice. List it once."
+                )
+            seen.add(id(param))
+        group = {"params": params, **self.defaults, **param_group} | {"params": params}
+        self.check(group)
+        self.param_groups.append(group)
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        for group in self.param_groups:
+            clear_grads(group["params"], set_to_none)
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Update every parameter that has a gradient. Return `closure()`, if there is one."""
+        outer = mode.grad_enabled
+        try:
+            mode.grad_enabled = True
+            loss = None if closure is None else closure()
+            mode.grad_enabled = False
+            for group in self.param_groups:
+                for param in group["params"]:
+                    if param._grad is not None:
+                        self.update(param, param._grad, group)
+            return loss
+        finally:
+            mode.grad_enabled = outer
+
+    def update(self, param: Tensor, grad: Tensor, group: Group) -> None:
+        """Change one parameter in place."""
+        raise NotImplementedError(f"{type(self).__name__} needs a step() or update() method.")
+
+    def _params(self) -> list[Tensor]:
+        return [param for group in self.param_groups for param in group["params"]]
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return the state and settings, with each parameter replaced by its number."""
+        number = {param: i for i, param in enumerate(self._params())}
+        return {
+            "state": {number.get(param, param): state for param, state in self.state.items()},
+            "param_groups": [
+                group | {"params": [number[param] for param in group["params"]]}
+                for group in self.param_groups
+            ],
+        }
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Take a copy of the state and settings, so that no buffer is shared with their source."""
+        saved = copy.deepcopy(state_dict)
+        ours, theirs = (
+            [len(group["params"]) for group in groups]
+            for groups in (self.param_groups, saved["param_groups"])
+        )
+        if ours != theirs:
+            raise ValueError(
+                f"The saved groups have {theirs} parameters, but this optimizer's have {ours}. "
+                "Build it from the same model, in the same way."
+            )
+        numbers = [number for group in saved["param_groups"] for number in group["params"]]
+        params = dict(zip(numbers, self._params()))
+        self.state = defaultdict(dict, {params.get(n, n): s for n, s in saved["state"].items()})
+        for group, loaded in zip(self.param_groups, saved["param_groups"]):
+            group.update(loaded, params=group["params"])

@@ -1,0 +1,93 @@
+"""From a tensor to another dtype, to NumPy, and to Python numbers."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import dtypes
+from .promotion import converted
+from .tensor import Tensor, values
+
+__all__ = ["is_floating_point"]
+
+
+def is_floating_point(input: Tensor) -> bool:
+    return input.dtype.is_floating_point
+
+
+def target_dtype(
+    *args: Any, dtype: dtypes.dtype | None = None, device: Any = None, non_blocking: bool = False
+) -> dtypes.dtype | None:
+    """Read the arguments of `to`: a device, a dtype, both, or a tensor to be like."""
+    for arg in args:
+        if isinstance(arg, Tensor):
+            dtype = arg.dtype
+        elif isinstance(arg, str | int | dtypes.device | None):
+            device = device if isinstance(arg, bool) else arg
+        else:
+            dtype = arg
+    dtypes.check_device(device)
+    return None if dtype is None else dtypes.DTYPES[dtypes.numpy_dtype(dtype)]
+
+
+def to(input: Tensor, *args: Any, copy: bool = False, **kwargs: Any) -> Tensor:
+    """Return the tensor in another dtype, or itself if it already has that one."""
+    result = converted(input, dtypes.numpy_dtype(target_dtype(*args, **kwargs), input.dtype))
+    return result.clone() if copy and result is input else result
+
+
+def converter(dtype: dtypes.dtype) -> Callable[[Tensor], Tensor]:
+    def convert(input: Tensor) -> Tensor:
+        return converted(input, dtype.dtype)
+
+    return convert
+
+
+def numpy(input: Tensor, *, force: bool = False) -> NDArray[Any]:
+    """Return an array that shares this tensor's memory."""
+    if input.requires_grad and not force:
+        raise RuntimeError(
+            "Can't call numpy() on a tensor that requires grad, since NumPy would lose the "
+            "gradient. Use tensor.detach().numpy() for the values alone."
+        )
+    return values(input).view()
+
+
+def as_array(input: Tensor, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+    return np.array(numpy(input), dtype, copy=copy)
+
+
+def item(input: Tensor) -> Any:
+    """Return the one element as a Python number."""
+    if input._array.size != 1:
+        raise RuntimeError(
+            f"A tensor of shape {tuple(input.shape)} is not one number. Reduce it first, with "
+            "sum(), mean(), any() or all(), or use tolist()."
+        )
+    return values(input).item()
+
+
+def tolist(input: Tensor) -> Any:
+    return values(input).tolist()
+
+
+def as_bool(input: Tensor) -> bool:
+    return bool(item(input))
+
+
+def as_float(input: Tensor) -> float:
+    return float(item(input))
+
+
+def as_int(input: Tensor) -> int:
+    return int(item(input))
+
+
+def as_index(input: Tensor) -> int:
+    if is_floating_point(input) or input._array.size != 1:
+        raise TypeError(
+            f"An index is one integer, not {input.dtype} of shape {tuple(input.shape)}."
+        )
+    return as_int(input)

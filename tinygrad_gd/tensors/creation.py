@@ -1,0 +1,141 @@
+"""Making tensors from data, or from a shape."""
+
+from collections.abc import Sequence
+from typing import Any, TypedDict, Unpack
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import dtypes
+from .arguments import shape_of
+from .arrays import to_array
+from .promotion import common_dtype, converted, operand
+from .tensor import Tensor, values, wrap
+
+__all__ = [
+    "tensor", "as_tensor", "from_numpy", "full", "zeros", "ones", "empty", "zeros_like",
+    "ones_like", "full_like", "eye", "arange", "linspace",
+]  # fmt: skip
+
+
+class Options(TypedDict, total=False):
+    """The keywords that every function for making a tensor takes."""
+
+    dtype: dtypes.dtype | None
+    device: Any
+    requires_grad: bool
+    pin_memory: bool
+
+
+def new_leaf(
+    array: NDArray[Any],
+    natural_dtype: Any = None,
+    *,
+    dtype: dtypes.dtype | None = None,
+    device: Any = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
+) -> Tensor:
+    """Apply `Options` to a newly made array."""
+    dtypes.check_device(device)
+    array = array.astype(dtypes.numpy_dtype(dtype, natural_dtype), copy=False)
+    return wrap(array).requires_grad_(requires_grad)
+
+
+def checked_shape(sizes: tuple[Any, ...], keyword: Any = None) -> tuple[int, ...]:
+    shape = shape_of(sizes, keyword)
+    if min(shape, default=0) < 0:
+        raise RuntimeError(f"A tensor cannot have a negative dimension, but the size is {shape}.")
+    return shape
+
+
+def _plain(data: Any) -> Any:
+    """Replace tensors, also inside lists, by their values."""
+    if isinstance(data, list | tuple) and not set(map(type, data)) <= {float, int}:
+        return [_plain(item) for item in data]
+    return values(data) if isinstance(data, Tensor) else data
+
+
+def tensor(data: Any, **options: Unpack[Options]) -> Tensor:
+    """Return a copy of the data. Arrays keep their dtype; Python floats become float32.
+
+    >>> tensor([1.0, 2.0]).dtype, tensor(np.array([1.0, 2.0])).dtype
+    (torch.float32, torch.float64)
+    """
+    dtype = options.get("dtype")
+    array = to_array(_plain(data), None if dtype is None else dtypes.numpy_dtype(dtype))
+    return new_leaf(array.copy(), array.dtype, **options)
+
+
+def as_tensor(data: Any, dtype: dtypes.dtype | None = None, device: Any = None) -> Tensor:
+    """Like `tensor`, but share the memory of an array or tensor that needs no conversion."""
+    dtypes.check_device(device)
+    if isinstance(data, Tensor):
+        return converted(data, dtypes.numpy_dtype(dtype, data.dtype))
+    return wrap(to_array(_plain(data), None if dtype is None else dtypes.numpy_dtype(dtype)))
+
+
+def from_numpy(ndarray: NDArray[Any]) -> Tensor:
+    """Return a tensor that shares the array's memory."""
+    if not isinstance(ndarray, np.ndarray):
+        raise TypeError(f"from_numpy() takes an array, not {type(ndarray).__name__}. Use tensor().")
+    return as_tensor(ndarray)
+
+
+def _number(value: Any) -> Any:
+    value = operand(value)
+    return value.item() if isinstance(value, Tensor) else value
+
+
+def full(size: Sequence[int], fill_value: Any, **options: Unpack[Options]) -> Tensor:
+    value = _number(fill_value)
+    dtype = dtypes.numpy_dtype(options.get("dtype"), common_dtype([value]))
+    return new_leaf(np.full(checked_shape((size,)), value, dtype), dtype, **options)
+
+
+def zeros(*sizes: Any, size: Sequence[int] | None = None, **options: Unpack[Options]) -> Tensor:
+    dtype = dtypes.numpy_dtype(options.get("dtype"))
+    return new_leaf(np.zeros(checked_shape(sizes, size), dtype), **options)
+
+
+empty = zeros  # Fresh zeroed memory costs next to nothing, and makes runs repeatable.
+
+
+def ones(*sizes: Any, size: Sequence[int] | None = None, **options: Unpack[Options]) -> Tensor:
+    return full(shape_of(sizes, size), 1.0, **options)
+
+
+def like(input: Tensor, options: Options) -> Options:
+    return {**options, "dtype": options.get("dtype") or input.dtype}
+
+
+def full_like(input: Tensor, fill_value: Any, **options: Unpack[Options]) -> Tensor:
+    return full(input.shape, fill_value, **like(input, options))
+
+
+def zeros_like(input: Tensor, **options: Unpack[Options]) -> Tensor:
+    return zeros(input.shape, **like(input, options))
+
+
+def ones_like(input: Tensor, **options: Unpack[Options]) -> Tensor:
+    return full_like(input, 1, **options)
+
+
+def eye(n: int, m: int | None = None, **options: Unpack[Options]) -> Tensor:
+    rows, columns = checked_shape((n, n if m is None else m))
+    return new_leaf(np.eye(rows, columns), **options)
+
+
+def arange(start: Any = 0, end: Any = None, step: Any = 1, **options: Unpack[Options]) -> Tensor:
+    """Return start, start + step, ... before `end`. `arange(n)` counts from 0."""
+    start, end, step = map(_number, (0, start, step) if end is None else (start, end, step))
+    if step == 0 or not 0 <= (end - start) / step < np.inf:
+        raise RuntimeError(f"arange() cannot get from {start} to {end} in steps of {step}.")
+    counts = np.arange(np.ceil((end - start) / step), dtype=np.int64)
+    return new_leaf(start + counts * step, common_dtype([start, end, step]), **options)
+
+
+def linspace(start: Any, end: Any, steps: int, **options: Unpack[Options]) -> Tensor:
+    return new_leaf(
+        np.linspace(_number(start), _number(end), checked_shape((steps,))[0]), **options
+    )

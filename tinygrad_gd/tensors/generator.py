@@ -1,0 +1,126 @@
+"""PyTorch's CPU random stream, reproduced from NumPy's Mersenne Twister."""
+
+import math
+import operator
+import secrets
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..engine.modes import unreplayable
+from .dtypes import check_device
+
+__all__ = ["Generator", "default_generator", "manual_seed", "initial_seed"]
+
+
+class Generator:
+    """A stream of random numbers. The same seed gives the same numbers as in PyTorch."""
+
+    def __init__(self, device: Any = "cpu") -> None:
+        check_device(device)
+        self.twister = np.random.MT19937(0)
+        self._seeder = np.random.RandomState(self.twister)  # It seeds as PyTorch does.
+        self.manual_seed(67280421310721)
+
+    def manual_seed(self, seed: int) -> Self:
+        unreplayable("seeds a random generator")
+        self._seed = operator.index(seed) % 2**64
+        self._seeder.seed(self._seed % 2**32)
+        self.spare_normal: float | None = None
+        return self
+
+    def initial_seed(self) -> int:
+        return self._seed
+
+    def words(self, count: int) -> NDArray[np.uint64]:
+        """Return the next 32-bit draws."""
+        return self.twister.random_raw(count)
+
+    def long_words(self, count: int) -> NDArray[Any]:
+        words = self.words(2 * count)
+        return words[0::2] << 32 | words[1::2]
+
+    def uniform(self, count: int, dtype: Any) -> NDArray[Any]:
+        """Return numbers in [0, 1), from as many random bits as the dtype has digits."""
+        if dtype == np.float32:
+            return (self.words(count) & (2**24 - 1)).astype(np.float32) * 2.0**-24
+        return (self.long_words(count) & (2**53 - 1)).astype(np.float64) * 2.0**-53
+
+    def normal(self, count: int, dtype: Any) -> NDArray[Any]:
+        """Return standard normals by Box and Muller's method, which makes two from two uniforms."""
+        if count < 16:
+            return np.array([self._one_normal() for _ in range(count)], dtype)
+        result = self.uniform(count, dtype)
+        whole = count - count % 16
+        result[:whole] = _box_muller(result[:whole])
+        if whole < count:  # The last 16 are drawn again, overlapping the last whole block.
+            result[-16:] = _box_muller(self.uniform(16, dtype))
+        return result
+
+    def _one_normal(self) -> float:
+        spare, self.spare_normal = self.spare_normal, None
+        if spare is not None:
+            return spare
+        turn, u = self.uniform(2, np.float64)
+        radius, angle = math.sqrt(-2 * math.log1p(-u)), 2 * math.pi * turn
+        self.spare_normal = radius * math.sin(angle)
+        return radius * math.cos(angle)
+
+    def integers(self, count: int, low: int, high: int) -> NDArray[np.int64]:
+        draws = self.words(count) if high - low < 2**28 else self.long_words(count)
+        return (draws % np.uint64(high - low)).astype(np.int64) + low
+
+    def permutation(self, count: int) -> NDArray[np.int64]:
+        return fisher_yates(self.words(count - 1)) if count else np.arange(0)
+
+
+def _box_muller(uniforms: NDArray[Any]) -> NDArray[Any]:
+    """In each block of 16, the first 8 give radii and the last 8 give angles."""
+    blocks = uniforms.reshape(-1, 2, 8)
+    radius, angle = np.sqrt(-2 * np.log(1 - blocks[:, 0])), 2 * math.pi * blocks[:, 1]
+    return np.stack([radius * np.cos(angle), radius * np.sin(angle)], axis=1).ravel()
+
+
+def fisher_yates(words: NDArray[Any]) -> NDArray[np.int64]:
+    """Shuffle 0..n−1 by n − 1 swaps: place i with place i + words[i] mod (n − i).
+
+    While many places are left, few swaps touch the same one. So take a window of swaps, do at once
+    all those that no earlier one in it disturbs, and carry the rest over to the next window.
+    """
+    n = len(words) + 1
+    order, earliest = np.arange(n), np.full(n, n, np.uint32)
+
+    def swaps(start: int, stop: int) -> tuple[NDArray[Any], NDArray[Any]]:
+        places = np.arange(start, stop)
+        return places, places + words[start:stop].astype(np.uint32) % (n - places).astype(np.uint32)
+
+    start, tail = 0, max(0, n - 1500)
+    places, targets = swaps(0, 0)
+    while start < tail or places.size:
+        stop = min(tail, start + min(8192, (n - start) // 8))
+        places, targets = map(np.concatenate, zip((places, targets), swaps(start, stop)))
+        earliest[targets[::-1]] = places[::-1]  # Of repeated indices, the last one stays.
+        free = (earliest.take(targets) == places) & (earliest.take(places) >= places)
+        earliest[targets] = n
+        here, there = places[free], targets[free]
+        order[here], order[there] = order.take(there), order.take(here)
+        places, targets, start = places[~free], targets[~free], stop
+
+    rest = order[tail:].tolist()
+    for here, there in enumerate((swaps(tail, n - 1)[1] - tail).tolist()):
+        rest[here], rest[there] = rest[there], rest[here]
+    order[tail:] = rest
+    return order
+
+
+default_generator = Generator().manual_seed(secrets.randbits(63))
+
+
+def manual_seed(seed: int) -> Generator:
+    """Seed the generator that is used wherever no other is given."""
+    return default_generator.manual_seed(seed)
+
+
+def initial_seed() -> int:
+    return default_generator.initial_seed()

@@ -1,0 +1,76 @@
+"""How a tensor prints: as in PyTorch, one format for all elements, and the middle left out."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import dtypes
+from .tensor import Tensor, values
+
+PRECISION, THRESHOLD, EDGE_ITEMS, LINE_WIDTH = 4, 1000, 3, 80
+PREFIX = "tensor("
+
+
+def _element_format(shown: NDArray[Any]) -> tuple[Callable[[Any], str], int]:
+    """Return how to write one element, and the width of a column."""
+    if shown.dtype.kind != "f":
+        return str, max(len(str(value)) for value in shown.ravel().tolist())
+    notable = shown[np.isfinite(shown) & (shown != 0)].astype(np.float64)
+    whole = bool((notable == np.ceil(notable)).all())
+    sizes = np.abs(notable) if notable.size else np.ones(1)
+    low, high = float(sizes.min()), float(sizes.max())
+    scientific = high / low > 1000 or high > 1e8 or low < 1e-4
+
+    def write(value: float) -> str:
+        if scientific:
+            return f"{value:.{PRECISION}e}"
+        return f"{value:#.0f}" if whole else f"{value:.{PRECISION}f}"
+
+    return write, max((len(write(value)) for value in notable.tolist()), default=1)
+
+
+def _body(array: NDArray[Any]) -> str:
+    cut = [array.size > THRESHOLD and n > 2 * EDGE_ITEMS for n in array.shape]
+    for axis in np.flatnonzero(cut):
+        array = array.take(np.r_[:EDGE_ITEMS, -EDGE_ITEMS:0], axis)
+    write, width = _element_format(array)
+
+    def nested(part: Any, axis: int) -> str:
+        if axis == array.ndim:
+            return write(part).rjust(width)
+        items = [nested(item, axis + 1) for item in part]
+        indent, innermost = len(PREFIX) + axis, axis == array.ndim - 1
+        if cut[axis]:
+            items.insert(EDGE_ITEMS, " ..." if innermost else "...")
+        if innermost:
+            count = max(1, (LINE_WIDTH - indent) // (width + 2))
+            items = [", ".join(items[i : i + count]) for i in range(0, len(items), count)]
+        return (
+            "[" + ("," + "\n" * (array.ndim - axis - 1 or 1) + " " * (indent + 1)).join(items) + "]"
+        )
+
+    return nested(array.tolist(), 0)
+
+
+def represent(tensor: Tensor) -> str:
+    array, notes = values(tensor), []
+    implied = [dtypes.get_default_dtype(), *([dtypes.int64, dtypes.bool] if array.size else [])]
+    if not array.size and array.ndim != 1:
+        notes.append(f"size={array.shape}")
+    if tensor.dtype not in implied:
+        notes.append(f"dtype={tensor.dtype}")
+    if tensor.requires_grad:
+        notes.append("requires_grad=True" if tensor.is_leaf else f"grad_fn={tensor.grad_fn}")
+    text = PREFIX + (_body(array) if array.size else "[]")
+    used = len(text) - text.rfind("\n") + 1
+    for note in notes:
+        fits = used + len(note) + 2 <= LINE_WIDTH
+        text += ", " + note if fits else ",\n" + " " * len(PREFIX) + note
+        used = (used + 2 if fits else len(PREFIX)) + len(note)
+    return text + ")"
+
+
+def formatted(tensor: Tensor, spec: str) -> str:
+    return format(repr(tensor) if tensor.ndim else tensor.item(), spec)

@@ -1,0 +1,166 @@
+"""Sums, means and extremes."""
+
+import builtins
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple, ParamSpec, TypeVar
+
+import numpy as np
+
+from .. import ops
+from . import dtypes
+from .arguments import Dims, axes_of, axis_of
+from .pointwise import maximum, minimum, where
+from .promotion import converted
+from .tensor import Tensor, apply, wrap
+
+__all__ = [
+    "sum", "mean", "var", "std", "norm", "amax", "amin", "max", "min", "argmax", "argmin", "any",
+    "all",
+]  # fmt: skip
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def numpy_keywords(function: Callable[P, R]) -> Callable[P, R]:
+    """Accept NumPy's `axis=` and `keepdims=` for `dim=` and `keepdim=`, as PyTorch does."""
+
+    @functools.wraps(function)
+    def renamed(*args: P.args, **kwargs: P.kwargs) -> R:
+        for theirs, ours in ("axis", "dim"), ("keepdims", "keepdim"):
+            if theirs in kwargs:
+                kwargs[ours] = kwargs.pop(theirs)
+        return function(*args, **kwargs)
+
+    return renamed
+
+
+@numpy_keywords
+def sum(
+    input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None
+) -> Tensor:
+    """Return the sum over `dim`. Integers and truth values are summed as int64."""
+    natural = input.dtype if input.dtype.is_floating_point else np.int64
+    input = converted(input, dtypes.numpy_dtype(dtype, natural))
+    return apply(ops.sum, input, axes_of(dim, input.ndim), keepdim)
+
+
+def _count(input: Tensor, dim: Dims) -> int:
+    return math.prod(input._array.shape[axis] for axis in axes_of(dim, input.ndim))
+
+
+@numpy_keywords
+def mean(
+    input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None
+) -> Tensor:
+    if dtypes.numpy_dtype(dtype, input.dtype).kind != "f":
+        raise RuntimeError(f"mean() needs floating point, not {input.dtype}. Call .float() first.")
+    return sum(input, dim, keepdim, dtype=dtype) / _count(input, dim)
+
+
+@numpy_keywords
+def var(
+    input: Tensor,
+    dim: Dims = None,
+    unbiased: bool = True,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+) -> Tensor:
+    """Return the variance, dividing by n − correction: by default, n − 1."""
+    if isinstance(dim, bool):
+        return var(input, None, dim)
+    freedom = _count(input, dim) - (unbiased if correction is None else correction)
+    return sum((input - mean(input, dim, True)) ** 2, dim, keepdim) / builtins.max(freedom, 0)
+
+
+@functools.wraps(var, assigned=())
+def std(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """Return the square root of `var`."""
+    return _root(var(input, *args, **kwargs), 2)
+
+
+def _root(power: Tensor, p: float) -> Tensor:
+    """Return the p-th root, with a gradient of 0 at 0 instead of an infinite one."""
+    zero = power == 0
+    return where(zero, 0.0, where(zero, 1.0, power) ** (1 / p))
+
+
+@numpy_keywords
+def norm(input: Tensor, p: float | str = "fro", dim: Dims = None, keepdim: bool = False) -> Tensor:
+    """Return the p-norm of the elements along `dim`: by default, the Euclidean length."""
+    p = 2 if p == "fro" else p
+    if isinstance(p, str) or p <= 0:
+        raise NotImplementedError(f"norm() takes a positive p or 'fro', not {p!r}.")
+    if p == math.inf:
+        return amax(input.abs(), dim, keepdim)
+    return _root(sum((input if p == 2 else input.abs()) ** p, dim, keepdim), p)
+
+
+@numpy_keywords
+def amax(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    return apply(ops.amax, input, axes_of(dim, input.ndim), keepdim)
+
+
+@numpy_keywords
+def amin(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    return apply(ops.amin, input, axes_of(dim, input.ndim), keepdim)
+
+
+def _arg_extreme(op: ops.Primitive, input: Tensor, dim: int | None, keepdim: bool) -> Tensor:
+    axes = () if dim is None else axes_of(dim, input.ndim)
+    return apply(op, input, axes[0] if axes else None, keepdim)
+
+
+@numpy_keywords
+def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    return _arg_extreme(ops.argmax, input, dim, keepdim)
+
+
+@numpy_keywords
+def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    return _arg_extreme(ops.argmin, input, dim, keepdim)
+
+
+class ValuesAndIndices(NamedTuple):
+    values: Tensor
+    indices: Tensor
+
+
+def _pick(op: ops.Primitive, input: Tensor, dim: int, keepdim: bool) -> ValuesAndIndices:
+    """Return the extreme along `dim` and where it is. That one element gets all the gradient."""
+    indices = _arg_extreme(op, input, dim, True)
+    if not input.ndim:
+        return ValuesAndIndices(input.clone(), indices)
+    key: list[Tensor] = [wrap(grid) for grid in np.indices(indices.shape, sparse=True)]
+    key[axis_of(dim, input.ndim)] = indices
+    found = input[tuple(key)], indices
+    return ValuesAndIndices(*(part if keepdim else part.squeeze(dim) for part in found))
+
+
+@numpy_keywords
+def max(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False) -> Any:
+    """Return the largest element; (values, indices) along a dim; or the larger of two tensors."""
+    if isinstance(dim, Tensor):
+        return maximum(input, dim)
+    return amax(input) if dim is None else _pick(ops.argmax, input, dim, keepdim)
+
+
+@numpy_keywords
+def min(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False) -> Any:
+    """Return the smallest element; (values, indices) along a dim; or the smaller of two tensors."""
+    if isinstance(dim, Tensor):
+        return minimum(input, dim)
+    return amin(input) if dim is None else _pick(ops.argmin, input, dim, keepdim)
+
+
+@numpy_keywords
+def any(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    return sum(input != 0, dim, keepdim) > 0
+
+
+@numpy_keywords
+def all(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    return sum(input == 0, dim, keepdim) < 1

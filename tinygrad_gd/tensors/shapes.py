@@ -1,0 +1,125 @@
+"""Reshaping, transposing and joining. Where it can be, the result is a view of the same memory."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from .. import ops
+from .arguments import Dims, axes_of, axis_of, shape_of
+from .promotion import common_dtype, converted
+from .tensor import Tensor, apply
+
+__all__ = [
+    "numel", "reshape", "flatten", "squeeze", "unsqueeze", "permute", "transpose", "t",
+    "broadcast_to", "clone", "cat", "stack",
+]  # fmt: skip
+
+
+def size(input: Tensor, dim: int | None = None) -> Any:
+    return input.shape if dim is None else input._array.shape[axis_of(dim, input.ndim)]
+
+
+def dim(input: Tensor) -> int:
+    return input.ndim
+
+
+def numel(input: Tensor) -> int:
+    return input._array.size
+
+
+def reshape(input: Tensor, *sizes: Any, shape: Sequence[int] | None = None) -> Tensor:
+    return apply(ops.reshape, input, shape_of(sizes, shape))
+
+
+def view(input: Tensor, *sizes: Any, size: Sequence[int] | None = None) -> Tensor:
+    """Like `reshape`, but raise rather than copy."""
+    result = reshape(input, *sizes, shape=size)
+    if result._storage is not input._storage and numel(input):
+        raise RuntimeError(
+            f"The elements of this {tuple(input.shape)} tensor are not laid out so that a view of "
+            f"shape {tuple(result.shape)} can share them. Use .reshape(), which copies."
+        )
+    return result
+
+
+def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
+    shape = input._array.shape
+    start, end = axis_of(start_dim, len(shape)), axis_of(end_dim, len(shape)) + 1
+    if start >= end:
+        raise RuntimeError(f"flatten() got start_dim={start_dim} after end_dim={end_dim}.")
+    return apply(ops.reshape, input, (*shape[:start], math.prod(shape[start:end]), *shape[end:]))
+
+
+def squeeze(input: Tensor, dim: Dims = None) -> Tensor:
+    axes = axes_of(dim, input.ndim)
+    return reshape(input, [n for axis, n in enumerate(input.shape) if n != 1 or axis not in axes])
+
+
+def unsqueeze(input: Tensor, dim: int) -> Tensor:
+    shape, axis = input._array.shape, axis_of(dim, input.ndim + 1)
+    return apply(ops.reshape, input, (*shape[:axis], 1, *shape[axis:]))
+
+
+def permute(input: Tensor, *order: Any, dims: Sequence[int] | None = None) -> Tensor:
+    return apply(ops.permute, input, tuple(axis_of(d, input.ndim) for d in shape_of(order, dims)))
+
+
+def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
+    a, b = axis_of(dim0, input.ndim), axis_of(dim1, input.ndim)
+    swap = {a: b, b: a}
+    return apply(ops.permute, input, tuple(swap.get(axis, axis) for axis in range(input.ndim)))
+
+
+def reverse_axes(input: Tensor) -> Tensor:
+    return apply(ops.permute, input, tuple(reversed(range(input.ndim))))
+
+
+def matrix_transpose(input: Tensor) -> Tensor:
+    return transpose(input, -2, -1)
+
+
+def t(input: Tensor) -> Tensor:
+    if input.ndim > 2:
+        raise RuntimeError(f"t() is for matrices, not shape {tuple(input.shape)}. Use transpose().")
+    return reverse_axes(input)
+
+
+def broadcast_to(input: Tensor, *sizes: Any, size: Sequence[int] | None = None) -> Tensor:
+    """Stretch axes of length 1 without copying. A size of −1 keeps an axis as it is."""
+    shape = shape_of(sizes, size)
+    old = (-1,) * (len(shape) - input.ndim) + input._array.shape
+    shape = tuple(was if n == -1 else n for n, was in zip(shape, old))
+    # NumPy's broadcasts are read-only, even when nothing was stretched.
+    return apply(ops.reshape if shape == input._array.shape else ops.expand, input, shape)
+
+
+def clone(input: Tensor) -> Tensor:
+    return apply(ops.clone, input)
+
+
+def is_contiguous(input: Tensor) -> bool:
+    return input._array.flags.c_contiguous
+
+
+def contiguous(input: Tensor) -> Tensor:
+    return input if is_contiguous(input) else clone(input)
+
+
+def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    if not len(tensors):
+        raise ValueError("There are no tensors to join: the list is empty.")
+    dtype = common_dtype(tensors)
+    parts = [converted(part, dtype) for part in tensors]
+    if not all(part.ndim == parts[0].ndim > 0 for part in parts):
+        raise RuntimeError(
+            "cat() joins tensors with the same number of dimensions, at least 1, but got shapes "
+            f"{[tuple(part.shape) for part in parts]}. Use stack() or unsqueeze()."
+        )
+    axis = axis_of(dim, parts[0].ndim)
+    starts = tuple(itertools.accumulate((part._array.shape[axis] for part in parts), initial=0))
+    return apply(ops.cat, axis, starts, *parts)
+
+
+def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    return cat([unsqueeze(part, dim) for part in tensors], dim)

@@ -1,0 +1,269 @@
+"""`Tensor`: an array that remembers how it was computed. `apply` does the remembering."""
+
+from __future__ import annotations
+
+import weakref
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..engine.modes import QUIET, mode, unreplayable
+from ..engine.node import Node, OpNode, Stamp, Storage
+from ..ops import Primitive
+from . import dtypes
+from .arrays import legacy_array
+
+if TYPE_CHECKING:  # At run time methods.py attaches these, since they are built on this module.
+    from .methods import Methods
+else:
+    Methods = object
+
+__all__ = ["Tensor", "is_tensor"]
+
+
+class Tensor(Methods):
+    """An n-dimensional array that can compute gradients.
+
+    >>> x = Tensor([1.0, 2.0], requires_grad=True)
+    >>> (x * x).sum().backward()
+    >>> x.grad
+    tensor([2., 4.])
+    """
+
+    _array: NDArray[Any]
+    _storage: Storage
+    _node: Node | None  # Its place in the graph. None if it needs no gradient.
+    _view: View | None  # How it was cut from another tensor, whose memory it shares.
+    _grad: Tensor | None = None
+
+    def __init__(self, *data: Any, requires_grad: bool = False) -> None:
+        self._array = legacy_array(data, dtypes.numpy_dtype(None))
+        self._storage, self._node, self._view = Storage(), None, None
+        self.requires_grad = requires_grad
+
+    @property
+    def shape(self) -> dtypes.Size:
+        return dtypes.Size(self._array.shape)
+
+    @property
+    def ndim(self) -> int:
+        return self._array.ndim
+
+    @property
+    def dtype(self) -> dtypes.dtype:
+        return dtypes.DTYPES[self._array.dtype]
+
+    @property
+    def device(self) -> dtypes.device:
+        return dtypes.device("cpu")
+
+    @property
+    def requires_grad(self) -> bool:
+        return node_of(self) is not None
+
+    @requires_grad.setter
+    def requires_grad(self, wanted: bool) -> None:
+        if bool(wanted) == self.requires_grad:
+            return
+        if not self.is_leaf:
+            raise RuntimeError(
+                "requires_grad can be changed only on a leaf, and this tensor was computed by "
+                f"{self.grad_fn}. Use tensor.detach() for its value without the graph."
+            )
+        if wanted and not self.dtype.is_floating_point:
+            raise RuntimeError(
+                f"Only floating point tensors can require gradients, but this one is {self.dtype}. "
+                "Write 1.0 instead of 1, or convert it with .float()."
+            )
+        self._node = self._view = None
+        if wanted:
+            self._node = Node(self._array.shape, self._array.dtype)
+            self._node.keeper = weakref.ref(self)
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        self.requires_grad = requires_grad
+        return self
+
+    @property
+    def grad_fn(self) -> Node | None:
+        """The graph node that computed this tensor, or None for a leaf."""
+        node = node_of(self)
+        return node if node is not None and node.parents else None
+
+    @property
+    def is_leaf(self) -> bool:
+        return self.grad_fn is None
+
+    @property
+    def grad(self) -> Tensor | None:
+        """The sum of the gradients that `backward()` has delivered to this tensor."""
+        return self._grad
+
+    @grad.setter
+    def grad(self, grad: Tensor | None) -> None:
+        if grad is not None:
+            if not isinstance(grad, Tensor):
+                raise TypeError(f".grad must be a Tensor or None, not {type(grad).__name__}.")
+            if (grad.shape, grad.dtype) != (self.shape, self.dtype):
+                raise RuntimeError(
+                    f".grad must have its tensor's shape {tuple(self.shape)} and {self.dtype}, "
+                    f"but got {tuple(grad.shape)} and {grad.dtype}."
+                )
+        self._grad = grad
+
+    def detach(self) -> Tensor:
+        """Return the same memory, cut loose from the graph."""
+        return wrap(self._array, None, self._storage)
+
+    @property
+    def data(self) -> Tensor:
+        return self.detach()
+
+    @data.setter
+    def data(self, other: Tensor) -> None:
+        if not isinstance(other, Tensor):
+            raise TypeError(f".data must be a Tensor, not {type(other).__name__}.")
+        old, alike = node_of(self), (other.shape, other.dtype) == (self.shape, self.dtype)
+        if old is not None and not alike and (old.parents or not other.dtype.is_floating_point):
+            raise RuntimeError(
+                f"This tensor is in a graph, so its .data cannot become {other.dtype} of shape "
+                f"{tuple(other.shape)}. Call detach() first."
+            )
+        self._array, self._storage, self._view = other._array, other._storage, None
+        if old is not None and not alike:
+            self._node = Node(other._array.shape, other._array.dtype)
+            self._node.keeper, self._node.hooks = old.keeper, old.hooks
+
+    def __hash__(self) -> int:
+        return id(self)
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        if not self.is_leaf:
+            raise RuntimeError("Only a leaf tensor can be copied or pickled. Call detach() first.")
+        extras = {name: value for name, value in vars(self).items() if name not in _FIELDS}
+        return values(self), self._storage, self.requires_grad, extras
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self._array, self._storage, requires_grad, extras = state
+        self._node = self._view = None
+        self.requires_grad = requires_grad
+        vars(self).update(extras)
+
+
+_FIELDS = ("_array", "_storage", "_node", "_view")
+
+
+def is_tensor(obj: object) -> bool:
+    return isinstance(obj, Tensor)
+
+
+def wrap(array: NDArray[Any], node: Node | None = None, storage: Storage | None = None) -> Tensor:
+    """Return a tensor around an array, without copying or checking it."""
+    tensor = object.__new__(Tensor)
+    tensor._array = array
+    tensor._storage = storage or Storage()
+    tensor._node = node
+    tensor._view = None
+    return tensor
+
+
+def values(tensor: Tensor) -> NDArray[Any]:
+    """Return the array, for Python to look at. Computing on `_array` would fool the compiler."""
+    unreplayable("reads a tensor's values into Python")
+    return tensor._array
+
+
+def apply(op: Primitive, *args: Any) -> Tensor:
+    """Run a primitive on tensors, and record it in the graph if any of them needs a gradient."""
+    arrays = list(args)
+    needs_grad = False
+    for position, arg in enumerate(args):
+        if isinstance(arg, Tensor):
+            arrays[position] = arg._array
+            if (arg._node if arg._view is None else node_of(arg)) is not None:
+                needs_grad = True
+
+    try:
+        trace = mode.trace
+        out = QUIET.copy().run(op.forward, *arrays) if trace is None else trace.call(op, arrays)
+    except ValueError as error:
+        shapes = " and ".join(str(arg._array.shape) for arg in args if isinstance(arg, Tensor))
+        raise RuntimeError(f"{op.name} failed on shape {shapes}: {error}") from None
+    result = wrap(out if type(out) is np.ndarray else np.asarray(out))
+
+    recording = needs_grad and mode.grad_enabled
+    if op.is_view and np.may_share_memory(out, arrays[0]):
+        result._storage = args[0]._storage
+        if recording or not needs_grad:
+            previous = args[0]._view
+            base = previous.base if previous else args[0]
+            result._view = View(base, base._node, previous, op, args[1:])
+    if recording and out.dtype.kind == "f":
+        result._node = _record(op, (*args, result))
+    return result
+
+
+def _record(op: Primitive, frame: tuple[Any, ...]) -> Node | None:
+    """Make the node for `frame`, which is (*arguments, result), saving only what rules read."""
+    parents, saved = [], []
+    for arg, rule in zip(frame, op.rules[len(frame) - 1]):
+        if rule is None or not isinstance(arg, Tensor) or arg._node is None:
+            continue
+        read: list[Any] = []
+        stamps: list[Stamp] = []
+        for position, shape_only in rule.reads:
+            value = frame[position]
+            if shape_only:
+                value = value._array.shape
+            elif isinstance(value, Tensor):
+                stamps.append((len(read), value._node, value._storage, value._storage.version))
+                value = value._array
+            read.append(value)
+        parents.append(arg._node)
+        saved.append((rule, read, stamps))
+    return OpNode(op, frame[-1]._array, parents, saved) if parents else None
+
+
+class View(NamedTuple):
+    """The last of a chain of view operations that starts from `base`."""
+
+    base: Tensor
+    base_node: (
+        Node | None
+    )  # The base's place in the graph when the view was last brought up to date.
+    previous: View | None
+    op: Primitive
+    args: tuple[Any, ...]
+
+    def replay(self, tensor: Tensor) -> Tensor:
+        """Cut the same view from another tensor of the base's shape."""
+        chain = [self]
+        while chain[-1].previous is not None:
+            chain.append(chain[-1].previous)
+        for link in reversed(chain):
+            tensor = apply(link.op, tensor, *link.args)
+        return tensor
+
+
+def node_of(tensor: Tensor) -> Node | None:
+    """Return a tensor's node. A view follows its base, which in-place writes move in the graph."""
+    view = tensor._view
+    if view is not None and view.base._storage is not tensor._storage:
+        tensor._view = None  # The base was given other memory through `.data`.
+    elif view is not None and view.base._node is not view.base_node:
+        outer = mode.grad_enabled, mode.trace
+        mode.grad_enabled, mode.trace = True, None  # This rebuilds the graph and computes nothing.
+        try:
+            move_to_node(tensor, view.replay(view.base)._node)
+        finally:
+            mode.grad_enabled, mode.trace = outer
+        tensor._view = view._replace(base_node=view.base._node)
+    return tensor._node
+
+
+def move_to_node(tensor: Tensor, node: Node | None) -> None:
+    """Give a tensor a new place in the graph. `retain_grad()` goes with it."""
+    if tensor._node is not None and node is not None:
+        node.keeper, tensor._node.keeper = tensor._node.keeper, None
+    tensor._node = node

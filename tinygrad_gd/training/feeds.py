@@ -1,0 +1,150 @@
+"""Feeding a loader's batches to a compiled step, one epoch or several at a time."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..compiler import CompiledStep
+from ..compiler.step import native_backend
+from ..ops import Array
+from ..utils.data import DataLoader
+from ..utils.data.datasets import Table
+
+# Called between steps with how many were just done. It may raise KeyboardInterrupt.
+Pause = Callable[[int], None]
+
+_SECONDS_BETWEEN_PAUSES = 0.02
+
+
+def split_batch(batch: Any) -> Sequence[Any]:
+    if not isinstance(batch, list | tuple) or len(batch) < 2:
+        size = f" of length {len(batch)}" if isinstance(batch, list | tuple) else ""
+        raise TypeError(
+            f"fit() needs batches of the form (inputs, target), but got a {type(batch).__name__}"
+            f"{size}. Pass DataLoader(TensorDataset(X, y), batch_size=...)."
+        )
+    return batch
+
+
+def row_count(batch: Sequence[Any]) -> int:
+    return next((x.shape[0] for x in reversed(batch) if getattr(x, "ndim", 0)), 1)
+
+
+class BatchFeed:
+    """Works with any iterable of batches, by asking it for each one."""
+
+    table: Table | None = None
+
+    def __init__(self, step: CompiledStep, loader: Iterable[Any], pause: Pause) -> None:
+        self.step, self.loader, self.pause = step, loader, pause
+        self.latest: deque[Sequence[Any]] = deque(maxlen=2)
+        self.batches_done = 0  # In the current call of `run`.
+
+    def most_epochs(self) -> int:
+        """Return how many epochs may be run in one call."""
+        return 1
+
+    def run(self, epochs: int) -> tuple[Array, Array]:
+        """Return the losses, one row for each epoch, and the number of rows in each batch."""
+        losses, sizes = [], []
+        self.batches_done = 0
+        for batch in map(split_batch, self.loader):
+            self.latest.append(batch)
+            losses.append(self.step(batch))
+            sizes.append(row_count(batch))
+            self.batches_done += 1
+            self.pause(1)
+        if not losses:
+            raise ValueError(
+                "The loader gave no batches. With drop_last=True the batch size cannot exceed the "
+                "number of rows, and a generator is used up after one epoch."
+            )
+        return np.array([losses]), np.array(sizes)
+
+
+class TableFeed(BatchFeed):
+    """For rows of arrays: hands the replay whole runs of batches, which it gathers itself."""
+
+    table: Table
+    loader: DataLoader[Any]
+
+    def __init__(
+        self, step: CompiledStep, loader: DataLoader[Any], table: Table, pause: Pause
+    ) -> None:
+        super().__init__(step, loader, pause)
+        self.table, self.arrays = table, [tensor._array for tensor in table.tensors]
+        self.size = min(loader.batch_size, len(loader.dataset))
+        self.whole, rest = divmod(len(loader.dataset), self.size)
+        self.rest = 0 if loader.drop_last else rest
+        self.sizes = np.array([self.size] * self.whole + [self.rest] * bool(self.rest))
+        self.steps_between_pauses = 4
+
+    def most_epochs(self) -> int:
+        """Short epochs go in groups, unless the step's random draws alternate with shuffles."""
+        replays = [self.step.replay_for(size, self.arrays) for size in {self.size, self.rest} - {0}]
+        if not all(replay and not replay.is_random for replay in replays):
+            return 1
+        return max(
+            1, min(self.steps_between_pauses // self.whole, 2**17 // len(self.loader.dataset))
+        )
+
+    def run(self, epochs: int) -> tuple[Array, Array]:
+        native = self.step.reason is None and native_backend()
+        orders = self.table.rows_of(
+            self.loader.orders(epochs, native.shuffle_rows if native else None)
+        )
+        # Machine code trusts these indices. None is negative, since `Table` wraps those round.
+        if (last := orders.max()) >= (rows := min(map(len, self.arrays))):
+            raise IndexError(f"The data set names row {last}, but a tensor has only {rows} rows.")
+        losses, end = np.empty((epochs, len(self.sizes))), self.whole * self.size
+        self.batches_done = 0
+        if end == orders.shape[1]:
+            self._run_equal(orders.reshape(-1, self.size), losses.reshape(-1))
+            return losses, self.sizes
+        for order, row in zip(orders, losses):
+            self._run_equal(order[:end].reshape(-1, self.size), row[: self.whole])
+            if self.rest:
+                self._run_equal(order[None, end:], row[self.whole :])
+        return losses, self.sizes
+
+    def _run_equal(self, batches: Array, losses: Array) -> None:
+        """Run one step for each row of `batches`."""
+        done, (count, size) = 0, batches.shape
+        while done < count:
+            replay = self.step.replay_for(size, self.arrays)
+            if replay is None:
+                batch = self.table.gather(batches[done])
+                losses[done], ran = self.step.run_python(batch, size, self.arrays), 1
+                self.batches_done += 1
+            else:
+                part, started = (
+                    batches[done : done + self.steps_between_pauses],
+                    time.perf_counter(),
+                )
+                ran = replay.run(part, losses[done:])
+                self._adapt(ran, time.perf_counter() - started)
+                self.batches_done += ran
+                if ran < len(part):
+                    losses[done + ran] = self.step.redo(self.table.gather(part[ran]), replay)
+                    self.batches_done += 1
+                    ran += 1
+            done += ran
+            self.pause(ran)
+
+    def _adapt(self, steps: int, seconds: float) -> None:
+        if steps >= min(self.whole, self.steps_between_pauses):  # Not after a short last batch.
+            self.steps_between_pauses = max(
+                1, int(steps * _SECONDS_BETWEEN_PAUSES / (seconds + 1e-6))
+            )
+
+
+def feed_for(step: CompiledStep, loader: Iterable[Any], pause: Pause) -> BatchFeed:
+    if isinstance(loader, DataLoader) and type(loader).__iter__ is DataLoader.__iter__:
+        table = loader.table()
+        plain = table and not any(tensor.requires_grad for tensor in split_batch(table.tensors))
+        if table and plain and loader.is_regular() and len(loader):
+            return TableFeed(step, loader, table, pause)
+    return BatchFeed(step, loader, pause)

@@ -1,0 +1,91 @@
+"""When the loss stops being finite: finding the cause, and going back to before it."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..nn import Module
+from ..optim import Optimizer
+from ..tensors import Tensor
+from ..tensors.inplace import writable
+from ..utils.data.datasets import Table
+from .history import History
+
+
+class NonFiniteLossError(RuntimeError):
+    """`fit` met a NaN or an infinity. `history` covers the epochs that were kept."""
+
+    history: History
+
+
+class NotFinite(Exception):
+    """Raised by a step, which does not know where in the run it is."""
+
+
+class Snapshot:
+    """A copy of a model's tensors and of its optimiser's state."""
+
+    def __init__(self, model: Module, optimizer: Optimizer) -> None:
+        self.optimizer = optimizer
+        self.trained = [param for group in optimizer.param_groups for param in group["params"]]
+        tensors = dict.fromkeys([*self.trained, *model.buffers()])
+        self.arrays = [(x, x._array.copy()) for x in tensors if x._array.flags.writeable]
+        self.state = {param: copy.deepcopy(state) for param, state in optimizer.state.items()}
+
+    def is_finite_now(self) -> bool:
+        """Say whether the parameters that were finite then still are."""
+        return all(
+            np.isfinite(tensor._array).all() or not np.isfinite(old).all()
+            for tensor, old in self.arrays
+        )
+
+    def restore(self) -> None:
+        for tensor, array in self.arrays:
+            if tensor.shape == array.shape:
+                np.copyto(writable(tensor), array)
+        self.optimizer.state.clear()
+        self.optimizer.state.update(self.state)
+        self.optimizer.zero_grad()
+
+
+def _bad_value(tensors: Sequence[Any], rows: Any) -> str | None:
+    """Describe the first NaN or infinity in the given rows, without copying much at a time."""
+    for number, tensor in enumerate(tensors):
+        if not (isinstance(tensor, Tensor) and tensor.is_floating_point() and tensor.ndim):
+            continue
+        array, name = tensor._array, "target" if number == len(tensors) - 1 else "input"
+        chosen = np.arange(len(array)) if rows is None else rows
+        for part in np.array_split(chosen, 1 + array.size // 2**22):
+            bad = ~np.isfinite(array[part])
+            if bad.any():
+                row, *rest = map(int, np.unravel_index(bad.argmax(), bad.shape))
+                column = f", column {rest[0] if len(rest) == 1 else tuple(rest)}" if rest else ""
+                return f"the {name} has {array[(part[row], *rest)]} in row {part[row]}{column}"
+    return None
+
+
+def cause(
+    table: Table | None, batches: Sequence[Sequence[Any]], is_first_step: bool, optimizer: Optimizer
+) -> str:
+    """Say why a loss is not finite, given the data or else its latest batches.
+
+    A bad value can spoil the parameters through a finite loss, so the failing batch may be clean.
+    """
+    found = [_bad_value(table.tensors, table.subset)] if table else []
+    found += [f"{bad} of a batch" for x in batches if not table and (bad := _bad_value(x, None))]
+    if any(found):
+        return f"The cause is the data: {found[0]}. Drop such rows or fill in their values."
+    if is_first_step:
+        return (
+            "It was so in the very first step, on finite data: look for huge values in the data "
+            "or the starting weights, or for a log, root or division in the model or the loss."
+        )
+    rates = ", ".join(
+        f"{float(group['lr']):g}" for group in optimizer.param_groups if "lr" in group
+    )
+    return (
+        f"The data is finite, so the cause is divergence. Lower the learning rate (now {rates}), "
+        "and standardise the features if their scales are large."
+    )

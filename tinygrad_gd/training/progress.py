@@ -1,0 +1,58 @@
+"""What happens between steps: the progress bar, and Ctrl-C."""
+
+import signal
+import threading
+import time
+from types import FrameType
+from typing import Any, Self
+
+_SECONDS_BEFORE_BAR = 1.0
+
+
+class Progress:
+    """Shows a bar once a run proves long, and holds Ctrl-C back until the step is complete."""
+
+    def __init__(self, total: int | None, show: bool) -> None:
+        self.total, self.steps = total, 0
+        self.bar: Any = None
+        self.bar_due = time.monotonic() + _SECONDS_BEFORE_BAR if show else None
+        self.handler: Any = None
+        self.interrupted = False
+
+    def __enter__(self) -> Self:
+        handled = callable(signal.getsignal(signal.SIGINT))
+        if handled and threading.current_thread() is threading.main_thread():
+            self.handler = signal.signal(signal.SIGINT, self._hold)
+        return self
+
+    def _hold(self, number: int, frame: FrameType | None) -> None:
+        impatient, self.interrupted = self.interrupted, True
+        if impatient:  # A second Ctrl-C gets through at once, in case the step is stuck.
+            self._deliver()
+
+    def _deliver(self) -> None:
+        self.interrupted = False
+        self.handler(signal.SIGINT, None)
+
+    def __call__(self, steps: int) -> None:
+        self.steps += steps
+        if self.interrupted:
+            self._deliver()
+        if self.bar is not None:
+            self.bar.update(steps)
+        elif self.bar_due is not None and time.monotonic() > self.bar_due:
+            from tqdm import tqdm
+
+            self.bar = tqdm(total=self.total, initial=self.steps, unit="step", unit_scale=True)
+
+    def report(self, epoch: int, loss: float) -> None:
+        if self.bar is not None:
+            self.bar.set_postfix_str(f"epoch {epoch}, loss {loss:.4g}", refresh=False)
+
+    def __exit__(self, kind: object, *_: object) -> None:
+        if self.bar is not None:
+            self.bar.close()
+        if self.handler is not None:
+            signal.signal(signal.SIGINT, self.handler)
+        if self.interrupted and kind is None:
+            self._deliver()

@@ -1,0 +1,3 @@
+"""PyTorch keeps its data loading under this name."""
+
+from . import data as data

@@ -1,0 +1,106 @@
+"""The order in which samples are visited."""
+
+import functools
+import itertools
+import numbers
+from collections.abc import Iterable, Iterator, Sized
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...tensors import Generator, default_generator
+
+__all__ = ["Sampler", "SequentialSampler", "RandomSampler", "BatchSampler"]
+
+Index = TypeVar("Index", covariant=True)
+
+
+def positive_integer(name: str, value: Any, remedy: str = "") -> int:
+    if not isinstance(value, numbers.Integral) or isinstance(value, bool) or int(value) < 1:
+        raise ValueError(f"{name} must be a positive integer, but got {name}={value!r}.{remedy}")
+    return int(value)
+
+
+class Sampler(Generic[Index]):
+    """Any iterable of indices serves as a sampler; this base is optional."""
+
+    def __iter__(self) -> Iterator[Index]:
+        raise NotImplementedError(f"{type(self).__name__} needs an __iter__ method.")
+
+
+class SequentialSampler(Sampler[int]):
+    def __init__(self, data_source: Sized) -> None:
+        self.data_source = data_source
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(range(len(self)))
+
+    def __len__(self) -> int:
+        return len(self.data_source)
+
+
+class RandomSampler(Sampler[int]):
+    """Visit the samples in a new random order each time."""
+
+    def __init__(
+        self,
+        data_source: Sized,
+        replacement: bool = False,
+        num_samples: int | None = None,
+        generator: Generator | None = None,
+    ) -> None:
+        self.data_source, self.replacement, self.generator = data_source, replacement, generator
+        self._num_samples = num_samples
+        positive_integer("num_samples", self.num_samples)
+
+    @property
+    def num_samples(self) -> int:
+        return len(self.data_source) if self._num_samples is None else self._num_samples
+
+    @functools.cached_property
+    def _private(self) -> Generator:
+        return Generator()
+
+    def stream(self) -> Generator:
+        """Return this epoch's generator: the given one, or one seeded from the default one."""
+        return self.generator or self._private.manual_seed(int(default_generator.words(2)[1]))
+
+    def end_epoch(self) -> None:
+        """Keep a given generator in step with PyTorch, which shuffles once more and discards it."""
+        if self.generator is not None:
+            self.generator.words(len(self.data_source) - 1)
+
+    def __iter__(self) -> Iterator[int]:
+        stream, count = self.stream(), len(self.data_source)
+        order: NDArray[np.int64]
+        if self.replacement:
+            yield from stream.integers(self.num_samples, 0, count).tolist()
+            return
+        order = np.concatenate([stream.permutation(count) for _ in range(0, len(self), count)])
+        yield from order[: len(self)].tolist()
+        if len(self) % count == 0:
+            self.end_epoch()
+
+    def __len__(self) -> int:
+        return self.num_samples
+
+
+class BatchSampler(Sampler[list[int]]):
+    """Cut another sampler's indices into lists of `batch_size`."""
+
+    def __init__(self, sampler: Iterable[int], batch_size: int, drop_last: bool) -> None:
+        remedy = " Use 1 for stochastic descent, up to the number of rows for batch descent."
+        self.batch_size = positive_integer("batch_size", batch_size, remedy)
+        self.sampler: Any = sampler
+        self.drop_last = drop_last
+
+    def __iter__(self) -> Iterator[list[int]]:
+        indices = iter(self.sampler)
+        while batch := list(itertools.islice(indices, self.batch_size)):
+            if len(batch) == self.batch_size or not self.drop_last:
+                yield batch
+
+    def __len__(self) -> int:
+        whole, rest = divmod(len(self.sampler), self.batch_size)
+        return whole + bool(rest and not self.drop_last)
