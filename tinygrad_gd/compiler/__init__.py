@@ -4,7 +4,7 @@
     trace.py      runs the step once and records it, through tracer.py, as a program.py
     schedule.py   fuses the program into a plan.py of kernels, calls and buffers
     replay.py     runs a plan with NumPy
-    native.py     runs a plan as machine code, written by tiling.py, kernels.py and llvm.py
+    native.py     runs a plan as machine code, which codegen.py writes
     step.py       chooses between tracing, replaying and plain Python
 
 The compiler sees arrays and NumPy functions only. It knows no layer, loss or optimiser.

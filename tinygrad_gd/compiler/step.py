@@ -84,6 +84,11 @@ class CompiledStep:
         self._ready: dict[object, Replay] = {}
         self._calls = self._unsettled = 0
 
+    def shuffle_rows(self) -> Any:
+        """Return the native form of the shuffle, if this step may run natively."""
+        native = None if self.reason else native_backend()
+        return native and native.shuffle_rows
+
     def notice_changes(self) -> None:
         """Look at the state again. Call this after any Python that could have changed it."""
         if self._state is not None and self.reason is None and not self._state.is_current():

@@ -45,7 +45,7 @@ class Generator:
         """Return numbers in [0, 1), from as many random bits as the dtype has digits."""
         if dtype == np.float32:
             return (self.words(count) & (2**24 - 1)).astype(np.float32) * 2.0**-24
-        return (self.long_words(count) & (2**53 - 1)).astype(np.float64) * 2.0**-53
+        return np.asarray((self.long_words(count) & (2**53 - 1)) * 2.0**-53)
 
     def normal(self, count: int, dtype: Any) -> NDArray[Any]:
         """Return standard normals by Box and Muller's method, which makes two from two uniforms."""

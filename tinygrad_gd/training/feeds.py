@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from ..compiler import CompiledStep
-from ..compiler.step import native_backend
 from ..ops import Array
 from ..utils.data import DataLoader
 from ..utils.data.datasets import Table
@@ -92,10 +91,7 @@ class TableFeed(BatchFeed):
         )
 
     def run(self, epochs: int) -> tuple[Array, Array]:
-        native = self.step.reason is None and native_backend()
-        orders = self.table.rows_of(
-            self.loader.orders(epochs, native.shuffle_rows if native else None)
-        )
+        orders = self.table.rows_of(self.loader.orders(epochs, self.step.shuffle_rows()))
         # Machine code trusts these indices. None is negative, since `Table` wraps those round.
         if (last := orders.max()) >= (rows := min(map(len, self.arrays))):
             raise IndexError(f"The data set names row {last}, but a tensor has only {rows} rows.")

@@ -1,0 +1,46 @@
+import matplotlib
+import pytest
+from hypothesis import HealthCheck, settings
+
+import tinygrad_gd as tg
+from tinygrad_gd.compiler import step
+
+matplotlib.use("Agg")
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "torch" in item.fixturenames:
+            item.add_marker("oracle")
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    tg.manual_seed(0)
+    yield
+    tg.set_default_dtype(tg.float32)
+
+
+@pytest.fixture
+def torch():
+    """PyTorch, the oracle. A test that asks for it is skipped where it is not installed."""
+    return pytest.importorskip("torch")
+
+
+@pytest.fixture(params=["numpy", "native"])
+def backend(request, monkeypatch):
+    """Run the test once on each of the compiler's back ends."""
+    if request.param == "numpy":
+        monkeypatch.setattr(step, "native_backend", lambda: None)
+    else:
+        pytest.importorskip("llvmlite")
+    return request.param

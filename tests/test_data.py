@@ -1,0 +1,92 @@
+"""Data sets and the loader."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from support import assert_same
+
+import tinygrad_gd as tg
+from tinygrad_gd.tensors.generator import fisher_yates
+from tinygrad_gd.utils.data import DataLoader, Subset, TensorDataset
+
+X = np.arange(24, dtype=np.float32).reshape(8, 3)
+
+
+def test_every_row_comes_once_an_epoch_in_a_new_order_with_the_short_batch_last():
+    loader = DataLoader(TensorDataset(np.arange(23), -np.arange(23)), 5, shuffle=True)
+    epochs = [[(x.tolist(), y.tolist()) for x, y in loader] for _ in range(2)]
+    assert epochs[0] != epochs[1]
+    for epoch in epochs:
+        assert [len(x) for x, _ in epoch] == [5, 5, 5, 5, 3] and len(loader) == 5
+        assert sorted(pair for x, y in epoch for pair in zip(x, y)) == [(i, -i) for i in range(23)]
+
+
+def test_changing_a_batch_does_not_change_the_data():
+    for (batch,) in DataLoader(TensorDataset(X), 4):
+        batch.zero_()
+    assert X.sum() == 276
+
+
+def memory_map(folder):
+    np.save(folder / "x.npy", X)
+    return np.load(folder / "x.npy", mmap_mode="r")
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        memory_map,
+        lambda _: X.tolist(),
+        lambda _: np.asfortranarray(X),
+        lambda _: X[::-1].copy()[::-1],
+        lambda _: np.repeat(X, 2, axis=1)[:, ::2],
+        lambda _: X.astype(">f4"),
+        lambda _: X.astype(np.float16),
+        lambda _: pd.DataFrame(X, index=range(8, 0, -1)),
+        lambda _: pd.DataFrame(X).astype("Float32"),
+    ],
+)
+def test_data_gives_the_same_batches_however_it_is_held(form, tmp_path):
+    def batches(data):
+        tg.manual_seed(0)
+        return list(DataLoader(TensorDataset(data), 3, shuffle=True))
+
+    assert_same(batches(form(tmp_path)), batches(X))
+
+
+def test_memory_map_is_not_copied(tmp_path):
+    mapped = memory_map(tmp_path)
+    assert np.shares_memory(TensorDataset(mapped).tensors[0].numpy(), mapped)
+
+
+def test_frame_with_dummy_columns_is_numeric():
+    frame = pd.get_dummies(pd.DataFrame({"age": [1.5, 2.5], "town": ["a", "b"]}))
+    assert TensorDataset(frame).tensors[0].tolist() == [[1.5, 1, 0], [2.5, 0, 1]]
+
+
+def test_subset_of_a_subset_gathers_the_right_rows():
+    inner = Subset(Subset(TensorDataset(np.arange(10)), [9, -2, 5, 0]), range(1, 3))
+    assert [x.tolist() for (x,) in DataLoader(inner, 2)] == [[8, 5]]
+    with pytest.raises(IndexError, match="row 10"):
+        list(DataLoader(Subset(TensorDataset(np.arange(10)), [10])))
+
+
+def test_data_set_with_its_own_getitem_is_asked_for_each_sample():
+    class Doubled(TensorDataset):
+        def __getitem__(self, index):
+            return 2 * super().__getitem__(index)[0], "name"
+
+    ((values, names),) = DataLoader(Doubled(np.arange(3)), 3)
+    assert (values.tolist(), list(names)) == ([0, 2, 4], ["name"] * 3)
+
+
+@pytest.mark.parametrize("n", [1, 2, 17, 1500, 1501, 1510, 30_000])
+def test_shuffle_equals_the_swaps_done_one_by_one(n):
+    words = tg.Generator().words(n - 1)
+    expected = list(range(n))
+    for i, word in enumerate(words.tolist()):
+        j = i + word % (n - i)
+        expected[i], expected[j] = expected[j], expected[i]
+    assert fisher_yates(words).tolist() == expected
+    native = pytest.importorskip("tinygrad_gd.compiler.native")
+    assert native.shuffle_rows(np.array([words, words], np.uint32)).tolist() == [expected] * 2
