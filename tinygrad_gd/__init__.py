@@ -18,8 +18,16 @@ from .tensors import *
 
 __version__ = "0.1.0"
 
-# These load on first use. Each maps to the subpackage that holds it, or that it is.
-_LAZY = {"compiler": "compiler", "training": "training", "fit": "training", "History": "training"}
+# These load on first use. Each maps to the module that holds it, or that it is.
+_LAZY = {
+    **{name: name for name in ("compiler", "distributed", "distributions", "explain", "func")},
+    **{name: name for name in ("serialization", "testing", "training")},
+    "compile": "compiler",
+    "save": "serialization",
+    "load": "serialization",
+    "fit": "training",
+    "History": "training",
+}
 
 if TYPE_CHECKING:
     from . import compiler as compiler

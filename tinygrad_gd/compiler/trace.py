@@ -91,7 +91,7 @@ class Trace:
         if self.refusal is not None:
             return out
         arrays = [arg for arg in args if isinstance(arg, np.ndarray)]
-        if not any([self._varying(array) for array in arrays]) and op is not ops.draw:  # noqa: C419
+        if not any([self._varying(array) for array in arrays]) and not op.has_effect:  # noqa: C419
             self._remember(out, None)
             return out
         if not all(array.size for array in (*arrays, out)):
@@ -103,8 +103,8 @@ class Trace:
             value = Value(op, (holds,), (), out.dtype)
         else:
             whole = Value(op, tuple(operands), out.shape, out.dtype)
-            value = whole if op is ops.draw else _look_inside(whole)
-        if op in (ops.draw, ops.require):
+            value = whole if op.has_effect else _look_inside(whole)
+        if op.has_effect:
             self._effects.append(value)
         self._results.append(value)
         self._remember(out, value)
@@ -115,8 +115,8 @@ class Trace:
         self._written.append(target)
         self._remember(target, new)
 
-    def setting(self, holder: dict[str, Any], key: str) -> Array:
-        array = np.array(holder[key], np.float64)
+    def setting(self, holder: dict[str, Any], key: str, index: int | None) -> Array:
+        array = np.array(holder[key] if index is None else holder[key][index], np.float64)
         number = self.state.setting_number(holder, key)
         if number is not None:
             self.settings.add(number)

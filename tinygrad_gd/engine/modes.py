@@ -23,8 +23,8 @@ class Recorder(Protocol):
     def write(self, target: Array, value: Array) -> None:
         """Record that `target` now holds `value`."""
 
-    def setting(self, holder: dict[str, Any], key: str) -> Array:
-        """Return `holder[key]` as a 0-d array that each replay reads afresh."""
+    def setting(self, holder: dict[str, Any], key: str, index: int | None) -> Array:
+        """Return `holder[key]`, or an item of it, as a 0-d array that each replay reads afresh."""
 
     def refuse(self, reason: str) -> None:
         """Note that the step did something that a replay could not repeat."""
@@ -34,6 +34,8 @@ class _Mode(threading.local):
     def __init__(self) -> None:
         self.grad_enabled = True
         self.trace: Recorder | None = None
+        # Called with each primitive, its arguments and its result, by tools that study a run.
+        self.observer: Callable[[Primitive, tuple[Any, ...], Any], None] | None = None
 
 
 mode = _Mode()

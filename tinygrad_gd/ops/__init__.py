@@ -9,6 +9,8 @@ from .indexing import *
 from .linalg import *
 from .losses import *
 from .movement import *
+from .neural import *
 from .pointwise import *
 from .primitives import *
 from .reductions import *
+from .sliding import *

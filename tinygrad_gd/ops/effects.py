@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from .primitives import Array, primitive
+from .primitives import Array, effect_primitive
 
 
-@primitive
+@effect_primitive
 def require(holds: Array, make_error: Callable[..., Exception], *evidence: Any) -> Array:
     """Raise `make_error(*evidence)` unless every element of `holds` is true."""
     if not (holds.all() if holds.ndim else holds):
@@ -16,7 +16,7 @@ def require(holds: Array, make_error: Callable[..., Exception], *evidence: Any) 
     return np.True_
 
 
-@primitive
+@effect_primitive
 def draw(generator: Any, method: str, *args: Any) -> Array:
     """Return an array of random numbers from `generator.method(*args)`."""
     return getattr(generator, method)(*args)

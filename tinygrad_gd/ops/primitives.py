@@ -26,10 +26,12 @@ class Rule(NamedTuple):
 class Primitive:
     """An operation whose derivative is written by hand. All others are composed of these."""
 
-    def __init__(self, forward: ArrayFunction, is_view: bool = False) -> None:
+    def __init__(
+        self, forward: ArrayFunction, is_view: bool = False, has_effect: bool = False
+    ) -> None:
         self.forward = forward
         self.name = forward.__name__
-        self.is_view = is_view
+        self.is_view, self.has_effect = is_view, has_effect
         self.gradients: dict[str, ArrayFunction] = {}
         self.rules = _RulesByArgumentCount(self)
 
@@ -67,6 +69,11 @@ def primitive(forward: ArrayFunction) -> Primitive:
 def view_primitive(forward: ArrayFunction) -> Primitive:
     """Declare an operation whose result may share the memory of its first argument."""
     return Primitive(forward, is_view=True)
+
+
+def effect_primitive(forward: ArrayFunction) -> Primitive:
+    """Declare an operation that a compiled step must call every time, and in its original order."""
+    return Primitive(forward, has_effect=True)
 
 
 class _RulesByArgumentCount(dict[int, list[Rule | None]]):

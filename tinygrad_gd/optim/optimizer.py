@@ -19,9 +19,12 @@ def setting(group: Group, key: str) -> Any:
 
     Use it in arithmetic with tensors. To branch, test `group[key]` itself, and only for zero.
     """
-    if mode.trace is None or isinstance(group[key], Tensor):
-        return group[key]
-    return wrap(mode.trace.setting(group, key))
+    value = group[key]
+    if mode.trace is None or isinstance(value, Tensor):
+        return value
+    if isinstance(value, tuple | list):
+        return tuple(wrap(mode.trace.setting(group, key, i)) for i in range(len(value)))
+    return wrap(mode.trace.setting(group, key, None))
 
 
 def require_non_negative(group: Group, *keys: str) -> None:

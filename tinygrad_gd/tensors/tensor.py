@@ -201,6 +201,8 @@ def apply(op: Primitive, *args: Any) -> Tensor:
             result._view = View(base, base._node, previous, op, args[1:])
     if recording and out.dtype.kind == "f":
         result._node = _record(op, (*args, result))
+    if mode.observer is not None:
+        mode.observer(op, args, result)
     return result
 
 

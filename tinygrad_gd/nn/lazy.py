@@ -1,0 +1,1 @@
+"""Layers that take their input size from the first batch."""

@@ -1,0 +1,1 @@
+"""Fused pieces of neural networks."""

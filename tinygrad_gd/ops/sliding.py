@@ -1,0 +1,1 @@
+"""Sliding windows, and what is built on them."""
