@@ -17,14 +17,19 @@ Params = Iterable[Tensor] | Iterable[Group] | Iterable[tuple[str, Tensor]]
 def setting(group: Group, key: str) -> Any:
     """Return a number that a scheduler may change, in a form that a compiled step reads afresh.
 
-    Use it in arithmetic with tensors. To branch, test `group[key]` itself, and only for zero.
+    Use it in arithmetic. To branch, test `group[key]` itself, and only for zero.
     """
-    value = group[key]
-    if mode.trace is None or isinstance(value, Tensor):
+    value, trace = group[key], mode.trace
+    if trace is None and type(value) is float:
         return value
-    if isinstance(value, tuple | list):
-        return tuple(wrap(mode.trace.setting(group, key, i)) for i in range(len(value)))
-    return wrap(mode.trace.setting(group, key, None))
+    several = isinstance(value, tuple | list)
+    numbers = [
+        float(x) if trace is None
+        else x if isinstance(x, Tensor)
+        else wrap(trace.setting(group, key, i if several else None))
+        for i, x in enumerate(value if several else [value])
+    ]  # fmt: skip
+    return tuple(numbers) if several else numbers[0]
 
 
 def require_non_negative(group: Group, *keys: str) -> None:
@@ -59,7 +64,7 @@ class Optimizer:
         given = param_group["params"]
         if isinstance(given, set):
             raise TypeError("Parameters must be in a list: a set's order changes from run to run.")
-        given = [given] if isinstance(given, Tensor) else given
+        given = [given] if isinstance(given, Tensor) else list(given)
         params = [item[1] if isinstance(item, tuple) else item for item in given]
         seen = {id(param) for group in self.param_groups for param in group["params"]}
         for param in params:
@@ -76,7 +81,10 @@ class Optimizer:
                     "updated twice. List it once."
                 )
             seen.add(id(param))
-        group = {"params": params, **self.defaults, **param_group} | {"params": params}
+        group = param_group | {"params": params}
+        if names := [item[0] for item in given if isinstance(item, tuple)]:
+            group["param_names"] = names
+        group |= {key: value for key, value in self.defaults.items() if key not in group}
         self.check(group)
         self.param_groups.append(group)
 
@@ -112,7 +120,8 @@ class Optimizer:
         return {
             "state": {number.get(param, param): state for param, state in self.state.items()},
             "param_groups": [
-                group | {"params": [number[param] for param in group["params"]]}
+                {key: value for key, value in group.items() if key != "params"}
+                | {"params": [number[param] for param in group["params"]]}
                 for group in self.param_groups
             ],
         }
@@ -129,8 +138,26 @@ class Optimizer:
                 f"The saved groups have {theirs} parameters, but this optimizer's have {ours}. "
                 "Build it from the same model, in the same way."
             )
+        needed = [key for key, value in self.defaults.items() if isinstance(value, float | tuple)]
+        if missing := [key for key in needed if key not in saved["param_groups"][0]]:
+            raise ValueError(
+                f"The saved settings lack {missing}, so they are not those of "
+                f"{type(self).__name__}. Load them into the kind of optimizer that saved them."
+            )
         numbers = [number for group in saved["param_groups"] for number in group["params"]]
         params = dict(zip(numbers, self._params()))
         self.state = defaultdict(dict, {params.get(n, n): s for n, s in saved["state"].items()})
+        for param in self.state.keys() & params.values():
+            for key, value in self.state[param].items():
+                if key != "step" and isinstance(value, Tensor) and value.is_floating_point():
+                    self.state[param][key] = value.to(param.dtype)
         for group, loaded in zip(self.param_groups, saved["param_groups"]):
             group.update(loaded, params=group["params"])
+
+    def __repr__(self) -> str:
+        groups = [
+            f"Parameter Group {i}\n"
+            + "".join(f"    {key}: {group[key]}\n" for key in sorted(group) if key != "params")
+            for i, group in enumerate(self.param_groups)
+        ]
+        return f"{type(self).__name__} (\n" + "\n".join(groups) + ")"

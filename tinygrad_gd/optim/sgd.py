@@ -1,10 +1,12 @@
 """Gradient descent."""
 
+from ..ops import Array
 from ..tensors import Tensor
-from .optimizer import Group, Optimizer, Params, require_non_negative, setting
+from .first_order import FirstOrder, settings
+from .optimizer import Group, Params, require_non_negative, setting
 
 
-class SGD(Optimizer):
+class SGD(FirstOrder):
     """Step against the gradient: param −= lr · grad, with optional momentum and weight decay.
 
     Whether this is batch, mini-batch or stochastic descent depends only on the batch size.
@@ -24,32 +26,24 @@ class SGD(Optimizer):
         differentiable: bool = False,
         fused: bool | None = None,
     ) -> None:
-        if differentiable:
-            raise NotImplementedError("differentiable=True is not implemented. Use autograd.grad.")
-        numbers = {"lr": lr, "momentum": momentum, "dampening": dampening}
-        options = {"weight_decay": weight_decay, "nesterov": nesterov, "maximize": maximize}
-        super().__init__(params, numbers | options)
+        names = "lr momentum dampening weight_decay nesterov maximize foreach differentiable fused"
+        super().__init__(params, settings(locals(), names))
 
     def check(self, group: Group) -> None:
-        require_non_negative(group, "lr", "momentum", "weight_decay")
+        super().check(group)
+        require_non_negative(group, "momentum")
         if group["nesterov"] and (not group["momentum"] or group["dampening"]):
             raise ValueError(
                 "Nesterov momentum needs momentum > 0 and dampening = 0, but got "
                 f"momentum={group['momentum']} and dampening={group['dampening']}."
             )
 
-    def update(self, param: Tensor, grad: Tensor, group: Group) -> None:
-        if group["maximize"]:
-            grad = -grad
-        if group["weight_decay"]:
-            grad = grad + param * setting(group, "weight_decay")
+    def change(self, param: Tensor, grad: Array, group: Group) -> Array:
         if group["momentum"]:
-            momentum, state = setting(group, "momentum"), self.state[param]
-            velocity = state.get("momentum_buffer")
-            if velocity is None:  # The first step is not dampened.
-                velocity = state["momentum_buffer"] = grad.clone()
-            else:
-                velocity *= momentum
-                velocity += grad * (1 - setting(group, "dampening")) if group["dampening"] else grad
+            # The first step is not dampened.
+            dampened = group["dampening"] and self.state[param].get("momentum_buffer") is not None
+            momentum, velocity = setting(group, "momentum"), self.buffer(param, "momentum_buffer")
+            velocity *= momentum
+            velocity += grad * (1 - setting(group, "dampening")) if dampened else grad
             grad = grad + velocity * momentum if group["nesterov"] else velocity
-        param.sub_(grad, alpha=setting(group, "lr"))
+        return grad * setting(group, "lr")

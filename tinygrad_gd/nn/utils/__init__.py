@@ -1,1 +1,3 @@
 """Tools for parameters, gradients and sequences."""
+
+from .parameters import *

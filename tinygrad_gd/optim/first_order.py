@@ -1,0 +1,74 @@
+"""What SGD and its adaptive relatives share. Each adds one formula: how far a parameter moves.
+
+Like a derivative rule, the formula is plain NumPy. It is handed bare arrays and Python floats,
+which is quickest, except while the compiler watches: then it is handed tensors.
+"""
+
+from typing import Any
+
+from ..engine.modes import QUIET, mode
+from ..ops import Array
+from ..tensors import Tensor, full_like, zeros
+from ..tensors.inplace import writable
+from .optimizer import Group, Optimizer, require_non_negative, setting
+
+
+def settings(arguments: dict[str, Any], names: str) -> Group:
+    """Pick an optimiser's defaults from its constructor's `locals()`, in PyTorch's order."""
+    return {name: arguments[name] for name in names.split()}
+
+
+def for_writing(tensor: Tensor) -> Array:
+    return writable(tensor) if mode.trace is None else tensor
+
+
+def blend(average: Array, value: Array, memory: Any) -> None:
+    """Update a moving average in place. It keeps the fraction `memory` of its past."""
+    average *= memory
+    average += value * (1 - memory)
+
+
+class FirstOrder(Optimizer):
+    """An optimiser that moves each parameter by a function of its own gradients."""
+
+    def check(self, group: Group) -> None:
+        require_non_negative(group, "lr", "weight_decay")
+        for option in "differentiable", "capturable":
+            if group.get(option):
+                raise NotImplementedError(f"{option}=True is not implemented. Leave it out.")
+
+    def update(self, param: Tensor, grad: Tensor, group: Group) -> None:
+        slope = grad._array if mode.trace is None else grad
+        QUIET.copy().run(self._descend, param, slope, group)
+
+    def _descend(self, param: Tensor, grad: Array, group: Group) -> None:
+        weights = for_writing(param)
+        if group["maximize"]:
+            grad = -grad
+        if group["weight_decay"] and group.get("decoupled_weight_decay"):
+            weights *= 1 - setting(group, "lr") * setting(group, "weight_decay")
+        elif group["weight_decay"]:
+            grad = grad + weights * setting(group, "weight_decay")
+        weights -= self.change(param, grad, group)
+
+    def change(self, param: Tensor, grad: Array, group: Group) -> Array:
+        """Return the amount to subtract from the parameter."""
+        raise NotImplementedError(f"{type(self).__name__} needs a change() method.")
+
+    def buffer(self, param: Tensor, name: str, start: float = 0.0) -> Array:
+        """Return some state of the parameter's shape, to be updated in place."""
+        state = self.state[param]
+        if state.get(name) is None:
+            state[name] = full_like(param, start)
+        return for_writing(state[name])
+
+    def count_step(self, param: Tensor) -> Any:
+        """Return the number of this step, from 1, in double precision."""
+        state = self.state[param]
+        if "step" not in state:
+            state["step"] = zeros(())
+        step = for_writing(state["step"])
+        if mode.trace is not None:
+            return step.add_(1).double()
+        step[()] = count = float(step) + 1
+        return count
