@@ -36,6 +36,7 @@ class _Mode(threading.local):
         self.trace: Recorder | None = None
         # Called with each primitive, its arguments and its result, by tools that study a run.
         self.observer: Callable[[Primitive, tuple[Any, ...], Any], None] | None = None
+        self.notes_lines = self.checks_values = False  # See anomaly.py.
 
 
 mode = _Mode()

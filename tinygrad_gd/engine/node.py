@@ -19,6 +19,10 @@ class Storage:
 Revive: TypeAlias = Callable[[Array, "Node | None", Storage], Array]
 # A saved array's identity: its index among the rule's arguments, node, storage and version.
 Stamp: TypeAlias = tuple[int, "Node | None", Storage, int]
+# An argument, for tools that look back: node, weak reference to the array, storage and version.
+# An argument that is no tensor, such as an axis, stands as (None, itself, None, 0).
+Operand: TypeAlias = tuple["Node | None", Any, Storage | None, int]
+GONE = object()  # Stands for an array that has since been freed or overwritten.
 
 
 class Node:
@@ -30,6 +34,8 @@ class Node:
     parents: Sequence["Node"] = ()
     hooks: dict[object, Callable[[Array], Array]] | None = None
     keeper: Callable[[], Any] | None = None  # A weak reference to the tensor that wants `.grad`.
+    op: Primitive | None = None
+    line: str | None = None  # The user's line that made it, noted only under anomaly detection.
 
     def __init__(self, shape: Shape, dtype: Any) -> None:
         self.shape = shape
@@ -48,6 +54,20 @@ class Node:
     def release(self) -> None:
         """Drop the arrays that were saved for `backward`."""
 
+    def arguments(self) -> list[Any]:
+        """Return what `op` was called with, as far as that still exists."""
+        return []
+
+    @property
+    def next_functions(self) -> tuple[tuple["Node | None", int], ...]:
+        """The nodes that this one passes gradients to, in PyTorch's form."""
+        return tuple((parent, 0) for parent in self.parents)
+
+    @property
+    def variable(self) -> Any:
+        """The tensor whose `.grad` this node fills."""
+        return self.keeper and self.keeper()
+
     def __repr__(self) -> str:
         return f"<{self.name()}>"
 
@@ -55,15 +75,19 @@ class Node:
 class OpNode(Node):
     """The result of a primitive. For each parent it holds a rule and the values the rule reads."""
 
+    op: Primitive
+
     def __init__(
         self,
         op: Primitive,
         out: Array,
         parents: list[Node],
         saved: list[tuple[Rule, list[Any], list[Stamp]]],
+        operands: list[Operand],
     ) -> None:
-        Node.__init__(self, out.shape, out.dtype)
+        self.shape, self.dtype, self.serial = out.shape, out.dtype, next(_serial_numbers)
         self.op = op
+        self.operands = operands
         self.parents = parents
         self.saved = saved
 
@@ -93,6 +117,21 @@ class OpNode(Node):
         for rule, _, stamps in self.saved:
             if stamps or rule.saves_operand:
                 self.saved = []
+
+    def arguments(self) -> list[Any]:
+        return [_look_up(*operand[1:]) for operand in self.operands]
+
+    @property
+    def next_functions(self) -> tuple[tuple[Node | None, int], ...]:
+        rules = self.op.rules[len(self.operands)]
+        return tuple((operand[0], 0) for operand, rule in zip(self.operands, rules) if rule)
+
+
+def _look_up(reference: Any, storage: Storage | None, version: int) -> Any:
+    if storage is None:
+        return reference
+    array = reference()
+    return GONE if array is None or storage.version != version else array
 
 
 def freed_error(node: Node) -> RuntimeError:

@@ -1,19 +1,25 @@
 """Reverse-mode differentiation: the chain rule, applied from the result back to the leaves."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from heapq import heappop, heappush
+from typing import TypeAlias
 
 import numpy as np
 
 from ..ops import Array, sum_to
 from .node import Node, Revive
 
+Shares: TypeAlias = list[tuple[Node, Array]]
+# Sees each node's turn: its gradient, what it passed on, and the totals that are now waiting.
+Watch: TypeAlias = Callable[[Node, Array, Shares, dict[Node, Array]], None]
+
 
 def backpropagate(
-    seeds: list[tuple[Node, Array]],
+    seeds: Shares,
     targets: Collection[Node] | None,
     retain_graph: bool,
     revive: Revive | None,
+    watch: Watch | None = None,
 ) -> dict[Node, Array]:
     """Return the gradient of each target, or by default of each node that has a keeper.
 
@@ -24,21 +30,8 @@ def backpropagate(
     totals: dict[Node, Array] = {}
     waiting: list[tuple[int, Node]] = []
     found: dict[Node, Array] = {}
-    shares = seeds
-    while True:
-        for node, share in shares:
-            if share.shape != node.shape:  # A broadcast value was used many times: sum the uses.
-                share = sum_to(share, node.shape)
-            if node.dtype != share.dtype:
-                share = np.astype(share, node.dtype)
-            if node in totals:
-                totals[node] = totals[node] + share
-            else:
-                totals[node] = share
-                heappush(waiting, (-node.serial, node))
-        if not waiting:
-            return found
-
+    _collect(seeds, totals, waiting)
+    while waiting:
         node = heappop(waiting)[1]
         grad = totals.pop(node)
         if node.hooks:
@@ -46,11 +39,30 @@ def backpropagate(
                 grad = hook(grad)
         if node.keeper if targets is None else node in targets:
             found[node] = grad
-        shares = []
-        if node.parents and (wanted is None or not wanted.isdisjoint(node.parents)):
+        shares: Shares = []
+        passes_on = node.parents and (wanted is None or not wanted.isdisjoint(node.parents))
+        if passes_on:
             shares = node.backward(grad, wanted, revive)
-            if not retain_graph:
-                node.release()
+            _collect(shares, totals, waiting)
+        if watch is not None:
+            watch(node, grad, shares, totals)
+        if passes_on and not retain_graph:
+            node.release()
+    return found
+
+
+def _collect(shares: Shares, totals: dict[Node, Array], waiting: list[tuple[int, Node]]) -> None:
+    """Add each share to its node's total. A node's first share puts it in the queue."""
+    for node, share in shares:
+        if share.shape != node.shape:  # A broadcast value was used many times: sum the uses.
+            share = sum_to(share, node.shape)
+        if node.dtype != share.dtype:
+            share = np.astype(share, node.dtype)
+        if node in totals:
+            totals[node] = totals[node] + share
+        else:
+            totals[node] = share
+            heappush(waiting, (-node.serial, node))
 
 
 def ancestors(roots: Iterable[Node]) -> list[Node]:

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from .. import ops
+from ..engine.anomaly import check_backward
 from ..engine.modes import mode
 from ..engine.node import Node
 from ..engine.walk import backpropagate
@@ -61,9 +62,10 @@ def differentiate(
     on_tensors = create_graph or mode.trace is not None
     seeds = [(required_node(root), _seed(root, given, on_tensors)) for root, given in roots]
     retain_graph = create_graph if retain_graph is None else retain_graph
+    watch = check_backward if mode.checks_values else None
     outer, mode.grad_enabled = mode.grad_enabled, create_graph
     try:
-        found = backpropagate(seeds, targets, retain_graph, wrap if on_tensors else None)
+        found = backpropagate(seeds, targets, retain_graph, wrap if on_tensors else None, watch)
         taken = set()
         for node, grad in found.items():
             if on_tensors:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..engine.modes import QUIET, mode, unreplayable
-from ..engine.node import Node, OpNode, Stamp, Storage
+from ..engine.node import Node, Operand, OpNode, Stamp, Storage
 from ..ops import Primitive
 from . import dtypes
 from .arrays import legacy_array
@@ -209,8 +209,14 @@ def apply(op: Primitive, *args: Any) -> Tensor:
 def _record(op: Primitive, frame: tuple[Any, ...]) -> Node | None:
     """Make the node for `frame`, which is (*arguments, result), saving only what rules read."""
     parents, saved = [], []
+    operands: list[Operand] = []
     for arg, rule in zip(frame, op.rules[len(frame) - 1]):
-        if rule is None or not isinstance(arg, Tensor) or arg._node is None:
+        if not isinstance(arg, Tensor):
+            operands.append((None, arg, None, 0))
+            continue
+        node, storage = arg._node, arg._storage
+        operands.append((node, weakref.ref(arg._array), storage, storage.version))
+        if rule is None or node is None:
             continue
         read: list[Any] = []
         stamps: list[Stamp] = []
@@ -222,9 +228,9 @@ def _record(op: Primitive, frame: tuple[Any, ...]) -> Node | None:
                 stamps.append((len(read), value._node, value._storage, value._storage.version))
                 value = value._array
             read.append(value)
-        parents.append(arg._node)
+        parents.append(node)
         saved.append((rule, read, stamps))
-    return OpNode(op, frame[-1]._array, parents, saved) if parents else None
+    return OpNode(op, frame[-1]._array, parents, saved, operands) if parents else None
 
 
 class View(NamedTuple):

@@ -1,0 +1,164 @@
+"""Stopping at the first NaN or infinity, with the op and the user's line that made it."""
+
+import linecache
+import math
+import os
+import sys
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+from ..ops import Array, Primitive
+from .modes import mode, unreplayable
+from .node import GONE, Node
+from .walk import backpropagate
+
+_LIBRARIES = (os.path.dirname(os.path.dirname(__file__)) + os.sep, np.__path__[0] + os.sep)
+
+
+class set_detect_anomaly:
+    """Switch detection on or off in this thread. In a `with` statement, switch back at its end.
+
+    An infinity that an op was given, such as an attention mask, passes. With `check_nan=False`
+    nothing is checked, and lines are only noted for `explain.why`.
+    """
+
+    def __init__(self, mode: bool, check_nan: bool = True) -> None:
+        self.outer = _switch(bool(mode), check_nan)
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *exception: object) -> None:
+        _switch(*self.outer)
+
+
+class detect_anomaly:
+    """Raise RuntimeError at the first NaN or infinity of either pass, inside a `with` statement."""
+
+    def __init__(self, check_nan: bool = True) -> None:
+        self.check_nan = check_nan
+
+    def __enter__(self) -> None:
+        self.outer = _switch(True, self.check_nan)
+
+    def __exit__(self, *exception: object) -> None:
+        _switch(*self.outer)
+
+
+def is_anomaly_enabled() -> bool:
+    return mode.notes_lines
+
+
+def _switch(enabled: bool, check_nan: bool) -> tuple[bool, bool]:
+    """Set the mode, and return what it was. When it is off, `apply` has no observer to call."""
+    outer = mode.notes_lines, mode.checks_values
+    if enabled and not mode.notes_lines:
+        mode.observer = _Detector()
+    elif not enabled and isinstance(mode.observer, _Detector):
+        mode.observer = mode.observer.previous
+    mode.notes_lines, mode.checks_values = enabled, enabled and check_nan
+    return outer
+
+
+class _Detector:
+    """The observer of the forward pass."""
+
+    def __init__(self) -> None:
+        self.previous = mode.observer
+
+    def __call__(self, op: Primitive, args: tuple[Any, ...], result: Any) -> None:
+        if self.previous is not None:
+            self.previous(op, args, result)
+        note_line(result._node)
+        if not mode.checks_values or not (found := flaw(result._array)):
+            return
+        arrays = [_bare(arg) for arg in args]
+        given = [flaw(array) for array in arrays]
+        if found == "infinity" and any(given):
+            return
+        frames = _library_frames()
+        if any(frame.f_code is backpropagate.__code__ for frame in frames):
+            return  # A rule is running on tensors. `check_backward` knows whose rule it is.
+        verb = "was given" if found in given else "made"
+        raise RuntimeError(
+            f"{op.name} {verb} {found} in the forward pass.\n{describe_inputs(op, arrays)}\n"
+            f"  result = {describe(result._array)}\n  at {_line(frames[-1].f_back)}"
+        )
+
+
+def check_backward(
+    node: Node, grad: Array, shares: list[tuple[Node, Array]], totals: dict[Node, Array]
+) -> None:
+    """The watcher of the backward walk."""
+    for parent, _ in shares:
+        if found := flaw(total := _bare(totals[parent])):
+            inputs = describe_inputs(node.op, node.arguments()) + "\n" if node.op else ""
+            where = node.line or "a line that ran before detection was switched on"
+            raise RuntimeError(
+                f"Function '{node.name()}' returned {found.lower()} values in the backward pass.\n"
+                f"{inputs}  incoming gradient = {describe(_bare(grad))}\n"
+                f"  outgoing gradient = {describe(total)}\n  recorded at {where}"
+            )
+
+
+def note_line(node: Node | None) -> None:
+    """If detection is on, remember which line of the user's made this node."""
+    if mode.notes_lines:
+        unreplayable("runs under anomaly detection")
+        if node is not None:
+            node.line = _line(_library_frames()[-1].f_back)
+
+
+def _library_frames() -> list[FrameType]:
+    """Return the calls between here and the user's code, innermost first."""
+    frames = [sys._getframe()]
+    while (caller := frames[-1].f_back) and caller.f_code.co_filename.startswith(_LIBRARIES):
+        frames.append(caller)
+    return frames
+
+
+def _line(frame: FrameType | None) -> str:
+    if frame is None:
+        return "an unknown line"
+    file, number = frame.f_code.co_filename, frame.f_lineno
+    return f"{file}:{number}: {linecache.getline(file, number).strip()}".removesuffix(": ")
+
+
+def _bare(value: Any) -> Any:
+    return getattr(value, "_array", value)
+
+
+def flaw(value: Any) -> str | None:
+    """Return "NaN" or "infinity" if an array or a number holds one."""
+    if not isinstance(value, float | np.floating | np.ndarray) or np.isfinite(value).all():
+        return None
+    return "NaN" if np.isnan(value).any() else "infinity"
+
+
+def describe(value: Any) -> str:
+    """Write a small array in full, and a large one as its shape and range."""
+    if not isinstance(value, np.ndarray | np.generic):
+        return "(not kept)" if value is GONE else repr(value)
+    if math.prod(filter(None, value.shape)) <= 8:
+        if value.ndim:
+            return f"[{', '.join(map(describe, value))}]"
+        return f"{value + 0:.4g}" if value.dtype.kind == "f" else str(value)  # -0 + 0 is 0.
+    finite = value[np.isfinite(value)]
+    parts = [f"from {describe(finite.min())} to {describe(finite.max())}"] if finite.size else []
+    counts = (np.isnan(value).sum(), "NaN"), (np.isinf(value).sum(), "infinite")
+    parts += [f"{count} {kind}" for count, kind in counts if count]
+    return f"{'×'.join(map(str, value.shape))} array {', '.join(parts)}".strip()
+
+
+def describe_inputs(op: Primitive, arguments: list[Any]) -> str:
+    names = argument_names(op, len(arguments))
+    return "\n".join(f"  {name} = {describe(value)}" for name, value in zip(names, arguments))
+
+
+def argument_names(op: Primitive, count: int) -> list[str]:
+    """Name each argument as the op's forward function does."""
+    code = getattr(op.forward, "__code__", None)  # A bare ufunc has none.
+    names = list(code.co_varnames[: code.co_argcount]) if code else []
+    return (names + [f"input {position}" for position in range(len(names), count)])[:count]
