@@ -13,6 +13,7 @@ import tinygrad_gd as tg
 from tinygrad_gd import nn
 from tinygrad_gd.optim import SGD
 from tinygrad_gd.training import NonFiniteLossError, progress
+from tinygrad_gd.utils import data
 from tinygrad_gd.utils.data import DataLoader, Subset, TensorDataset
 
 
@@ -23,7 +24,12 @@ def network():
 def problem(loader=None, model=None, loss_fn=None, **options):
     model = model or network()
     optimizer = SGD(model.parameters(), **{"lr": 0.05} | options)
-    return model, loss_fn or nn.MSELoss(), optimizer, loader or regression_loader()
+    return (
+        model,
+        loss_fn or nn.MSELoss(),
+        optimizer,
+        regression_loader() if loader is None else loader,
+    )
 
 
 @pytest.mark.parametrize(
@@ -46,7 +52,19 @@ def strided(change):
     )
 
 
+def sampled(sampler):
+    return regression_loader(shuffle=False, sampler=sampler)
+
+
+class Stream(data.IterableDataset):
+    def __iter__(self):
+        return iter(regression_loader().dataset)
+
+
 LOADERS = {
+    "replacement": lambda: sampled(data.RandomSampler(range(23), True, 31)),
+    "some rows": lambda: sampled(data.SubsetRandomSampler(np.arange(-9, 8, dtype=np.int32))),
+    "stream": lambda: DataLoader(Stream(), 5),
     "full batch": lambda: regression_loader(batch_size=100),
     "stochastic": lambda: regression_loader(batch_size=1),
     "last batch of one": lambda: regression_loader(batch_size=11),
@@ -66,6 +84,12 @@ LOADERS = {
 @pytest.mark.parametrize("name", LOADERS)
 def test_loaders(name, backend):
     assert_fit_matches_loop(lambda: problem(LOADERS[name]()), backend, epochs=6)
+
+
+@pytest.mark.parametrize("row", [23, -24])
+def test_sampler_that_names_a_missing_row_is_stopped_before_memory_is_touched(row):
+    with pytest.raises(IndexError, match=f"row {row}, but its data has 23"):
+        tg.fit(*problem(sampled(data.SubsetRandomSampler([*range(20), row]))), epochs=3)
 
 
 @pytest.mark.parametrize("loss", [nn.BCELoss, nn.BCEWithLogitsLoss])

@@ -75,8 +75,9 @@ class TableFeed(BatchFeed):
     ) -> None:
         super().__init__(step, loader, pause)
         self.table, self.arrays = table, [tensor._array for tensor in table.tensors]
-        self.size = min(loader.batch_size, len(loader.dataset))
-        self.whole, rest = divmod(len(loader.dataset), self.size)
+        self.rows = len(loader.sampler)
+        self.size = min(loader.batch_size, self.rows)
+        self.whole, rest = divmod(self.rows, self.size)
         self.rest = 0 if loader.drop_last else rest
         self.sizes = np.array([self.size] * self.whole + [self.rest] * bool(self.rest))
         self.steps_between_pauses = 4
@@ -86,13 +87,12 @@ class TableFeed(BatchFeed):
         replays = [self.step.replay_for(size, self.arrays) for size in {self.size, self.rest} - {0}]
         if not all(replay and not replay.is_random for replay in replays):
             return 1
-        return max(
-            1, min(self.steps_between_pauses // self.whole, 2**17 // len(self.loader.dataset))
-        )
+        return max(1, min(self.steps_between_pauses // self.whole, 2**17 // self.rows))
 
     def run(self, epochs: int) -> tuple[Array, Array]:
         orders = self.table.rows_of(self.loader.orders(epochs, self.step.shuffle_rows()))
-        # Machine code trusts these indices. None is negative, since `Table` wraps those round.
+        orders = np.ascontiguousarray(orders)
+        # Machine code trusts these indices. None is negative, since `checked_rows` wraps those.
         if (last := orders.max()) >= (rows := min(map(len, self.arrays))):
             raise IndexError(f"The data set names row {last}, but a tensor has only {rows} rows.")
         losses, end = np.empty((epochs, len(self.sizes))), self.whole * self.size

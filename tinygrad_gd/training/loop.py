@@ -2,7 +2,8 @@
 
 import inspect
 import numbers
-from collections.abc import Callable, Iterable, Sized
+import operator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from ..compiler import CompiledStep
 from ..engine.modes import no_grad
 from ..nn import Module
 from ..optim import Optimizer
-from ..tensors import Tensor, default_generator
+from ..tensors import Tensor
 from ..tensors.tensor import apply
 from .feeds import BatchFeed, feed_for, row_count, split_batch
 from .history import History
@@ -52,7 +53,7 @@ def fit(
         model.train()
     step = CompiledStep(_make_step(model, loss_fn, optimizer), enabled=compile)
     history = History()
-    total = epochs * len(loader) if isinstance(loader, Sized) else None
+    total = epochs * operator.length_hint(loader) or None
     losses, steps = np.empty(min(total or 0, 2**24)), 0
     # Without Python between epochs, short ones can run in groups.
     grouping = validation is None and scheduler is None
@@ -128,12 +129,7 @@ def _run_epochs(
     """Return the batch losses of `count` epochs. Undo a group that goes wrong, and return None."""
     snapshot = Snapshot(model, optimizer)
     loader: Any = feed.loader
-    generators = (
-        {default_generator, loader.generator, getattr(loader.sampler, "generator", None)}
-        if count > 1
-        else ()
-    )
-    streams = [(g.twister, g.twister.state) for g in generators if g is not None]
+    streams = [(g.twister, g.twister.state) for g in loader.generators()] if count > 1 else []
     try:
         losses, sizes = feed.run(count)
         if snapshot.is_finite_now():

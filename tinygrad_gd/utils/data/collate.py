@@ -1,13 +1,14 @@
 """Joining samples into a batch."""
 
-from collections.abc import Mapping, Sequence
+import copy
+from collections.abc import Mapping, MutableMapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from ...tensors import Tensor, as_tensor, float64, stack, tensor
 
-__all__ = ["default_collate"]
+__all__ = ["default_collate", "default_convert"]
 
 
 def default_collate(batch: Sequence[Any]) -> Any:
@@ -26,13 +27,32 @@ def default_collate(batch: Sequence[Any]) -> Any:
     if isinstance(first, int | float | np.generic):
         return tensor(batch, dtype=float64 if isinstance(first, float) else None)
     if isinstance(first, Mapping):
-        return {key: default_collate([sample[key] for sample in batch]) for key in first}
+        return _like(first, [default_collate([sample[key] for sample in batch]) for key in first])
     if isinstance(first, Sequence):
         if len(lengths := set(map(len, batch))) > 1:
             raise RuntimeError(
                 f"A batch needs samples of equal size, but got lengths {sorted(lengths)}. Pad them "
                 "in a collate_fn."
             )
-        fields = [default_collate(field) for field in zip(*batch)]
-        return type(first)(*fields) if hasattr(first, "_fields") else fields
+        return _like(first, [default_collate(field) for field in zip(*batch)])
     raise TypeError(f"Cannot batch samples of type {type(first).__name__}. Pass a collate_fn.")
+
+
+def default_convert(data: Any) -> Any:
+    """Turn the NumPy arrays and numbers of one sample into tensors."""
+    if isinstance(data, np.ndarray | np.generic) and data.dtype.kind in "biuf":
+        return as_tensor(data)
+    if isinstance(data, Mapping | Sequence) and not isinstance(data, str | bytes):
+        items = data.values() if isinstance(data, Mapping) else data
+        return _like(data, list(map(default_convert, items)))
+    return data
+
+
+def _like(container: Any, items: list[Any]) -> Any:
+    """Return new items in the same kind of container. A plain tuple becomes a list."""
+    if isinstance(container, Mapping):
+        result = copy.copy(container) if isinstance(container, MutableMapping) else {}
+        for key, item in zip(container, items):
+            result[key] = item
+        return result
+    return type(container)(*items) if hasattr(container, "_fields") else items

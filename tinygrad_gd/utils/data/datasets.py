@@ -1,15 +1,19 @@
 """Collections of samples."""
 
-from collections.abc import Sequence
+import bisect
+import itertools
+import math
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ...tensors import Tensor, as_tensor
+from ...tensors import Generator, Tensor, as_tensor, randperm
 from ...tensors.tensor import wrap
 
-__all__ = ["Dataset", "TensorDataset", "Subset"]
+__all__ = ["Dataset", "IterableDataset", "TensorDataset", "ConcatDataset", "Subset", "random_split"]
 
 Sample = TypeVar("Sample", covariant=True)
 
@@ -19,6 +23,16 @@ class Dataset(Generic[Sample]):
 
     def __getitem__(self, index: Any) -> Sample:
         raise NotImplementedError(f"{type(self).__name__} needs __getitem__ and __len__ methods.")
+
+    def __add__(self, other: "Dataset[Sample]") -> "ConcatDataset[Sample]":
+        return ConcatDataset([self, other])
+
+
+class IterableDataset(Dataset[Sample]):
+    """The base of a data set that yields its samples, in an order of its own."""
+
+    def __iter__(self) -> Iterator[Sample]:
+        raise NotImplementedError(f"{type(self).__name__} needs an __iter__ method.")
 
 
 class TensorDataset(Dataset[tuple[Tensor, ...]]):
@@ -44,6 +58,24 @@ class TensorDataset(Dataset[tuple[Tensor, ...]]):
         return len(self.tensors[0])
 
 
+class ConcatDataset(Dataset[Sample]):
+    """Several data sets, end to end."""
+
+    def __init__(self, datasets: Iterable[Any]) -> None:
+        self.datasets = list(datasets)
+        self.cumulative_sizes = list(itertools.accumulate(map(len, self.datasets)))
+
+    def __getitem__(self, index: int) -> Sample:
+        index = range(len(self))[index]
+        part = bisect.bisect_right(self.cumulative_sizes, index)
+        start = self.cumulative_sizes[part - 1] if part else 0
+        sample: Sample = self.datasets[part][index - start]
+        return sample
+
+    def __len__(self) -> int:
+        return max(self.cumulative_sizes, default=0)
+
+
 class Subset(Dataset[Sample]):
     """The samples of `dataset` at `indices`."""
 
@@ -56,6 +88,44 @@ class Subset(Dataset[Sample]):
 
     def __len__(self) -> int:
         return len(self.indices)
+
+
+def random_split(
+    dataset: Any, lengths: Sequence[Any], generator: Generator | None = None
+) -> list[Subset[Any]]:
+    """Deal the samples at random into parts, given their sizes or their fractions of the whole.
+
+    >>> [len(part) for part in random_split(range(10), [0.75, 0.25])]
+    [8, 2]
+    """
+    count, sizes = len(dataset), list(lengths)
+    if math.isclose(sum(sizes), 1):
+        sizes = [math.floor(count * fraction) for fraction in sizes]
+        for turn in range(count - sum(sizes)):
+            sizes[turn % len(sizes)] += 1
+        if 0 in sizes:
+            warnings.warn(f"The parts have {sizes} samples: one is empty.", stacklevel=2)
+    if sum(sizes) != count or any(size < 0 or size % 1 for size in sizes):
+        raise ValueError(
+            f"Cannot split {count} samples into {list(lengths)}. Give counts whose sum is {count}, "
+            "or fractions whose sum is 1."
+        )
+    order = randperm(count, generator=generator).tolist()
+    bounds = itertools.accumulate(map(int, sizes), initial=0)
+    return [Subset(dataset, order[start:stop]) for start, stop in itertools.pairwise(bounds)]
+
+
+def checked_rows(samples: Any, count: int, owner: str) -> NDArray[np.int64]:
+    """Return indices as row numbers from 0 to count − 1, which machine code may trust."""
+    rows = np.asarray(samples)
+    if rows.size and rows.dtype.kind not in "iu":
+        raise IndexError(f"The {owner} needs row numbers, not {rows.dtype}. Try np.flatnonzero.")
+    rows = rows.astype(np.int64, copy=False)
+    low, high = rows.min(initial=0), rows.max(initial=-1)
+    if low < -count or high >= count:
+        row = high if high >= count else low
+        raise IndexError(f"The {owner} names row {row}, but its data has {count} rows.")
+    return rows % count if low < 0 else rows
 
 
 class Table(NamedTuple):
@@ -81,11 +151,11 @@ class Table(NamedTuple):
 def as_table(dataset: Any) -> Table | None:
     """Return the arrays behind a data set, unless it has a `__getitem__` of its own."""
     getitem = getattr(type(dataset), "__getitem__", None)
+    if hasattr(dataset, "__getitems__"):
+        return None
     if getitem is TensorDataset.__getitem__:
         return Table(dataset.tensors)
     if getitem is Subset.__getitem__ and (whole := as_table(dataset.dataset)):
-        samples, count = np.array(dataset.indices, np.int64), len(dataset.dataset)
-        if (outside := samples[(samples < -count) | (samples >= count)]).size:
-            raise IndexError(f"The Subset names row {outside[0]}, but its data has {count} rows.")
-        return Table(whole.tensors, whole.rows_of(samples % max(count, 1)))
+        samples = checked_rows(dataset.indices, len(dataset.dataset), "Subset")
+        return Table(whole.tensors, whole.rows_of(samples))
     return None

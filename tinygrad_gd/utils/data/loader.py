@@ -7,12 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...tensors import Generator, default_generator
-from ...tensors.generator import fisher_yates
-from .collate import default_collate
-from .datasets import Sample, Table, as_table
-from .samplers import BatchSampler, RandomSampler, SequentialSampler
+from .collate import default_collate, default_convert
+from .datasets import IterableDataset, Sample, Table, as_table, checked_rows
+from .samplers import ArraySampler, BatchSampler, RandomSampler, SequentialSampler
 
-__all__ = ["DataLoader"]
+__all__ = ["DataLoader", "get_worker_info"]
+
+
+def get_worker_info() -> None:
+    """Return None, as PyTorch does outside a worker process. There are no workers here."""
 
 
 class DataLoader(Generic[Sample]):
@@ -47,25 +50,34 @@ class DataLoader(Generic[Sample]):
         pin_memory_device: str = "",
         in_order: bool = True,
     ) -> None:
-        if not len(dataset):
+        if isinstance(dataset, IterableDataset):
+            if shuffle or sampler is not None or batch_sampler is not None:
+                raise ValueError(
+                    "An IterableDataset chooses its own order. Leave out shuffle, sampler and "
+                    "batch_sampler, and shuffle in its __iter__."
+                )
+            sampler = dataset  # It yields samples where a sampler yields their indices.
+        elif not len(dataset):
             raise ValueError(
                 "The data set is empty: it has 0 rows. Check how it was read or filtered."
             )
         if shuffle and sampler is not None:
             raise ValueError("Pass sampler= or shuffle=True, not both: each chooses the order.")
-        if batch_sampler is not None and (batch_size != 1 or shuffle or sampler or drop_last):
+        cuts = batch_size != 1 or shuffle or drop_last
+        if batch_sampler is not None and (cuts or sampler is not None):
             raise ValueError("batch_sampler= replaces batch_size, shuffle, sampler and drop_last.")
-        if batch_size is None:
-            raise NotImplementedError(
-                "batch_size=None is not implemented. Iterate over the data set."
-            )
+        if batch_size is None and drop_last:
+            raise ValueError("batch_size=None serves single samples. Leave out drop_last.")
+        if num_workers < 0:
+            raise ValueError(f"num_workers must be 0 or more, but got {num_workers}.")
         if sampler is None:
             sampler = RandomSampler(dataset, generator=generator) if shuffle else None
         self.dataset, self.generator, self.num_workers = dataset, generator, num_workers
         self.sampler: Any = SequentialSampler(dataset) if sampler is None else sampler
-        self.collate_fn = collate_fn or default_collate
+        self.collate_fn: Any = collate_fn or (default_collate if batch_size else default_convert)
+        self.pin_memory = pin_memory
         self.batch_sampler: Any = batch_sampler
-        if batch_sampler is None:
+        if batch_sampler is None and batch_size is not None:
             self.batch_sampler = BatchSampler(self.sampler, batch_size, drop_last)
 
     # These are read-only, since assigning to them would not change the batches.
@@ -79,44 +91,52 @@ class DataLoader(Generic[Sample]):
         return getattr(self.batch_sampler, "drop_last", False)
 
     def __len__(self) -> int:
-        return len(self.batch_sampler)
+        return len(self.sampler if self.batch_sampler is None else self.batch_sampler)
 
     def __iter__(self) -> Iterator[Any]:
         self._begin_epoch()
         table = self.table()
         if table is None:
-            data = self.dataset
-            return (self.collate_fn([data[i] for i in batch]) for batch in self.batch_sampler)
+            keys = self.sampler if self.batch_sampler is None else self.batch_sampler
+            return map(self.collate_fn, map(self._fetch, keys))
         batches = self._slices() if self.is_regular() else self.batch_sampler
         return (table.gather(table.rows_of(batch)) for batch in batches)
+
+    def _fetch(self, key: Any) -> Any:
+        data = self.dataset
+        if isinstance(data, IterableDataset):
+            return key
+        if self.batch_sampler is None:
+            return data[key]
+        return data.__getitems__(key) if hasattr(data, "__getitems__") else [data[i] for i in key]
 
     def _begin_epoch(self) -> None:
         (self.generator or default_generator).words(2)  # PyTorch draws a seed for its workers.
 
     def table(self) -> Table | None:
         """Return the arrays from which batches can be gathered directly, if there are any."""
-        return as_table(self.dataset) if self.collate_fn is default_collate else None
+        stacks = self.collate_fn is default_collate and self.batch_sampler is not None
+        return as_table(self.dataset) if stacks else None
 
     def is_regular(self) -> bool:
-        """Say whether an epoch is all the samples, in order or shuffled, cut into equal parts."""
-        sampler = self.sampler
-        if (
-            type(self.batch_sampler) is not BatchSampler
-            or self.batch_sampler.sampler is not sampler
-        ):
-            return False
-        shuffles = type(sampler) is RandomSampler and not sampler.replacement
-        plain = shuffles or type(sampler) is SequentialSampler
-        return plain and len(sampler) == len(sampler.data_source) == len(self.dataset)
+        """Say whether an epoch is an order that is known in advance, cut into equal parts."""
+        return (
+            type(self.batch_sampler) is BatchSampler
+            and self.batch_sampler.sampler is self.sampler
+            and getattr(type(self.sampler), "__iter__", None) is ArraySampler.__iter__
+        )
+
+    def generators(self) -> set[Generator]:
+        """Return the random streams that an epoch may draw from."""
+        owners = self, self.sampler, getattr(self.batch_sampler, "sampler", self.batch_sampler)
+        found = (getattr(owner, "generator", None) for owner in owners)
+        return {default_generator, *(x for x in found if isinstance(x, Generator))}
 
     def _slices(self) -> Iterator[NDArray[np.int64]]:
-        count, size = len(self.dataset), self.batch_size
-        shuffles = isinstance(self.sampler, RandomSampler)
-        order = self.sampler.stream().permutation(count) if shuffles else np.arange(count)
+        order, size = self.sampler.order(), self.batch_size
         for start in range(0, len(self) * size, size):
             yield order[start : start + size]
-        if shuffles:
-            self.sampler.end_epoch()
+        self.sampler.end_epoch()
 
     def orders(
         self, epochs: int, shuffle_rows: Callable[[Any], Any] | None = None
@@ -125,13 +145,18 @@ class DataLoader(Generic[Sample]):
 
         `shuffle_rows` may stand in for `fisher_yates`, doing every row in one call.
         """
-        count, shuffles = len(self.dataset), isinstance(self.sampler, RandomSampler)
-        words = np.empty((epochs, count - 1 if shuffles else 0), np.uint32)
-        for row in words:
+        sampler, count = self.sampler, len(self.dataset)
+        shuffles = type(sampler) is RandomSampler and not sampler.replacement
+        if shuffle_rows and shuffles and len(sampler) == len(sampler.data_source) == count:
+            words = np.empty((epochs, count - 1), np.uint32)
+            for row in words:
+                self._begin_epoch()
+                row[:] = sampler.stream().words(count - 1)
+                sampler.end_epoch()
+            return np.asarray(shuffle_rows(words))
+        orders = []
+        for _ in range(epochs):
             self._begin_epoch()
-            if shuffles:
-                row[:] = self.sampler.stream().words(count - 1)
-                self.sampler.end_epoch()
-        if not shuffles:
-            return np.tile(np.arange(count), (epochs, 1))
-        return np.asarray(shuffle_rows(words) if shuffle_rows else list(map(fisher_yates, words)))
+            orders.append(sampler.order())
+            sampler.end_epoch()
+        return checked_rows(orders if epochs > 1 else orders[0][None], count, "sampler")

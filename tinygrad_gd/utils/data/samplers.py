@@ -3,7 +3,7 @@
 import functools
 import itertools
 import numbers
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ...tensors import Generator, default_generator
 
-__all__ = ["Sampler", "SequentialSampler", "RandomSampler", "BatchSampler"]
+__all__ = ["Sampler", "SequentialSampler", "RandomSampler", "SubsetRandomSampler", "BatchSampler"]
 
 Index = TypeVar("Index", covariant=True)
 
@@ -29,18 +29,35 @@ class Sampler(Generic[Index]):
         raise NotImplementedError(f"{type(self).__name__} needs an __iter__ method.")
 
 
-class SequentialSampler(Sampler[int]):
+class ArraySampler(Sampler[int]):
+    """A sampler that lays out a whole epoch at once, so that `fit` can run it natively."""
+
+    def order(self) -> NDArray[np.int64]:
+        """Return the next epoch's indices."""
+        raise NotImplementedError
+
+    def end_epoch(self) -> None:
+        """Called once the indices are used up."""
+
+    def __iter__(self) -> Iterator[int]:
+        order = self.order()
+        for start in range(0, len(order), 4096):  # A Python integer takes five times the memory.
+            yield from order[start : start + 4096].tolist()
+        self.end_epoch()
+
+
+class SequentialSampler(ArraySampler):
     def __init__(self, data_source: Sized) -> None:
         self.data_source = data_source
 
-    def __iter__(self) -> Iterator[int]:
-        return iter(range(len(self)))
+    def order(self) -> NDArray[np.int64]:
+        return np.arange(len(self))
 
     def __len__(self) -> int:
         return len(self.data_source)
 
 
-class RandomSampler(Sampler[int]):
+class RandomSampler(ArraySampler):
     """Visit the samples in a new random order each time."""
 
     def __init__(
@@ -68,28 +85,38 @@ class RandomSampler(Sampler[int]):
 
     def end_epoch(self) -> None:
         """Keep a given generator in step with PyTorch, which shuffles once more and discards it."""
-        if self.generator is not None:
+        if self.generator and not self.replacement and len(self) % len(self.data_source) == 0:
             self.generator.words(len(self.data_source) - 1)
 
-    def __iter__(self) -> Iterator[int]:
+    def order(self) -> NDArray[np.int64]:
         stream, count = self.stream(), len(self.data_source)
-        order: NDArray[np.int64]
         if self.replacement:
-            yield from stream.integers(self.num_samples, 0, count).tolist()
-            return
-        order = np.concatenate([stream.permutation(count) for _ in range(0, len(self), count)])
-        yield from order[: len(self)].tolist()
-        if len(self) % count == 0:
-            self.end_epoch()
+            return stream.integers(len(self), 0, count)
+        passes = [stream.permutation(count) for _ in range(0, len(self), count)]
+        return (np.concatenate(passes) if len(passes) > 1 else passes[0])[: len(self)]
 
     def __len__(self) -> int:
         return self.num_samples
 
 
+class SubsetRandomSampler(ArraySampler):
+    """Visit the given indices in a new random order each time."""
+
+    def __init__(self, indices: Sequence[int], generator: Generator | None = None) -> None:
+        self.indices, self.generator = indices, generator
+
+    def order(self) -> NDArray[np.int64]:
+        shuffled = (self.generator or default_generator).permutation(len(self))
+        return np.asarray(self.indices)[shuffled]
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+
 class BatchSampler(Sampler[list[int]]):
     """Cut another sampler's indices into lists of `batch_size`."""
 
-    def __init__(self, sampler: Iterable[int], batch_size: int, drop_last: bool) -> None:
+    def __init__(self, sampler: Iterable[Any], batch_size: int, drop_last: bool) -> None:
         remedy = " Use 1 for stochastic descent, up to the number of rows for batch descent."
         self.batch_size = positive_integer("batch_size", batch_size, remedy)
         self.sampler: Any = sampler
