@@ -34,6 +34,7 @@ class Node:
     parents: Sequence["Node"] = ()
     hooks: dict[object, Callable[[Array], Array]] | None = None
     keeper: Callable[[], Any] | None = None  # A weak reference to the tensor that wants `.grad`.
+    after_backward: Callable[[], None] | None = None  # Called once every `.grad` is filled.
     op: Primitive | None = None
     line: str | None = None  # The user's line that made it, noted only under anomaly detection.
 
@@ -82,7 +83,7 @@ class OpNode(Node):
         op: Primitive,
         out: Array,
         parents: list[Node],
-        saved: list[tuple[Rule, list[Any], list[Stamp]]],
+        saved: list[tuple[Node, Rule, list[Any], list[Stamp]]],
         operands: list[Operand],
     ) -> None:
         self.shape, self.dtype, self.serial = out.shape, out.dtype, next(_serial_numbers)
@@ -100,7 +101,7 @@ class OpNode(Node):
         if not self.saved:
             raise freed_error(self)
         shares = []
-        for parent, (rule, values, stamps) in zip(self.parents, self.saved):
+        for parent, rule, values, stamps in self.saved:
             if wanted is not None and parent not in wanted:
                 continue
             for index, node, storage, version in stamps:
@@ -114,7 +115,7 @@ class OpNode(Node):
         return shares
 
     def release(self) -> None:
-        for rule, _, stamps in self.saved:
+        for _, rule, _, stamps in self.saved:
             if stamps or rule.saves_operand:
                 self.saved = []
 

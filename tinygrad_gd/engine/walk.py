@@ -56,7 +56,7 @@ def _collect(shares: Shares, totals: dict[Node, Array], waiting: list[tuple[int,
     for node, share in shares:
         if share.shape != node.shape:  # A broadcast value was used many times: sum the uses.
             share = sum_to(share, node.shape)
-        if node.dtype != share.dtype:
+        if share.dtype is not node.dtype and node.dtype != share.dtype:
             share = np.astype(share, node.dtype)
         if node in totals:
             totals[node] = totals[node] + share

@@ -38,6 +38,7 @@ def accumulate(
     inputs: Tensors | None,
 ) -> None:
     owners = None if inputs is None else {required_node(t): t for t in as_tuple(inputs)}
+    finishers = {}
     for node, grad in differentiate(roots, owners, retain_graph, create_graph).items():
         owner = owners[node] if owners else node.keeper and node.keeper()
         if owner is None or owner._node is None:
@@ -48,6 +49,10 @@ def accumulate(
             owner._grad = (owner._grad if create_graph else owner._grad.detach()) + grad
         else:
             add_(owner._grad, grad)
+        if node.after_backward is not None:
+            finishers[node.after_backward] = None
+    for finish in finishers:
+        finish()
 
 
 @np.errstate(all="ignore")

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ..engine.modes import QUIET, mode, unreplayable
 from ..engine.node import Node, Operand, OpNode, Stamp, Storage
-from ..ops import Primitive
+from ..ops import OUT, Primitive
 from . import dtypes
 from .arrays import legacy_array
 
@@ -176,13 +176,14 @@ def values(tensor: Tensor) -> NDArray[Any]:
 
 def apply(op: Primitive, *args: Any) -> Tensor:
     """Run a primitive on tensors, and record it in the graph if any of them needs a gradient."""
-    arrays = list(args)
+    arrays = []
     needs_grad = False
-    for position, arg in enumerate(args):
+    for arg in args:
         if isinstance(arg, Tensor):
-            arrays[position] = arg._array
             if (arg._node if arg._view is None else node_of(arg)) is not None:
                 needs_grad = True
+            arg = arg._array
+        arrays.append(arg)
 
     try:
         trace = mode.trace
@@ -200,17 +201,17 @@ def apply(op: Primitive, *args: Any) -> Tensor:
             base = previous.base if previous else args[0]
             result._view = View(base, base._node, previous, op, args[1:])
     if recording and out.dtype.kind == "f":
-        result._node = _record(op, (*args, result))
+        result._node = _record(op, args, result)
     if mode.observer is not None:
         mode.observer(op, args, result)
     return result
 
 
-def _record(op: Primitive, frame: tuple[Any, ...]) -> Node | None:
-    """Make the node for `frame`, which is (*arguments, result), saving only what rules read."""
+def _record(op: Primitive, args: tuple[Any, ...], result: Tensor) -> Node | None:
+    """Make the result's node, saving only what the rules read."""
     parents, saved = [], []
     operands: list[Operand] = []
-    for arg, rule in zip(frame, op.rules[len(frame) - 1]):
+    for arg, rule in zip(args, op.rules[len(args)]):
         if not isinstance(arg, Tensor):
             operands.append((None, arg, None, 0))
             continue
@@ -221,7 +222,7 @@ def _record(op: Primitive, frame: tuple[Any, ...]) -> Node | None:
         read: list[Any] = []
         stamps: list[Stamp] = []
         for position, shape_only in rule.reads:
-            value = frame[position]
+            value = result if position == OUT else args[position]
             if shape_only:
                 value = value._array.shape
             elif isinstance(value, Tensor):
@@ -229,8 +230,8 @@ def _record(op: Primitive, frame: tuple[Any, ...]) -> Node | None:
                 value = value._array
             read.append(value)
         parents.append(node)
-        saved.append((rule, read, stamps))
-    return OpNode(op, frame[-1]._array, parents, saved, operands) if parents else None
+        saved.append((node, rule, read, stamps))
+    return OpNode(op, result._array, parents, saved, operands) if parents else None
 
 
 class View(NamedTuple):
