@@ -5,6 +5,7 @@ gradient when handed arrays and a differentiable one when handed tensors.
 """
 
 from .effects import *
+from .elementary import *
 from .indexing import *
 from .linalg import *
 from .losses import *
@@ -13,4 +14,5 @@ from .neural import *
 from .pointwise import *
 from .primitives import *
 from .reductions import *
+from .scans import *
 from .sliding import *

@@ -4,6 +4,7 @@ A `key` is a tuple as NumPy takes between brackets, except that each index array
 `SLOT` and passed as an argument of its own, where the engine and the tracer can see it.
 """
 
+import math
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -86,3 +87,23 @@ def last_writes(shape: Shape, key: Key, *indices: Array) -> Array:
     serial = np.arange(targets.size).reshape(targets.shape)
     writer[places] = serial
     return writer[places] == serial
+
+
+@primitive
+def checked_indices(indices: Array, length: int) -> Array:
+    """Refuse the negative indices that NumPy would count from the end, and any beyond it."""
+    if indices.size and not 0 <= indices.min() <= indices.max() < length:
+        stray = indices[(indices < 0) | (indices >= length)][0]
+        raise RuntimeError(f"index {stray} is out of bounds for a dimension with size {length}.")
+    return indices.astype(np.int64)
+
+
+@primitive
+def flat_places(indices: Array, shape: Shape, axis: int) -> Array:
+    """Return the places in a flattened array that `indices` name along one of its axes."""
+    places = indices * math.prod(shape[axis + 1 :])
+    for other, n in enumerate(indices.shape):
+        if other != axis and n > 1:
+            steps = np.arange(n) * math.prod(shape[other + 1 :])
+            places += steps.reshape(n, *[1] * (len(shape) - other - 1))
+    return places

@@ -1,9 +1,16 @@
 """Operations that rearrange elements without changing them."""
 
+from typing import Any
+
 import numpy as np
 
-from .pointwise import add_backward, flat_backward
+from .pointwise import add_backward, flat_backward, where
 from .primitives import Array, Shape, primitive, view_primitive
+
+
+def along(axis: int, part: Any) -> tuple[Any, ...]:
+    """Return the key that takes `part` of one axis, and all of the others."""
+    return (*(slice(None),) * axis, part, ...)
 
 
 @view_primitive
@@ -34,6 +41,17 @@ def expand(x: Array, shape: Shape) -> Array:
 expand.gradient("x")(add_backward)  # The engine sums over the new axes.
 
 
+@view_primitive
+def diagonal(x: Array) -> Array:
+    """Return the diagonal of each square matrix."""
+    return np.einsum("...ii->...i", x)  # np.diagonal's view is read-only.
+
+
+@diagonal.gradient("x")
+def diagonal_matrix(grad: Array) -> Array:
+    return where(np.eye(grad.shape[-1], dtype=bool), grad[..., None], 0)
+
+
 @primitive
 def clone(x: Array) -> Array:
     return np.copy(x, order="C")
@@ -60,4 +78,4 @@ def cat(axis: int, starts: Shape, *parts: Array) -> Array:
 
 @cat.gradient("parts")
 def cat_backward(grad: Array, axis: int, starts: Shape, *, index: int) -> Array:
-    return grad[(slice(None),) * axis + (slice(starts[index], starts[index + 1]), ...)]
+    return grad[along(axis, slice(starts[index], starts[index + 1]))]

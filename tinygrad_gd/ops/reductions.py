@@ -72,3 +72,17 @@ def argmax(x: Array, axis: int | None, keepdims: bool) -> Array:
 @primitive
 def argmin(x: Array, axis: int | None, keepdims: bool) -> Array:
     return np.argmin(x, axis, keepdims=keepdims)
+
+
+@primitive
+def logsumexp(x: Array, axes: Shape, keepdims: bool) -> Array:
+    # Taking out the largest element keeps exp from overflowing, unless that is infinite itself.
+    top = _max(x, axes, keepdims=True) if x.size else sum(x, axes, True)
+    top = np.where(np.isfinite(top), top, 0)
+    total = sum(np.exp(x - top), axes, keepdims)
+    return np.log(total) + np.reshape(top, total.shape)
+
+
+@logsumexp.gradient("x")
+def logsumexp_backward(grad: Array, x: Array, axes: Shape, out: Array) -> Array:
+    return restore_axes(grad, x.shape, axes) * np.exp(x - restore_axes(out, x.shape, axes))

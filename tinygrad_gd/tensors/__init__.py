@@ -5,10 +5,15 @@ from .comparisons import *
 from .conversion import *
 from .creation import *
 from .dtypes import *
+from .elementary import *
+from .gathering import *
 from .generator import *
+from .joining import *
 from .linalg import *
+from .matrices import *
 from .pointwise import *
 from .random import *
 from .reductions import *
 from .shapes import *
+from .sorting import *
 from .tensor import *

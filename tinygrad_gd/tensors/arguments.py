@@ -1,12 +1,29 @@
 """Reading PyTorch's ways of naming axes and shapes."""
 
+import functools
 import operator
-from collections.abc import Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import Any, ParamSpec, TypeAlias, TypeVar
 
 from ..ops import Shape
 
 Dims: TypeAlias = int | Sequence[int] | None
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def numpy_keywords(function: Callable[P, R]) -> Callable[P, R]:
+    """Accept NumPy's `axis=` and `keepdims=` for `dim=` and `keepdim=`, as PyTorch does."""
+
+    @functools.wraps(function)
+    def renamed(*args: P.args, **kwargs: P.kwargs) -> R:
+        if "axis" in kwargs:
+            kwargs["dim"] = kwargs.pop("axis")
+        if "keepdims" in kwargs:
+            kwargs["keepdim"] = kwargs.pop("keepdims")
+        return function(*args, **kwargs)
+
+    return renamed
 
 
 def axis_of(dim: int, ndim: int) -> int:

@@ -8,7 +8,8 @@ from .tensor import Tensor, apply, values
 
 __all__ = [
     "eq", "ne", "lt", "le", "gt", "ge", "bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_not",
-    "isfinite", "isnan", "equal", "allclose",
+    "isfinite", "isnan", "equal", "allclose", "isclose", "isinf", "logical_and", "logical_or",
+    "logical_xor", "logical_not",
 ]  # fmt: skip
 
 
@@ -52,6 +53,26 @@ def bitwise_not(input: Tensor) -> Tensor:
     return apply(ops.bitwise_not, input)
 
 
+def logical_and(input: Tensor, other: Tensor) -> Tensor:
+    return bitwise_and(input.bool(), other.bool())
+
+
+def logical_or(input: Tensor, other: Tensor) -> Tensor:
+    return bitwise_or(input.bool(), other.bool())
+
+
+def logical_xor(input: Tensor, other: Tensor) -> Tensor:
+    return bitwise_xor(input.bool(), other.bool())
+
+
+def logical_not(input: Tensor) -> Tensor:
+    return eq(input, False)
+
+
+def isinf(input: Tensor) -> Tensor:
+    return apply(ops.isinf, input)
+
+
 def isfinite(input: Tensor) -> Tensor:
     return apply(ops.isfinite, input)
 
@@ -65,8 +86,16 @@ def equal(input: Tensor, other: Tensor) -> bool:
     return np.array_equal(values(input), values(other))
 
 
+def isclose(
+    input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Tensor:
+    """Say where |input − other| ≤ atol + rtol · |other|."""
+    if min(rtol, atol) < 0:
+        raise RuntimeError(f"Tolerances cannot be negative, but rtol={rtol} and atol={atol}.")
+    return apply(ops.isclose, input, other, rtol, atol, equal_nan)
+
+
 def allclose(
     input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> bool:
-    """Say whether |input − other| ≤ atol + rtol · |other| everywhere."""
-    return np.allclose(values(input), values(other), rtol, atol, equal_nan)
+    return bool(values(isclose(input, other, rtol, atol, equal_nan)).all())

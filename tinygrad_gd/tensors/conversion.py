@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import dtypes
+from .creation import TypedTensor
 from .promotion import converted
 from .tensor import Tensor, values
 
@@ -36,6 +37,24 @@ def to(input: Tensor, *args: Any, copy: bool = False, **kwargs: Any) -> Tensor:
     """Return the tensor in another dtype, or itself if it already has that one."""
     result = converted(input, dtypes.numpy_dtype(target_dtype(*args, **kwargs), input.dtype))
     return result.clone() if copy and result is input else result
+
+
+def type_as(input: Tensor, other: Tensor) -> Tensor:
+    return converted(input, other._array.dtype)
+
+
+def tensor_type(input: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
+    """Convert to a dtype, to `FloatTensor` or to "torch.FloatTensor"; or return such a name."""
+    if dtype is None:
+        return dtypes.TENSOR_TYPES[input.dtype]
+    named = {name: key for key, name in dtypes.TENSOR_TYPES.items()}
+    return to(
+        input, dtype=dtype.dtype if isinstance(dtype, TypedTensor) else named.get(dtype, dtype)
+    )
+
+
+def cuda(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    return to(input, "cuda")
 
 
 def converter(dtype: dtypes.dtype) -> Callable[[Tensor], Tensor]:

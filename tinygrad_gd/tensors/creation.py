@@ -1,6 +1,6 @@
 """Making tensors from data, or from a shape."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypedDict, Unpack
 
 import numpy as np
@@ -8,13 +8,14 @@ from numpy.typing import NDArray
 
 from . import dtypes
 from .arguments import shape_of
-from .arrays import to_array
+from .arrays import legacy_array, to_array
 from .promotion import common_dtype, converted, operand
 from .tensor import Tensor, values, wrap
 
 __all__ = [
     "tensor", "as_tensor", "from_numpy", "full", "zeros", "ones", "empty", "zeros_like",
-    "ones_like", "full_like", "eye", "arange", "linspace",
+    "ones_like", "full_like", "eye", "arange", "linspace", "logspace", "empty_like", "FloatTensor",
+    "DoubleTensor", "LongTensor", "IntTensor", "ByteTensor", "BoolTensor",
 ]  # fmt: skip
 
 
@@ -117,6 +118,9 @@ def zeros_like(input: Tensor, **options: Unpack[Options]) -> Tensor:
     return zeros(input.shape, **like(input, options))
 
 
+empty_like = zeros_like
+
+
 def ones_like(input: Tensor, **options: Unpack[Options]) -> Tensor:
     return full_like(input, 1, **options)
 
@@ -139,3 +143,32 @@ def linspace(start: Any, end: Any, steps: int, **options: Unpack[Options]) -> Te
     return new_leaf(
         np.linspace(_number(start), _number(end), checked_shape((steps,))[0]), **options
     )
+
+
+def logspace(
+    start: Any, end: Any, steps: int, base: float = 10, **options: Unpack[Options]
+) -> Tensor:
+    return new_leaf(base ** linspace(start, end, steps, dtype=dtypes.float64)._array, **options)
+
+
+def in_own_dtype(factory: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Turn `zeros` into the method `new_zeros`, and so on."""
+    return lambda input, /, *args, **options: factory(*args, **like(input, options))
+
+
+class TypedTensor(type):
+    """`FloatTensor` and its kin: calling one makes a `Tensor`, and `isinstance` tests the dtype."""
+
+    dtype: dtypes.dtype
+
+    def __call__(cls, *data: Any) -> Tensor:
+        return wrap(legacy_array(tuple(map(_plain, data)), cls.dtype.dtype))
+
+    def __instancecheck__(cls, instance: Any) -> bool:
+        return isinstance(instance, Tensor) and instance.dtype is cls.dtype
+
+
+FloatTensor, DoubleTensor, LongTensor, IntTensor, ByteTensor, BoolTensor = (
+    TypedTensor(dtypes.TENSOR_TYPES[dtype].removeprefix("torch."), (), {"dtype": dtype})
+    for dtype in list(dtypes.TENSOR_TYPES)[:6]
+)

@@ -11,6 +11,7 @@ from ..engine.modes import unreplayable
 __all__ = [
     "dtype", "float32", "float64", "int8", "int16", "int32", "int64", "uint8", "bool", "float",
     "double", "int", "long", "get_default_dtype", "set_default_dtype", "Size", "device",
+    "finfo", "iinfo",
 ]  # fmt: skip
 
 
@@ -38,6 +39,14 @@ int8, int16, uint8 = dtype("int8"), dtype("int16"), dtype("uint8")
 int32 = int = dtype("int32")
 int64 = long = dtype("int64")
 bool = dtype("bool")
+
+TENSOR_TYPES = {
+    dtype: f"torch.{name}Tensor"
+    for dtype, name in zip(
+        (float, double, long, int, uint8, bool, int8, int16),
+        ("Float", "Double", "Long", "Int", "Byte", "Bool", "Char", "Short"),
+    )
+}
 
 _default = float32
 
@@ -69,6 +78,18 @@ def numpy_dtype(given: dtype | None, fallback: Any = None) -> np.dtype[Any]:
     if given in python_types:
         return python_types[given].dtype
     raise TypeError(f"dtype must be one of ours, such as tinygrad_gd.float32, not {given!r}.")
+
+
+class finfo:
+    """The limits of a floating point dtype, as Python numbers."""
+
+    def __init__(self, type: dtype | None = None) -> None:
+        limits = np.finfo(numpy_dtype(type))
+        self.bits, self.eps, self.tiny = limits.bits, limits.eps.item(), limits.tiny.item()
+        self.min, self.max = limits.min.item(), limits.max.item()
+
+
+iinfo = np.iinfo
 
 
 class Size(tuple[builtins.int, ...]):

@@ -10,8 +10,22 @@ from numpy.typing import NDArray
 
 from ..engine.modes import unreplayable
 from .dtypes import check_device
+from .tensor import Tensor, values, wrap
 
-__all__ = ["Generator", "default_generator", "manual_seed", "initial_seed"]
+__all__ = [
+    "Generator", "default_generator", "manual_seed", "initial_seed", "seed", "get_rng_state",
+    "set_rng_state",
+]  # fmt: skip
+
+# A generator's state, laid out as in PyTorch, so that either can continue the other's stream.
+STATE = np.dtype(
+    {
+        "names": ["seed", "left", "seeded", "next", "words", "spare", "has_spare"],
+        "formats": ["<u8", "<i4", "<i4", "<u8", "(624,)<u8", "<f8", "<i4"],
+        "offsets": [0, 8, 12, 16, 24, 5024, 5040],
+        "itemsize": 5056,
+    }
+)
 
 
 class Generator:
@@ -32,6 +46,30 @@ class Generator:
 
     def initial_seed(self) -> int:
         return self._seed
+
+    def seed(self) -> int:
+        """Start afresh from an unpredictable seed, and return it."""
+        return self.manual_seed(secrets.randbits(63)).initial_seed()
+
+    def get_state(self) -> Tensor:
+        unreplayable("reads a random generator's state")
+        words, used = (self.twister.state["state"][name] for name in ("key", "pos"))  # type: ignore[literal-required]
+        state, spare = np.zeros(1, STATE), self.spare_normal
+        state[0] = self._seed, 625 - used, 1, used, words, spare or 0, spare is not None
+        return wrap(state.view(np.uint8))
+
+    def set_state(self, new_state: Tensor) -> Self:
+        raw = values(new_state).copy() if isinstance(new_state, Tensor) else np.empty(0)
+        fits = (raw.dtype, raw.shape) == (np.uint8, (STATE.itemsize,))
+        if not fits or not 1 <= (state := raw.view(STATE)[0])["left"] <= 625:
+            raise RuntimeError(
+                f"A random state is the {STATE.itemsize} bytes that get_state() or get_rng_state() "
+                f"returned, but got {new_state!r}."
+            )
+        self._seed = int(state["seed"])
+        self._seeder.set_state(("MT19937", state["words"], 625 - int(state["left"])))  # type: ignore[arg-type]
+        self.spare_normal = float(state["spare"]) if state["has_spare"] else None
+        return self
 
     def words(self, count: int) -> NDArray[np.uint64]:
         """Return the next 32-bit draws."""
@@ -67,8 +105,10 @@ class Generator:
         self.spare_normal = radius * math.sin(angle)
         return radius * math.cos(angle)
 
-    def integers(self, count: int, low: int, high: int) -> NDArray[np.int64]:
-        draws = self.words(count) if high - low < 2**28 else self.long_words(count)
+    def integers(self, count: int, low: int, high: int, itemsize: int = 0) -> NDArray[np.int64]:
+        """Return numbers in [low, high). Wide ranges, and 8-byte types, take two words each."""
+        wide = itemsize == 8 if itemsize else high - low >= 2**28
+        draws = self.long_words(count) if wide else self.words(count)
         return (draws % np.uint64(high - low)).astype(np.int64) + low
 
     def permutation(self, count: int) -> NDArray[np.int64]:
@@ -124,3 +164,15 @@ def manual_seed(seed: int) -> Generator:
 
 def initial_seed() -> int:
     return default_generator.initial_seed()
+
+
+def seed() -> int:
+    return default_generator.seed()
+
+
+def get_rng_state() -> Tensor:
+    return default_generator.get_state()
+
+
+def set_rng_state(new_state: Tensor) -> None:
+    default_generator.set_state(new_state)

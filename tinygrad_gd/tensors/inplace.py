@@ -117,3 +117,11 @@ def fill_(target: Tensor, value: Operand) -> Tensor:
 
 def zero_(target: Tensor) -> Tensor:
     return copy_(target, 0)
+
+
+def detach_(target: Tensor) -> Tensor:
+    """Cut the tensor itself loose from the graph."""
+    if target._view is not None:
+        raise RuntimeError("A view cannot be detached in place. Use detach().")
+    target._node = None
+    return target

@@ -8,17 +8,23 @@ import numpy as np
 from . import (
     comparisons,
     conversion,
+    creation,
     dtypes,
+    elementary,
+    gathering,
     gradients,
     indexing,
     inplace,
+    joining,
     linalg,
+    matrices,
     numpy_protocol,
     pointwise,
     printing,
     random,
     reductions,
     shapes,
+    sorting,
 )
 from .inplace import in_place
 from .tensor import Tensor, apply
@@ -34,6 +40,14 @@ def _equality(function: Operator) -> Callable[[Any, object], Any]:
     """Let `tensor == None` be False, as for any two unrelated objects."""
     comparable = Tensor | int | float | np.ndarray | np.generic
     return lambda a, b: function(a, b) if isinstance(b, comparable) else NotImplemented
+
+
+def _itself(input: Tensor) -> Tensor:
+    return input
+
+
+def _where(input: Tensor, condition: Tensor, other: Any) -> Tensor:
+    return pointwise.choose(condition, input, other)
 
 
 class Methods:
@@ -55,20 +69,56 @@ class Methods:
     __rtruediv__ = _reflected(pointwise.div)
     __rpow__ = _reflected(pointwise.pow)
     __rmatmul__ = _reflected(linalg.matmul)
-    square = pointwise.square
-    sqrt = pointwise.sqrt
-    exp = pointwise.exp
-    log = pointwise.log
-    log1p = pointwise.log1p
-    sin = pointwise.sin
-    cos = pointwise.cos
-    tanh = pointwise.tanh
-    sigmoid = pointwise.sigmoid
-    relu = pointwise.relu
-    sign = pointwise.sign
+    remainder = __mod__ = pointwise.remainder
+    floor_divide = __floordiv__ = pointwise.floor_divide
+    __rmod__ = _reflected(pointwise.remainder)
+    __rfloordiv__ = _reflected(pointwise.floor_divide)
+    __pos__ = pin_memory = _itself
+    subtract, multiply, divide, true_divide = sub, mul, div, div
+
+    square, square_ = pointwise.square, in_place(pointwise.square)
+    sqrt, sqrt_ = pointwise.sqrt, in_place(pointwise.sqrt)
+    exp, exp_ = pointwise.exp, in_place(pointwise.exp)
+    log, log_ = pointwise.log, in_place(pointwise.log)
+    log1p, log1p_ = pointwise.log1p, in_place(pointwise.log1p)
+    sin, sin_ = pointwise.sin, in_place(pointwise.sin)
+    cos, cos_ = pointwise.cos, in_place(pointwise.cos)
+    tanh, tanh_ = pointwise.tanh, in_place(pointwise.tanh)
+    sigmoid, sigmoid_ = pointwise.sigmoid, in_place(pointwise.sigmoid)
+    relu, relu_ = pointwise.relu, in_place(pointwise.relu)
+    sign, sign_ = pointwise.sign, in_place(pointwise.sign)
+    reciprocal, reciprocal_ = pointwise.reciprocal, in_place(pointwise.reciprocal)
+    fmod, fmod_ = pointwise.fmod, in_place(pointwise.fmod)
+    clamp, clamp_ = pointwise.clamp, in_place(pointwise.clamp)
+    clamp_min, clamp_min_ = pointwise.clamp_min, in_place(pointwise.clamp_min)
+    clamp_max, clamp_max_ = pointwise.clamp_max, in_place(pointwise.clamp_max)
+    masked_fill, masked_fill_ = pointwise.masked_fill, in_place(pointwise.masked_fill)
+    lerp, lerp_ = pointwise.lerp, in_place(pointwise.lerp)
+    addcmul, addcmul_ = pointwise.addcmul, in_place(pointwise.addcmul)
+    addcdiv, addcdiv_ = pointwise.addcdiv, in_place(pointwise.addcdiv)
+    clip, clip_ = clamp, clamp_
     maximum = pointwise.maximum
     minimum = pointwise.minimum
-    clamp = pointwise.clamp
+    where = _where
+
+    expm1, expm1_ = elementary.expm1, in_place(elementary.expm1)
+    log2, log2_ = elementary.log2, in_place(elementary.log2)
+    log10, log10_ = elementary.log10, in_place(elementary.log10)
+    tan, tan_ = elementary.tan, in_place(elementary.tan)
+    asin, asin_ = elementary.asin, in_place(elementary.asin)
+    acos, acos_ = elementary.acos, in_place(elementary.acos)
+    atan, atan_ = elementary.atan, in_place(elementary.atan)
+    atan2, atan2_ = elementary.atan2, in_place(elementary.atan2)
+    sinh, sinh_ = elementary.sinh, in_place(elementary.sinh)
+    cosh, cosh_ = elementary.cosh, in_place(elementary.cosh)
+    rsqrt, rsqrt_ = elementary.rsqrt, in_place(elementary.rsqrt)
+    floor, floor_ = elementary.floor, in_place(elementary.floor)
+    ceil, ceil_ = elementary.ceil, in_place(elementary.ceil)
+    trunc, trunc_ = elementary.trunc, in_place(elementary.trunc)
+    round, round_ = elementary.round, in_place(elementary.round)
+    frac, frac_ = elementary.frac, in_place(elementary.frac)
+    nan_to_num, nan_to_num_ = elementary.nan_to_num, in_place(elementary.nan_to_num)
+    logaddexp = elementary.logaddexp
 
     eq = comparisons.eq
     ne = comparisons.ne
@@ -78,12 +128,18 @@ class Methods:
     le = __le__ = comparisons.le
     gt = __gt__ = comparisons.gt
     ge = __ge__ = comparisons.ge
-    __and__ = __rand__ = comparisons.bitwise_and
-    __or__ = __ror__ = comparisons.bitwise_or
-    __xor__ = __rxor__ = comparisons.bitwise_xor
-    __invert__ = comparisons.bitwise_not
+    bitwise_and = __and__ = __rand__ = comparisons.bitwise_and
+    bitwise_or = __or__ = __ror__ = comparisons.bitwise_or
+    bitwise_xor = __xor__ = __rxor__ = comparisons.bitwise_xor
+    bitwise_not = __invert__ = comparisons.bitwise_not
     isfinite = comparisons.isfinite
     isnan = comparisons.isnan
+    logical_and = comparisons.logical_and
+    logical_or = comparisons.logical_or
+    logical_xor = comparisons.logical_xor
+    logical_not = comparisons.logical_not
+    isinf = comparisons.isinf
+    isclose = comparisons.isclose
     equal = comparisons.equal
     allclose = comparisons.allclose
 
@@ -100,25 +156,82 @@ class Methods:
     argmin = reductions.argmin
     any = reductions.any
     all = reductions.all
+    prod = reductions.prod
+    logsumexp = reductions.logsumexp
+    count_nonzero = reductions.count_nonzero
+    cumsum, cumsum_ = reductions.cumsum, in_place(reductions.cumsum)
+    cumprod, cumprod_ = reductions.cumprod, in_place(reductions.cumprod)
+
+    sort = sorting.sort
+    argsort = sorting.argsort
+    topk = sorting.topk
+    kthvalue = sorting.kthvalue
+    median = sorting.median
+    unique = sorting.unique
+    bincount = sorting.bincount
+    histogram = sorting.histogram
+    histc = sorting.histc
+
+    mm = linalg.mm
+    bmm = linalg.bmm
+    mv = linalg.mv
+    dot = linalg.dot
+    outer = linalg.outer
+    baddbmm = linalg.baddbmm
+    addmm, addmm_ = linalg.addmm, in_place(linalg.addmm)
+    tril, tril_ = matrices.tril, in_place(matrices.tril)
+    triu, triu_ = matrices.triu, in_place(matrices.triu)
+    diagonal = matrices.diagonal
+    diag = matrices.diag
+    diag_embed = matrices.diag_embed
+    trace = matrices.trace
 
     size = shapes.size
-    dim = shapes.dim
-    numel = shapes.numel
+    dim = ndimension = shapes.dim
+    numel = nelement = shapes.numel
     reshape = shapes.reshape
     view = shapes.view
     flatten = shapes.flatten
     squeeze = shapes.squeeze
     unsqueeze = shapes.unsqueeze
     permute = shapes.permute
-    transpose = shapes.transpose
+    transpose = swapaxes = swapdims = shapes.transpose
     t = shapes.t
     T = property(shapes.reverse_axes)
     mT = property(shapes.matrix_transpose)
     expand = broadcast_to = shapes.broadcast_to
+    movedim = moveaxis = shapes.movedim
+    ravel = shapes.ravel
+    unflatten = shapes.unflatten
+    view_as = shapes.view_as
+    reshape_as = shapes.reshape_as
+    expand_as = shapes.expand_as
     clone = shapes.clone
     contiguous = shapes.contiguous
     is_contiguous = shapes.is_contiguous
 
+    split = joining.split
+    chunk = joining.chunk
+    unbind = joining.unbind
+    narrow = joining.narrow
+    select = joining.select
+    flip = joining.flip
+    roll = joining.roll
+    repeat = joining.repeat
+    tile = joining.tile
+    repeat_interleave = joining.repeat_interleave
+    diff = joining.diff
+
+    scatter, scatter_ = gathering.scatter, in_place(gathering.scatter)
+    scatter_add, scatter_add_ = gathering.scatter_add, in_place(gathering.scatter_add)
+    index_add, index_add_ = gathering.index_add, in_place(gathering.index_add)
+    index_copy, index_copy_ = gathering.index_copy, in_place(gathering.index_copy)
+    index_fill, index_fill_ = gathering.index_fill, in_place(gathering.index_fill)
+    gather = gathering.gather
+    index_select = gathering.index_select
+    masked_select = gathering.masked_select
+    nonzero = gathering.nonzero
+    argwhere = gathering.argwhere
     __getitem__ = indexing.getitem
     __setitem__ = indexing.setitem
     __len__ = indexing.length
@@ -129,15 +242,35 @@ class Methods:
     mul_ = __imul__ = inplace.mul_
     div_ = __itruediv__ = inplace.div_
     pow_ = __ipow__ = in_place(pointwise.pow)
-    relu_ = in_place(pointwise.relu)
-    clamp_ = in_place(pointwise.clamp)
+    remainder_ = __imod__ = in_place(pointwise.remainder)
+    floor_divide_ = __ifloordiv__ = in_place(pointwise.floor_divide)
+    neg_, abs_ = in_place(pointwise.neg), in_place(pointwise.abs)
+    __iand__ = in_place(comparisons.bitwise_and)
+    __ior__ = in_place(comparisons.bitwise_or)
+    __ixor__ = in_place(comparisons.bitwise_xor)
+    detach_ = inplace.detach_
     copy_ = inplace.copy_
     fill_ = inplace.fill_
     zero_ = inplace.zero_
     uniform_ = random.uniform_
     normal_ = random.normal_
+    bernoulli_ = random.bernoulli_
+    exponential_ = random.exponential_
+    random_ = random.random_
+    bernoulli = random.bernoulli
+    multinomial = random.multinomial
+
+    new_tensor = creation.in_own_dtype(creation.tensor)
+    new_zeros = new_empty = creation.in_own_dtype(creation.zeros)
+    new_ones = creation.in_own_dtype(creation.ones)
+    new_full = creation.in_own_dtype(creation.full)
 
     to = cpu = conversion.to
+    cuda = conversion.cuda
+    is_cuda = is_xpu = is_mps = is_sparse = False
+    type = conversion.tensor_type
+    type_as = conversion.type_as
+    byte = conversion.converter(dtypes.uint8)
     float = conversion.converter(dtypes.float32)
     double = conversion.converter(dtypes.float64)
     int = conversion.converter(dtypes.int32)

@@ -5,7 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from . import comparisons, creation, dtypes, linalg, pointwise, reductions, shapes
+from . import (
+    comparisons,
+    creation,
+    dtypes,
+    elementary,
+    joining,
+    linalg,
+    pointwise,
+    reductions,
+    shapes,
+)
 from .promotion import converted
 from .tensor import Tensor
 
@@ -46,9 +56,12 @@ DIFFERENTIABLE: dict[Any, Callable[..., Any]] = {
     np.zeros_like: lambda a: creation.zeros_like(a),
     np.ones_like: lambda a: creation.ones_like(a),
     np.shape: lambda a: tuple(a.shape),
+    np.concatenate: lambda arrays, axis=0: joining.cat(arrays, axis),
+    np.stack: lambda arrays, axis=0: joining.stack(arrays, axis),
+    np.transpose: lambda a, axes=None: a.T if axes is None else a.permute(axes),
     np.ndim: shapes.dim,
 }
-for family in pointwise, comparisons:  # The ufuncs that NumPy and PyTorch name alike.
+for family in pointwise, elementary, comparisons:  # The ufuncs that NumPy and PyTorch name alike.
     for name in family.__all__:
         if isinstance(ufunc := getattr(np, name, None), np.ufunc):
             DIFFERENTIABLE.setdefault(ufunc, getattr(family, name))

@@ -2,13 +2,18 @@
 
 from typing import Any
 
+import numpy as np
+
 from .. import ops
-from .promotion import Operand, floating, promote
-from .tensor import Tensor, apply
+from .promotion import Operand, common_dtype, converted, floating, operand, promote
+from .tensor import Tensor, apply, wrap
 
 __all__ = [
     "add", "sub", "mul", "div", "neg", "pow", "square", "sqrt", "exp", "log", "log1p", "sin", "cos",
-    "tanh", "sigmoid", "relu", "sign", "abs", "maximum", "minimum", "clamp", "where",
+    "tanh", "sigmoid", "relu", "sign", "abs", "maximum", "minimum", "clamp", "clamp_min",
+    "clamp_max", "where", "masked_fill", "floor_divide", "remainder", "fmod", "reciprocal", "lerp",
+    "addcmul", "addcdiv", "clip", "absolute", "negative", "subtract", "multiply", "divide",
+    "true_divide",
 ]  # fmt: skip
 
 
@@ -30,8 +35,43 @@ def mul(input: Operand, other: Operand) -> Tensor:
     return apply(ops.mul, *promote(input, other))
 
 
-def div(input: Operand, other: Operand) -> Tensor:
-    return apply(ops.div, *promote(input, other, to_float=True))
+def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> Tensor:
+    """Divide, and round the quotient down ("floor") or towards 0 ("trunc") if asked."""
+    if rounding_mode is None:
+        return apply(ops.div, *promote(input, other, to_float=True))
+    if rounding_mode not in ("floor", "trunc"):
+        raise RuntimeError(f"rounding_mode is None, 'floor' or 'trunc', not {rounding_mode!r}.")
+    if rounding_mode == "floor":
+        return floor_divide(input, other)
+    if common_dtype([operand(input), operand(other)]).kind == "f":
+        return div(input, other).trunc()
+    return floor_divide(sub(input, fmod(input, other)), other)
+
+
+def _divisible(input: Operand, other: Operand) -> tuple[Any, Any]:
+    """Promote, and refuse to divide an integer by 0, for which NumPy would give 0."""
+    a, b = promote(input, other)
+    if isinstance(b, Tensor) and b._array.dtype.kind != "f":
+        apply(ops.require, b != 0, RuntimeError, "ZeroDivisionError: an integer divisor is 0.")
+    return a, b
+
+
+def floor_divide(input: Operand, other: Operand) -> Tensor:
+    return apply(ops.floor_divide, *_divisible(input, other))
+
+
+def remainder(input: Operand, other: Operand) -> Tensor:
+    """Return input % other, which has the sign of `other`."""
+    return apply(ops.remainder, *_divisible(input, other), np.remainder)
+
+
+def fmod(input: Operand, other: Operand) -> Tensor:
+    """Return the remainder that has the sign of `input`."""
+    return apply(ops.remainder, *_divisible(input, other), np.fmod)
+
+
+def reciprocal(input: Tensor) -> Tensor:
+    return div(1, input)
 
 
 def neg(input: Tensor) -> Tensor:
@@ -111,13 +151,60 @@ def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None)
     """Limit values to [min, max]. A value exactly on a bound keeps its gradient."""
     if min is None and max is None:
         raise RuntimeError("clamp() needs min=, max= or both.")
-    if min is not None:
-        input = where(input < min, min, input)
-    return input if max is None else where(input > max, max, input)
+    for bound in min, max:
+        input = input if bound is None else promote(input, bound)[0]
+    low, high = (None if bound is None else promote(input, bound)[1] for bound in (min, max))
+    return apply(ops.clamp, input, low, high)
 
 
-def where(condition: Tensor, input: Operand, other: Operand) -> Tensor:
+def clamp_min(input: Tensor, min: Operand) -> Tensor:
+    return clamp(input, min)
+
+
+def clamp_max(input: Tensor, max: Operand) -> Tensor:
+    return clamp(input, None, max)
+
+
+def choose(condition: Tensor, input: Operand, other: Operand) -> Tensor:
     """Return `input` where the condition holds and `other` elsewhere."""
     if condition._array.dtype != bool:
-        raise RuntimeError(f"where() needs a bool condition, such as x > 0, not {condition.dtype}.")
+        raise RuntimeError(f"The condition must be bool, such as x > 0, not {condition.dtype}.")
     return apply(ops.where, condition, *promote(input, other))
+
+
+def where(condition: Tensor, input: Any = None, other: Any = None) -> Any:
+    """Choose `input` or `other` for each element; or, given neither, say where it holds."""
+    if input is None and other is None:
+        return condition.nonzero(as_tuple=True)
+    return choose(condition, input, other)
+
+
+def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
+    """Return `input` with one value wherever the mask holds."""
+    value = operand(value)
+    if isinstance(value, Tensor) and value.ndim:
+        raise RuntimeError(f"masked_fill() takes one value, not {value.shape}. Use where().")
+    if not isinstance(value, Tensor) and not input.is_floating_point():
+        value = wrap(np.array(value, input.dtype))
+    return converted(choose(mask, value, input), input._array.dtype)
+
+
+def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
+    """Return the point that is `weight` of the way from `input` to `end`."""
+    if isinstance(weight, int | float) and weight >= 0.5:  # Start from the nearer end.
+        return sub(end, (end - input) * (1 - weight))
+    return add(input, (end - input) * weight)
+
+
+def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand = 1) -> Tensor:
+    """Return input + value · tensor1 · tensor2."""
+    return add(input, mul(scaled(tensor1, value), tensor2))
+
+
+def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand = 1) -> Tensor:
+    """Return input + value · tensor1 / tensor2."""
+    return add(input, div(scaled(tensor1, value), tensor2))
+
+
+clip, absolute, negative = clamp, abs, neg
+subtract, multiply, divide, true_divide = sub, mul, div, div

@@ -11,10 +11,14 @@ from . import dtypes
 from .creation import Options, checked_shape, like
 from .generator import Generator, default_generator
 from .inplace import copy_
-from .promotion import converted
+from .promotion import Operand, converted, operand
+from .shapes import broadcast_shapes
 from .tensor import Tensor, apply
 
-__all__ = ["rand", "randn", "rand_like", "randn_like", "randint", "randperm"]
+__all__ = [
+    "rand", "randn", "rand_like", "randn_like", "randint", "randperm", "normal", "bernoulli",
+    "multinomial",
+]  # fmt: skip
 
 
 def draw(generator: Generator | None, method: str, shape: ops.Shape, *args: Any) -> Tensor:
@@ -103,3 +107,96 @@ def normal_(
     if std < 0:
         raise RuntimeError(f"normal_() needs std >= 0, but got {std}.")
     return copy_(target, randn(target.shape, generator=generator, dtype=target.dtype) * std + mean)
+
+
+def normal(
+    mean: Operand = 0.0,
+    std: Operand = 1.0,
+    size: Sequence[int] | None = None,
+    *,
+    generator: Generator | None = None,
+    **options: Unpack[Options],
+) -> Tensor:
+    """Return normal numbers of the given size, or one for each mean and std."""
+    mean, std = operand(mean), operand(std)
+    given = [x for x in (mean, std) if isinstance(x, Tensor)]
+    _require(std >= 0, "normal() needs std >= 0")
+    if size is None and not given:
+        raise TypeError("normal() needs a size, unless mean or std is a tensor.")
+    shape = broadcast_shapes(*(x.shape for x in given)) if size is None else size
+    dtype = given[0].dtype if given else options.get("dtype")
+    sample = randn(shape, generator=generator, dtype=dtype) * std + mean
+    if sample.requires_grad:  # As in PyTorch, it stays in the graph with a gradient of 0.
+        return apply(ops.overwrite, sample, sample.detach())
+    return _finish(sample, options)
+
+
+def _require(holds: Any, message: str) -> None:
+    holds = holds if isinstance(holds, Tensor) else np.asarray(holds)
+    apply(ops.require, holds, RuntimeError, message + ".")
+
+
+def bernoulli_(target: Tensor, p: Operand = 0.5, *, generator: Generator | None = None) -> Tensor:
+    """Fill with 1 at probability p, and otherwise 0."""
+    p = operand(p)
+    _require((p >= 0) & (p <= 1), "bernoulli() needs probabilities between 0 and 1")
+    dtype = p.dtype if isinstance(p, Tensor) else dtypes.float64
+    return copy_(target, rand(target.shape, generator=generator, dtype=dtype) < p)
+
+
+def bernoulli(
+    input: Tensor, p: float | None = None, *, generator: Generator | None = None
+) -> Tensor:
+    return bernoulli_(input.clone(), input if p is None else p, generator=generator)
+
+
+def exponential_(target: Tensor, lambd: float = 1, *, generator: Generator | None = None) -> Tensor:
+    _float_dtype(target.dtype)
+    _require(lambd > 0, f"exponential_() needs lambd > 0, but got {lambd}")
+    unit = rand(target.shape, generator=generator, dtype=dtypes.float64)
+    return copy_(target, (-unit).log1p() * (-1 / lambd))
+
+
+def random_(
+    target: Tensor, low: int = 0, to: int | None = None, *, generator: Generator | None = None
+) -> Tensor:
+    """Fill with integers from [low, to) or [0, low); by default, any that the dtype holds."""
+    if to is not None or low:
+        low, to = (0, low) if to is None else (low, to)
+        return copy_(target, randint(low, to, target.shape, generator=generator))
+    dtype = target._array.dtype
+    if dtype.kind == "f":
+        largest = 2 ** (np.finfo(dtype).nmant + 1)
+    else:
+        largest = 1 if dtype.kind == "b" else np.iinfo(dtype).max
+    return copy_(target, draw(generator, "integers", target.shape, 0, largest + 1, dtype.itemsize))
+
+
+def multinomial(
+    input: Tensor,
+    num_samples: int,
+    replacement: bool = False,
+    *,
+    generator: Generator | None = None,
+) -> Tensor:
+    """Draw indices from each row, with probabilities in proportion to its weights."""
+    weights = input.detach()
+    if input.ndim not in (1, 2) or not 0 < num_samples <= (
+        math.inf if replacement else input.size(-1)
+    ):
+        raise RuntimeError(
+            f"multinomial() cannot draw {num_samples} samples from shape {tuple(input.shape)} with "
+            f"replacement={replacement}. It takes a vector or matrix of weights."
+        )
+    _float_dtype(input.dtype)
+    _require(
+        (weights >= 0) & (weights < math.inf) & (weights.sum(-1, True) > 0),
+        "multinomial() needs finite weights that are at least 0 and not all 0, but the probability "
+        "tensor contains inf, nan, an element < 0 or a row of zeros. Apply softmax() to logits",
+    )
+    if num_samples == 1 or not replacement:
+        # A race: index i arrives after an exponential time of rate wᵢ, and the first ones win.
+        speeds = weights / exponential_(weights.clone(), generator=generator)
+        return speeds.argmax(-1, True) if num_samples == 1 else speeds.topk(num_samples).indices
+    darts = rand(*input.shape[:-1], num_samples, generator=generator, dtype=dtypes.float64)
+    return apply(ops.pick_by_weight, weights, darts)

@@ -3,48 +3,77 @@
 import builtins
 import functools
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple, ParamSpec, TypeVar
+from typing import Any
 
 import numpy as np
 
 from .. import ops
 from . import dtypes
-from .arguments import Dims, axes_of, axis_of
-from .pointwise import maximum, minimum, where
-from .promotion import converted
-from .tensor import Tensor, apply, wrap
+from .arguments import Dims, axes_of, axis_of, numpy_keywords
+from .pointwise import choose, maximum, minimum
+from .promotion import converted, floating
+from .sorting import ValuesAndIndices, picked
+from .tensor import Tensor, apply
 
 __all__ = [
     "sum", "mean", "var", "std", "norm", "amax", "amin", "max", "min", "argmax", "argmin", "any",
-    "all",
+    "all", "prod", "cumsum", "cumprod", "logsumexp", "count_nonzero",
 ]  # fmt: skip
 
-P = ParamSpec("P")
-R = TypeVar("R")
 
-
-def numpy_keywords(function: Callable[P, R]) -> Callable[P, R]:
-    """Accept NumPy's `axis=` and `keepdims=` for `dim=` and `keepdim=`, as PyTorch does."""
-
-    @functools.wraps(function)
-    def renamed(*args: P.args, **kwargs: P.kwargs) -> R:
-        for theirs, ours in ("axis", "dim"), ("keepdims", "keepdim"):
-            if theirs in kwargs:
-                kwargs[ours] = kwargs.pop(theirs)
-        return function(*args, **kwargs)
-
-    return renamed
+def _accumulating(input: Tensor, dtype: dtypes.dtype | None) -> Tensor:
+    """Integers and truth values are added up, or multiplied, as int64."""
+    if dtype is None and input._array.dtype.kind == "f":
+        return input
+    return converted(input, dtypes.numpy_dtype(dtype, np.int64))
 
 
 @numpy_keywords
 def sum(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None
 ) -> Tensor:
-    """Return the sum over `dim`. Integers and truth values are summed as int64."""
-    natural = input.dtype if input.dtype.is_floating_point else np.int64
-    input = converted(input, dtypes.numpy_dtype(dtype, natural))
-    return apply(ops.sum, input, axes_of(dim, input.ndim), keepdim)
+    return apply(ops.sum, _accumulating(input, dtype), axes_of(dim, input.ndim), keepdim)
+
+
+@numpy_keywords
+def prod(
+    input: Tensor,
+    dim: int | None = None,
+    keepdim: bool = False,
+    *,
+    dtype: dtypes.dtype | None = None,
+) -> Tensor:
+    input = _accumulating(input, dtype)
+    if dim is None or not axes_of(dim, input.ndim):
+        return apply(ops.prod, input.reshape(-1), 0).reshape(())
+    product = apply(ops.prod, input, axis_of(dim, input.ndim))
+    return product if keepdim else product.squeeze(dim)
+
+
+def _scan(op: ops.Primitive, input: Tensor, dim: int) -> Tensor:
+    axis = axis_of(dim, input.ndim)
+    return apply(op, input, axis) if input.ndim else input.clone()
+
+
+@numpy_keywords
+def cumsum(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Tensor:
+    return _scan(ops.cumsum, _accumulating(input, dtype), dim)
+
+
+@numpy_keywords
+def cumprod(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Tensor:
+    return _scan(ops.cumprod, _accumulating(input, dtype), dim)
+
+
+@numpy_keywords
+def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
+    """Return log Σ exp(x), without overflow."""
+    return apply(ops.logsumexp, floating(input), axes_of(dim, input.ndim), keepdim)
+
+
+@numpy_keywords
+def count_nonzero(input: Tensor, dim: Dims = None) -> Tensor:
+    return sum(input != 0, dim)
 
 
 def _count(input: Tensor, dim: Dims) -> int:
@@ -85,7 +114,7 @@ def std(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
 def _root(power: Tensor, p: float) -> Tensor:
     """Return the p-th root, with a gradient of 0 at 0 instead of an infinite one."""
     zero = power == 0
-    return where(zero, 0.0, where(zero, 1.0, power) ** (1 / p))
+    return choose(zero, 0.0, choose(zero, 1.0, power) ** (1 / p))
 
 
 @numpy_keywords
@@ -124,20 +153,9 @@ def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tens
     return _arg_extreme(ops.argmin, input, dim, keepdim)
 
 
-class ValuesAndIndices(NamedTuple):
-    values: Tensor
-    indices: Tensor
-
-
-def _pick(op: ops.Primitive, input: Tensor, dim: int, keepdim: bool) -> ValuesAndIndices:
+def _pick(name: str, op: ops.Primitive, input: Tensor, dim: int, keepdim: bool) -> ValuesAndIndices:
     """Return the extreme along `dim` and where it is. That one element gets all the gradient."""
-    indices = _arg_extreme(op, input, dim, True)
-    if not input.ndim:
-        return ValuesAndIndices(input.clone(), indices)
-    key: list[Tensor] = [wrap(grid) for grid in np.indices(indices.shape, sparse=True)]
-    key[axis_of(dim, input.ndim)] = indices
-    found = input[tuple(key)], indices
-    return ValuesAndIndices(*(part if keepdim else part.squeeze(dim) for part in found))
+    return picked(name, input, dim, _arg_extreme(op, input, dim, True), keepdim)
 
 
 @numpy_keywords
@@ -145,7 +163,7 @@ def max(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False) -
     """Return the largest element; (values, indices) along a dim; or the larger of two tensors."""
     if isinstance(dim, Tensor):
         return maximum(input, dim)
-    return amax(input) if dim is None else _pick(ops.argmax, input, dim, keepdim)
+    return amax(input) if dim is None else _pick("max", ops.argmax, input, dim, keepdim)
 
 
 @numpy_keywords
@@ -153,7 +171,7 @@ def min(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False) -
     """Return the smallest element; (values, indices) along a dim; or the smaller of two tensors."""
     if isinstance(dim, Tensor):
         return minimum(input, dim)
-    return amin(input) if dim is None else _pick(ops.argmin, input, dim, keepdim)
+    return amin(input) if dim is None else _pick("min", ops.argmin, input, dim, keepdim)
 
 
 @numpy_keywords

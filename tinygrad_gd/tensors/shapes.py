@@ -1,18 +1,20 @@
-"""Reshaping, transposing and joining. Where it can be, the result is a view of the same memory."""
+"""Reshaping and transposing. Where it can be, the result is a view of the same memory."""
 
-import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from .. import ops
-from .arguments import Dims, axes_of, axis_of, shape_of
-from .promotion import common_dtype, converted
+from .arguments import Dims, axes_of, axis_of, numpy_keywords, shape_of
+from .dtypes import Size
 from .tensor import Tensor, apply
 
 __all__ = [
     "numel", "reshape", "flatten", "squeeze", "unsqueeze", "permute", "transpose", "t",
-    "broadcast_to", "clone", "cat", "stack",
+    "broadcast_to", "clone", "ravel", "unflatten", "movedim", "moveaxis", "swapaxes", "swapdims",
+    "broadcast_shapes", "broadcast_tensors", "meshgrid",
 ]  # fmt: skip
 
 
@@ -51,11 +53,22 @@ def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     return apply(ops.reshape, input, (*shape[:start], math.prod(shape[start:end]), *shape[end:]))
 
 
+def ravel(input: Tensor) -> Tensor:
+    return reshape(contiguous(input), -1)
+
+
+def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
+    shape, axis = input._array.shape, axis_of(dim, input.ndim)
+    return reshape(input, (*shape[:axis], *sizes, *shape[axis + 1 :]))
+
+
+@numpy_keywords
 def squeeze(input: Tensor, dim: Dims = None) -> Tensor:
     axes = axes_of(dim, input.ndim)
     return reshape(input, [n for axis, n in enumerate(input.shape) if n != 1 or axis not in axes])
 
 
+@numpy_keywords
 def unsqueeze(input: Tensor, dim: int) -> Tensor:
     shape, axis = input._array.shape, axis_of(dim, input.ndim + 1)
     return apply(ops.reshape, input, (*shape[:axis], 1, *shape[axis:]))
@@ -69,6 +82,17 @@ def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
     a, b = axis_of(dim0, input.ndim), axis_of(dim1, input.ndim)
     swap = {a: b, b: a}
     return apply(ops.permute, input, tuple(swap.get(axis, axis) for axis in range(input.ndim)))
+
+
+def movedim(input: Tensor, source: Any, destination: Any) -> Tensor:
+    """Move axes to new positions. The others keep their order."""
+    old, new = ([axis_of(d, input.ndim) for d in shape_of((x,))] for x in (source, destination))
+    if not len(set(old)) == len(old) == len(new) == len(set(new)):
+        raise RuntimeError(f"movedim() needs one new place for each of {old}, but got {new}.")
+    order = [axis for axis in range(input.ndim) if axis not in old]
+    for place, axis in sorted(zip(new, old)):
+        order.insert(place, axis)
+    return apply(ops.permute, input, tuple(order[: input.ndim]))
 
 
 def reverse_axes(input: Tensor) -> Tensor:
@@ -106,20 +130,41 @@ def contiguous(input: Tensor) -> Tensor:
     return input if is_contiguous(input) else clone(input)
 
 
-def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
-    if not len(tensors):
-        raise ValueError("There are no tensors to join: the list is empty.")
-    dtype = common_dtype(tensors)
-    parts = [converted(part, dtype) for part in tensors]
-    if not all(part.ndim == parts[0].ndim > 0 for part in parts):
-        raise RuntimeError(
-            "cat() joins tensors with the same number of dimensions, at least 1, but got shapes "
-            f"{[tuple(part.shape) for part in parts]}. Use stack() or unsqueeze()."
-        )
-    axis = axis_of(dim, parts[0].ndim)
-    starts = tuple(itertools.accumulate((part._array.shape[axis] for part in parts), initial=0))
-    return apply(ops.cat, axis, starts, *parts)
+def view_as(input: Tensor, other: Tensor) -> Tensor:
+    return view(input, other.shape)
 
 
-def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
-    return cat([unsqueeze(part, dim) for part in tensors], dim)
+def reshape_as(input: Tensor, other: Tensor) -> Tensor:
+    return reshape(input, other.shape)
+
+
+def expand_as(input: Tensor, other: Tensor) -> Tensor:
+    return broadcast_to(input, other.shape)
+
+
+def broadcast_shapes(*shapes: Sequence[int]) -> Size:
+    try:
+        return Size(np.broadcast_shapes(*shapes))
+    except ValueError as error:
+        raise RuntimeError(f"These shapes cannot be broadcast: {error}") from None
+
+
+def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
+    shape = broadcast_shapes(*(x.shape for x in tensors))
+    return tuple(broadcast_to(x, shape) for x in tensors)
+
+
+def meshgrid(*tensors: Any, indexing: str | None = "ij") -> tuple[Tensor, ...]:
+    """Return one grid of coordinates for each vector. "xy" swaps the first two axes."""
+    vectors = tensors if isinstance(tensors[0], Tensor) else tensors[0]
+    if indexing not in (None, "ij", "xy") or any(x.ndim > 1 for x in vectors):
+        raise RuntimeError(f"meshgrid() takes vectors, and indexing 'ij' or 'xy' ({indexing!r}).")
+    count = len(vectors)
+    grids = broadcast_tensors(
+        *(reshape(x, numel(x), *[1] * (count - 1 - i)) for i, x in enumerate(vectors))
+    )
+    return tuple(transpose(x, 0, 1) for x in grids) if indexing == "xy" and count > 1 else grids
+
+
+swapaxes = swapdims = transpose
+moveaxis = movedim

@@ -1,0 +1,56 @@
+"""Diagonals and triangles."""
+
+import numpy as np
+
+from .. import ops
+from .pointwise import masked_fill
+from .shapes import movedim
+from .tensor import Tensor, apply, wrap
+
+__all__ = ["tril", "triu", "diagonal", "diag_embed", "diag", "trace"]
+
+
+def _lower_triangle(input: Tensor, diagonal: int) -> np.ndarray:
+    if input.ndim < 2:
+        raise RuntimeError(f"Only matrices have a triangle, not shape {tuple(input.shape)}.")
+    return np.tri(input.size(-2), input.size(-1), diagonal, dtype=bool)
+
+
+def tril(input: Tensor, diagonal: int = 0) -> Tensor:
+    """Zero the elements above a diagonal. Diagonal 1 lies just above the main one."""
+    return masked_fill(input, wrap(~_lower_triangle(input, diagonal)), 0)
+
+
+def triu(input: Tensor, diagonal: int = 0) -> Tensor:
+    return masked_fill(input, wrap(_lower_triangle(input, diagonal - 1)), 0)
+
+
+def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
+    """Return a view whose last axis runs along the diagonal of two others."""
+    matrices = movedim(input, (dim1, dim2), (-2, -1))
+    row, column = max(-offset, 0), max(offset, 0)
+    n = max(0, min(matrices.size(-2) - row, matrices.size(-1) - column))
+    return apply(ops.diagonal, matrices[..., row : row + n, column : column + n])
+
+
+def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
+    """Return matrices that are 0 except for a diagonal, which is the last axis of `input`."""
+    n = input.size(-1) + abs(offset)
+    steps = np.arange(input.size(-1))
+    places = wrap(steps + max(-offset, 0)), wrap(steps + max(offset, 0))
+    key = ..., ops.SLOT, ops.SLOT
+    matrices = apply(ops.scatter_add, input, (*input.shape[:-1], n, n), key, *places)
+    return movedim(matrices, (-2, -1), (dim1, dim2))
+
+
+def diag(input: Tensor, diagonal: int = 0) -> Tensor:
+    """Turn a vector into a diagonal matrix, or a matrix into a copy of its diagonal."""
+    if input.ndim not in (1, 2):
+        raise RuntimeError(f"diag() takes a vector or a matrix, not shape {tuple(input.shape)}.")
+    return diag_embed(input, diagonal) if input.ndim == 1 else input.diagonal(diagonal).clone()
+
+
+def trace(input: Tensor) -> Tensor:
+    if input.ndim != 2:
+        raise RuntimeError(f"trace() takes a matrix, not shape {tuple(input.shape)}.")
+    return diagonal(input).sum()
