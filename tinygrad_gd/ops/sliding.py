@@ -1,1 +1,150 @@
-"""Sliding windows, and what is built on them."""
+"""Sliding windows, padding and contraction: what convolution and pooling are made of."""
+
+import functools
+import itertools
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from .primitives import Array, Shape, primitive, view_primitive
+
+Widths = tuple[tuple[int, int], ...]
+
+
+def _strided_windows(x: Array, kernel: Shape, stride: Shape, dilation: Shape) -> Array:
+    """Stepping to the next window and stepping within one are both just strides through x."""
+    lead = x.ndim - len(kernel)
+    positions, between, within = [], [], []
+    for length, step, k, s, d in zip(x.shape[lead:], x.strides[lead:], kernel, stride, dilation):
+        if min(k, s, d) < 1 or d * (k - 1) >= length:  # as_strided itself checks nothing.
+            raise ValueError(f"no windows of size {kernel}, stride {stride}, dilation {dilation}")
+        positions.append((length - d * (k - 1) - 1) // s + 1)
+        between.append(step * s)
+        within.append(step * d)
+    shape = (*x.shape[:lead], *positions, *kernel)
+    return as_strided(x, shape, (*x.strides[:lead], *between, *within))
+
+
+@view_primitive
+def windows(x: Array, kernel: Shape, stride: Shape, dilation: Shape) -> Array:
+    """Show every window over the last axes of x, with shape (*leading, *positions, *kernel)."""
+    view = _strided_windows(x, kernel, stride, dilation)
+    view.flags.writeable = False
+    return view
+
+
+@windows.gradient("x")
+def windows_backward(grad: Array, x_shape: Shape, stride: Shape, dilation: Shape) -> Array:
+    return fold(grad, x_shape, stride, dilation)
+
+
+@primitive
+def fold(columns: Array, shape: Shape, stride: Shape, dilation: Shape) -> Array:
+    """Lay windows back onto zeros of the given shape, adding where they overlap."""
+    rank = len(stride)
+    positions, kernel = columns.shape[-2 * rank : -rank], columns.shape[-rank:]
+    total = np.zeros_like(columns[(..., *[0] * rank)], shape=shape)  # In the same memory order.
+    places = _strided_windows(total, kernel, stride, dilation)
+    # One += must not touch an element twice, so take one window, or one place in each, at a time.
+    by_window = math.prod(positions) < math.prod(kernel)
+    rest = [slice(None)] * rank if by_window else []
+    overlap = any(d * (k - 1) >= s for k, s, d in zip(kernel, stride, dilation))
+    for index in itertools.product(*map(range, positions if by_window else kernel)):
+        key = (..., *index, *rest)
+        if overlap:
+            part = places[key]
+            part += columns[key]
+        else:
+            places[key] = columns[key]
+    return total
+
+
+@fold.gradient("columns")
+def fold_backward(grad: Array, columns_shape: Shape, stride: Shape, dilation: Shape) -> Array:
+    return windows(grad, tuple(columns_shape[-len(stride) :]), stride, dilation)
+
+
+def _inside(shape: Shape, widths: Widths) -> tuple[slice, ...]:
+    return tuple(slice(before, before + n) for n, (before, _) in zip(shape, widths))
+
+
+@primitive
+def pad(x: Array, widths: Widths, value: float) -> Array:
+    """Surround x with `value`. `widths` has one (before, after) pair for every axis."""
+    shape = [before + n + after for n, (before, after) in zip(x.shape, widths)]
+    padded = np.full_like(x, value, shape=shape)
+    padded[_inside(x.shape, widths)] = x
+    return padded
+
+
+@pad.gradient("x")
+def pad_backward(grad: Array, x_shape: Shape, widths: Widths) -> Array:
+    return grad[_inside(x_shape, widths)]
+
+
+@primitive
+def contract(a: Array, b: Array, subscripts: str) -> Array:
+    """Return einsum(subscripts, a, b), where each letter is in at least two of the three terms.
+
+    Letters that play the same part merge into one axis, which leaves a stack of matrix products.
+    They merge in alphabetical order, so the choice of letters decides the layout in memory.
+    """
+    left, right, swap, shape, axes = _plan(subscripts, a.shape, b.shape)
+    a, b = _matrices(b if swap else a, left), _matrices(a if swap else b, right)
+    product = a * b if a.shape[-1] == 1 else a @ b
+    return product.reshape(shape).transpose(axes)
+
+
+@contract.gradient("a")
+def contract_backward_a(grad: Array, b: Array, subscripts: str) -> Array:
+    first, second, result = _terms(subscripts)
+    return contract(grad, b, f"{result},{second}->{first}")
+
+
+@contract.gradient("b")
+def contract_backward_b(grad: Array, a: Array, subscripts: str) -> Array:
+    first, second, result = _terms(subscripts)
+    return contract(a, grad, f"{first},{result}->{second}")
+
+
+def _terms(subscripts: str) -> list[str]:
+    return subscripts.replace("->", ",").split(",")
+
+
+class _Layout(NamedTuple):
+    """How an operand becomes a stack of matrices."""
+
+    axes: Shape
+    shape: Shape
+    transposed: bool
+
+
+def _matrices(x: Array, layout: _Layout) -> Array:
+    stack = x.transpose(layout.axes).reshape(layout.shape)
+    return stack.mT if layout.transposed else stack
+
+
+@functools.lru_cache(maxsize=512)
+def _plan(subscripts: str, a: Shape, b: Shape) -> tuple[_Layout, _Layout, bool, Shape, Shape]:
+    """Lay out both operands and the product, each with its last letter varying fastest."""
+    first, second, result = _terms(subscripts)
+    sizes = dict(zip(first + second, a + b))
+    stack = sorted(set(first) & set(second) & set(result))
+    inner = sorted(set(first) - set(result))
+    rows, columns = sorted(set(first) - set(second)), sorted(set(second) - set(first))
+    swap = rows[-1:] > columns[-1:]
+    if swap:
+        first, second, rows, columns = second, first, columns, rows
+
+    def layout(term: str, down: list[str], across: list[str]) -> _Layout:
+        transposed = down[-1:] > across[-1:]  # BLAS reads a transposed matrix at no cost.
+        groups = (stack, across, down) if transposed else (stack, down, across)
+        axes = tuple(term.index(letter) for group in groups for letter in group)
+        shape = tuple(math.prod(sizes[letter] for letter in group) for group in groups)
+        return _Layout(axes, shape, transposed)
+
+    letters = stack + rows + columns
+    shape, axes = tuple(sizes[letter] for letter in letters), tuple(map(letters.index, result))
+    return layout(first, rows, inner), layout(second, inner, columns), swap, shape, axes

@@ -1,5 +1,13 @@
 """The layers and losses as plain functions, which hold no parameters."""
 
 from .activations import *
+from .attention import *
+from .classification import *
+from .convolution import *
+from .dropout import *
+from .embedding import *
 from .linear import *
 from .losses import *
+from .normalization import *
+from .pooling import *
+from .resizing import *

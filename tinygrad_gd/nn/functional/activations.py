@@ -1,9 +1,110 @@
 """Activation functions."""
 
-from ...tensors import Tensor, sigmoid, tanh
+import math
+import warnings
+from collections.abc import Callable
+from typing import Any
 
-__all__ = ["relu", "sigmoid", "tanh"]
+from ... import ops
+from ...tensors import Tensor, dtypes, sigmoid, tanh, where
+from ...tensors.arguments import axis_of
+from ...tensors.inplace import in_place
+from ...tensors.promotion import floating
+from ...tensors.tensor import apply
+
+__all__ = [
+    "relu", "relu6", "hardtanh", "leaky_relu", "elu", "selu", "gelu", "silu", "mish", "softplus",
+    "sigmoid", "logsigmoid", "tanh", "softmax", "log_softmax",
+]  # fmt: skip
+
+
+def _activate(function: Callable[..., Tensor], input: Tensor, inplace: bool, *args: Any) -> Tensor:
+    if inplace:
+        return in_place(lambda old: function(floating(old), *args))(input)
+    return function(floating(input), *args)
 
 
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
     return input.relu_() if inplace else input.relu()
+
+
+def hardtanh(
+    input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False
+) -> Tensor:
+    """Like `clamp`, but a value exactly on a bound gets no gradient."""
+    if min_val > max_val:
+        raise ValueError(f"min_val={min_val} cannot be above max_val={max_val}.")
+    low, high = (b if input.is_floating_point() else int(b) for b in (min_val, max_val))
+
+    def clip(x: Tensor) -> Tensor:
+        return where(x <= low, low, where(x >= high, high, x))
+
+    return in_place(clip)(input) if inplace else clip(input)
+
+
+def relu6(input: Tensor, inplace: bool = False) -> Tensor:
+    return hardtanh(input, 0, 6, inplace)
+
+
+def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
+    return _activate(ops.leaky_relu, input, inplace, float(negative_slope))
+
+
+def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """Return x where it is positive, and alpha · (eˣ − 1) elsewhere."""
+    return _activate(ops.elu, input, inplace, float(alpha))
+
+
+def selu(input: Tensor, inplace: bool = False) -> Tensor:
+    """Return the ELU, scaled so that a standard normal input keeps its mean and variance."""
+    return _activate(lambda x: elu(x, 1.6732632423543772) * 1.0507009873554805, input, inplace)
+
+
+def gelu(input: Tensor, approximate: str = "none") -> Tensor:
+    """Return x times the chance that a standard normal is below x."""
+    x = floating(input)
+    if approximate == "none":
+        return x * apply(ops.normal_cdf, x)
+    if approximate != "tanh":
+        raise RuntimeError(f"approximate must be 'none' or 'tanh', not {approximate!r}.")
+    scale = 2 * math.sqrt(2 / math.pi)  # (1 + tanh u) / 2 is sigmoid(2u).
+    return x * sigmoid(x * (x * x * (0.044715 * scale) + scale))
+
+
+def silu(input: Tensor, inplace: bool = False) -> Tensor:
+    return _activate(lambda x: x * sigmoid(x), input, inplace)
+
+
+def mish(input: Tensor, inplace: bool = False) -> Tensor:
+    return _activate(lambda x: x * tanh(-logsigmoid(-x)), input, inplace)
+
+
+def logsigmoid(input: Tensor) -> Tensor:
+    return apply(ops.log_sigmoid, floating(input))
+
+
+def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
+    """Return log(1 + exp(beta · x)) / beta, or x itself where beta · x passes the threshold."""
+    scaled = floating(input) * -beta
+    return where(scaled < -threshold, input, logsigmoid(scaled) / -beta)
+
+
+def _along(op: ops.Primitive, input: Tensor, dim: int | None, dtype: dtypes.dtype | None) -> Tensor:
+    x = floating(input if dtype is None else input.to(dtype))
+    if dim is None:
+        dim = 0 if x.ndim in (0, 1, 3) else 1
+        warnings.warn(f"{op.name} was given no dim, and uses dim={dim}. Pass it.", stacklevel=3)
+    axis = axis_of(dim, x.ndim)
+    return apply(op, x, axis) if x.ndim else apply(op, x.reshape(1), axis).reshape(())
+
+
+def softmax(input: Tensor, dim: int | None = None, *, dtype: dtypes.dtype | None = None) -> Tensor:
+    """Return eˣ, scaled to sum to 1 along `dim`."""
+    return _along(ops.softmax, input, dim, dtype)
+
+
+def log_softmax(
+    input: Tensor, dim: int | None = None, *, dtype: dtypes.dtype | None = None
+) -> Tensor:
+    """Return the log of `softmax`, accurately even where that rounds to 0."""
+    return _along(ops.log_softmax, input, dim, dtype)

@@ -4,17 +4,14 @@ from ... import ops
 from ...tensors import Tensor
 from ...tensors.linalg import check_same_dtype
 from ...tensors.tensor import apply
+from .arguments import input_shape
 
 __all__ = ["linear"]
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """Return input · weightᵀ + bias, over the last axis of `input`."""
-    if not isinstance(input, Tensor):
-        raise TypeError(
-            f"A layer takes a Tensor, not {type(input).__name__}. Convert the data with "
-            "tinygrad_gd.tensor(data, dtype=tinygrad_gd.float32)."
-        )
+    input_shape(input)
     x, w = input._array, weight._array
     if x.shape[-1:] != w.shape[-1:] or not x.ndim:
         raise RuntimeError(

@@ -3,11 +3,14 @@
 import math
 
 from ... import ops
-from ...tensors import Tensor
+from ...tensors import Tensor, where
 from ...tensors.promotion import promote
 from ...tensors.tensor import apply
 
-__all__ = ["mse_loss", "binary_cross_entropy", "binary_cross_entropy_with_logits"]
+__all__ = [
+    "mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss", "binary_cross_entropy",
+    "binary_cross_entropy_with_logits", "kl_div",
+]  # fmt: skip
 
 
 def chosen_reduction(size_average: bool | None, reduce: bool | None, reduction: str) -> str:
@@ -70,6 +73,69 @@ def mse_loss(
         return reduced((input - target) ** 2, reduction, weight)
     count = input._array.size if reduction == "mean" else 1
     return apply(ops.squared_error, input, target, 1 / count if count else math.nan)
+
+
+def l1_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    weight: Tensor | None = None,
+) -> Tensor:
+    """Return the mean of |input − target|."""
+    reduction = chosen_reduction(size_average, reduce, reduction)
+    input, target = paired(input, target)
+    if weight is not None and reduction == "mean":
+        return reduced(abs(input - target), "sum", weight) / weight.sum()
+    return reduced(abs(input - target), reduction, weight)
+
+
+def huber_loss(
+    input: Tensor,
+    target: Tensor,
+    reduction: str = "mean",
+    delta: float = 1.0,
+    weight: Tensor | None = None,
+) -> Tensor:
+    """Return the mean of error² / 2, which continues as a straight line beyond ±delta."""
+    if delta <= 0:
+        raise RuntimeError(f"The width of the quadratic part must be positive, not {delta}.")
+    input, target = paired(input, target)
+    losses = apply(ops.huber, input - target, float(delta))
+    return reduced(losses, chosen_reduction(None, None, reduction), weight)
+
+
+def smooth_l1_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    beta: float = 1.0,
+) -> Tensor:
+    """Return the L1 loss with its corner rounded off within ±beta."""
+    reduction = chosen_reduction(size_average, reduce, reduction)
+    if beta == 0:
+        return l1_loss(input, target, reduction=reduction)
+    return huber_loss(input, target, reduction, beta) / beta
+
+
+def kl_div(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    log_target: bool = False,
+) -> Tensor:
+    """Return the mean of t (log t − input). reduction="batchmean" gives the KL divergence."""
+    log_q, target = paired(input, target)
+    p = target.exp() if log_target else target
+    losses = p * ((target if log_target else where(p == 0, 1.0, p).log()) - log_q)
+    if reduction == "batchmean" and size_average is None and reduce is None:
+        return losses.sum() / (len(losses) if losses.ndim else 1)
+    return reduced(losses, chosen_reduction(size_average, reduce, reduction))
 
 
 def _not_probabilities(p: ops.Array, target: ops.Array) -> RuntimeError:

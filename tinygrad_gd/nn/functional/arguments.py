@@ -1,0 +1,61 @@
+"""Checks that several layers share."""
+
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias, TypeVar
+
+from ...ops import Shape
+from ...tensors import Tensor
+
+Sizes: TypeAlias = int | Sequence[int]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def per_axis(name: str, sizes: Sizes, rank: int, least: int | None = None) -> Shape:
+    """Return one integer for each of `rank` axes, given one for each or one for all."""
+    given = tuple(map(operator.index, sizes if isinstance(sizes, Iterable) else [sizes]))
+    if len(given) not in (1, rank):
+        raise RuntimeError(
+            f"{name} takes one integer, or one for each of {rank} axes: not {sizes}."
+        )
+    if least is not None and min(given) < least:
+        raise RuntimeError(f"{name} must be at least {least}, but got {sizes}.")
+    return given * (rank // len(given))
+
+
+def input_shape(input: Tensor) -> Shape:
+    if not isinstance(input, Tensor):
+        raise TypeError(
+            f"A layer takes a Tensor, not {type(input).__name__}. Convert the data with "
+            "tinygrad_gd.tensor(data, dtype=tinygrad_gd.float32)."
+        )
+    return input._array.shape
+
+
+def spatial_shape(what: str, input: Tensor, rank: int) -> Shape:
+    """Return the last `rank` sizes of an input that has channels, and perhaps a batch, before."""
+    shape = input_shape(input)
+    if len(shape) - rank not in (1, 2) or 0 in shape[-rank - 1 :]:
+        axes = ", ".join(["length"] if rank == 1 else ["depth", "height", "width"][-rank:])
+        raise RuntimeError(
+            f"{what}{rank}d takes an input of shape (batch, channels, {axes}) or (channels, "
+            f"{axes}), empty only in the batch, but got {shape}. unsqueeze() adds a missing axis."
+        )
+    return shape[-rank:]
+
+
+def check_window_fits(padded: Sequence[int], kernel: Shape, dilation: Shape) -> None:
+    span = tuple(d * (k - 1) + 1 for k, d in zip(kernel, dilation))
+    if any(map(operator.gt, span, padded)):
+        raise RuntimeError(
+            f"The kernel spans {span}, but the padded input is only {tuple(padded)}. Use a smaller "
+            "kernel, more padding, or fewer layers that shrink the input."
+        )
+
+
+def in_each_rank(make: Callable[[int], Function]) -> list[Function]:
+    """Return the 1d, 2d and 3d forms of a function, named so."""
+    functions = [make(rank) for rank in (1, 2, 3)]
+    for rank, function in enumerate(functions, 1):
+        function.__name__ = function.__qualname__ = f"{function.__name__}{rank}d"
+    return functions

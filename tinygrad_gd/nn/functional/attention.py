@@ -1,0 +1,60 @@
+"""Attention: each query takes an average of the values, weighted by how well their keys match."""
+
+import math
+
+import numpy as np
+
+from ... import ops
+from ...tensors import Tensor, where
+from ...tensors.linalg import check_same_dtype
+from ...tensors.promotion import converted
+from ...tensors.tensor import apply, wrap
+from .dropout import dropout
+
+__all__ = ["scaled_dot_product_attention"]
+
+
+def scaled_dot_product_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    """Return softmax(Q Kᵀ / √width + mask) V, for inputs of shape (..., length, width).
+
+    A bool mask is True where a query may look. A query that may look nowhere gets zeros.
+    """
+    q, k, v = query._array.shape, key._array.shape, value._array.shape
+    if min(len(q), len(k), len(v)) < 2 or q[-1] != k[-1] or k[-2] != v[-2]:
+        raise RuntimeError(
+            "Attention takes shapes (..., queries, width), (..., keys, width) and (..., keys, "
+            f"any), but got query {q}, key {k} and value {v}."
+        )
+    check_same_dtype("Attention", query=query, key=key, value=value)
+    if enable_gqa:  # Each head of keys and values serves several heads of queries.
+        key, value = (_repeat_heads(x, q[-3]) for x in (key, value))
+    scores = (query * (1 / math.sqrt(q[-1] or 1) if scale is None else scale)) @ key.mT
+    dtype = scores._array.dtype
+    if is_causal:
+        scores = scores + wrap(np.where(np.tri(q[-2], k[-2], 0, bool), 0, -np.inf).astype(dtype))
+    if attn_mask is not None:
+        if attn_mask._array.dtype == bool:
+            attn_mask = where(attn_mask, 0.0, -math.inf)
+        elif not attn_mask.is_floating_point():
+            raise RuntimeError(f"attn_mask must be bool or floating point, not {attn_mask.dtype}.")
+        scores = scores + converted(attn_mask, dtype).expand(scores.shape)
+    return dropout(apply(ops.masked_softmax, scores, -1), dropout_p) @ value
+
+
+def _repeat_heads(x: Tensor, heads: int) -> Tensor:
+    *batch, own, length, width = x._array.shape
+    if heads % own:
+        raise RuntimeError(
+            f"{heads} heads of queries cannot share {own} of keys and values evenly."
+        )
+    return x.unsqueeze(-3).expand(*batch, own, heads // own, length, width).flatten(-4, -3)

@@ -1,0 +1,194 @@
+"""Normalisation. Batch, instance, group and layer norm differ only in the axes they average."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ... import ops
+from ...engine.modes import no_grad
+from ...tensors import Tensor
+from ...tensors.arguments import Dims
+from ...tensors.linalg import check_same_dtype
+from ...tensors.promotion import floating, promote
+from ...tensors.tensor import apply
+from .arguments import input_shape
+
+__all__ = [
+    "batch_norm", "instance_norm", "group_norm", "layer_norm", "rms_norm", "normalize",
+    "cosine_similarity",
+]  # fmt: skip
+
+
+def _check_members(what: str, input: Tensor, shape: ops.Shape, **members: Tensor | None) -> None:
+    for name, member in members.items():
+        if member is not None and member._array.shape != shape:
+            raise RuntimeError(
+                f"{what} of an input of shape {tuple(input.shape)} needs a {name} of shape {shape}, "
+                f"not {tuple(member.shape)}. Give the layer the size of the axis it normalises."
+            )
+    check_same_dtype(what, input=input, **members)
+
+
+def _affine(x: Tensor, scale: Tensor | None, shift: Tensor | None) -> Tensor:
+    if shift is None:
+        return x if scale is None else x * scale
+    return x + shift if scale is None else apply(ops.scale_shift, x, scale, shift)
+
+
+def _unit_rms(x: Tensor, axes: ops.Shape, eps: float) -> Tensor:
+    return x * apply(ops.inverse_deviation, apply(ops.mean_square, x, axes), float(eps))
+
+
+def _last_axes(input: Tensor, sizes: Sequence[int]) -> ops.Shape:
+    shape = input_shape(input)
+    if not len(sizes) or shape[-len(sizes) :] != tuple(sizes):
+        raise RuntimeError(
+            f"normalized_shape={tuple(sizes)} must be the last sizes of the input's shape {shape}."
+        )
+    return tuple(range(len(shape) - len(sizes), len(shape)))
+
+
+def layer_norm(
+    input: Tensor,
+    normalized_shape: Sequence[int],
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Bring the last axes to mean 0 and variance 1, then scale and shift each element."""
+    axes = _last_axes(input, normalized_shape)
+    _check_members("layer_norm", input, tuple(normalized_shape), weight=weight, bias=bias)
+    centered = apply(ops.center, floating(input), axes)
+    return _affine(_unit_rms(centered, axes, eps), weight, bias)
+
+
+def rms_norm(
+    input: Tensor,
+    normalized_shape: Sequence[int],
+    weight: Tensor | None = None,
+    eps: float | None = None,
+) -> Tensor:
+    """Like `layer_norm`, but without subtracting the mean or adding a bias."""
+    axes = _last_axes(input, normalized_shape)
+    _check_members("rms_norm", input, tuple(normalized_shape), weight=weight)
+    x = floating(input)
+    eps = float(np.finfo(x._array.dtype).eps if eps is None else eps)
+    return _affine(_unit_rms(x, axes, eps), weight, None)
+
+
+def _by_channel(what: str, input: Tensor, **members: Tensor | None) -> list[Tensor | None]:
+    """Return vectors with one number for each channel, shaped to broadcast against the input."""
+    shape = input_shape(input)
+    if len(shape) < 2:
+        raise ValueError(f"{what} takes an input of shape (batch, channels, ...), not {shape}.")
+    _check_members(what, input, shape[1:2], **members)
+    column = shape[1:2] + (1,) * (len(shape) - 2)
+    return [x if x is None or len(shape) == 2 else x.reshape(column) for x in members.values()]
+
+
+def _tracked_norm(
+    what: str,
+    first_axes: ops.Shape,
+    input: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    training: bool,
+    momentum: float | Tensor,
+    eps: float,
+) -> Tensor:
+    """Normalise by the input's own statistics and keep their moving averages, or by those."""
+    mean, var, weight, bias = _by_channel(
+        what, input, running_mean=running_mean, running_var=running_var, weight=weight, bias=bias
+    )
+    input, axes = floating(input), (*first_axes, *range(2, input.ndim))
+    if (mean is None) != (var is None) or (mean is None and not training):
+        raise ValueError(f"{what} needs both running_mean and running_var, or in training neither.")
+    if eps < 0:
+        raise ValueError(f"{what} needs an eps that is not negative, but got {eps}.")
+    if training:
+        count = math.prod(input._array.shape[axis] for axis in axes)
+        if count == 1:
+            raise ValueError(
+                "Expected more than 1 value per channel when training, but the input has shape "
+                f"{tuple(input.shape)}. Call model.eval() to predict, or pass drop_last=True to the "
+                "DataLoader if this is a last batch of one."
+            )
+        centered = apply(ops.center, input, axes)
+        variance = apply(ops.mean_square, centered, axes)
+        if running_mean is not None and running_var is not None and input.numel():
+            with no_grad():
+                _track(running_mean, apply(ops.sum, input, axes, True), count, momentum)
+                _track(running_var, variance, (count - 1) / count, momentum)  # Unbiased.
+    else:
+        assert mean is not None and var is not None
+        centered, variance = input - mean.detach(), var.detach()
+    scale = apply(ops.inverse_deviation, variance, float(eps))
+    return _affine(centered, scale if weight is None else scale * weight, bias)
+
+
+def _track(average: Tensor, statistic: Tensor, divisor: float, momentum: float | Tensor) -> None:
+    rows = len(statistic)  # Instance norm has one statistic for each example.
+    total = statistic.reshape(-1) if rows == 1 else statistic.reshape(rows, -1).sum(0)
+    average.mul_(1.0 - momentum).add_(total * (momentum / (rows * divisor)))
+
+
+def batch_norm(
+    input: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    training: bool = False,
+    momentum: float | Tensor = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Bring each channel, over the whole batch, to mean 0 and variance 1; then scale and shift."""
+    members = running_mean, running_var, weight, bias
+    return _tracked_norm("batch_norm", (0,), input, *members, training, momentum, eps)
+
+
+def instance_norm(
+    input: Tensor,
+    running_mean: Tensor | None = None,
+    running_var: Tensor | None = None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    use_input_stats: bool = True,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Like `batch_norm`, but each example is normalised alone."""
+    members = running_mean, running_var, weight, bias
+    return _tracked_norm("instance_norm", (), input, *members, use_input_stats, momentum, eps)
+
+
+def group_norm(
+    input: Tensor,
+    num_groups: int,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Like `instance_norm`, but the channels of a group share their statistics."""
+    weight, bias = _by_channel("group_norm", input, weight=weight, bias=bias)
+    shape = input._array.shape
+    if num_groups < 1 or shape[1] % num_groups:
+        raise RuntimeError(f"{shape[1]} channels do not divide into {num_groups} equal groups.")
+    size = math.prod(shape[1:]) // num_groups
+    groups = layer_norm(input.reshape(shape[0], num_groups, size), (size,), eps=eps)
+    return _affine(groups.reshape(shape), weight, bias)
+
+
+def normalize(input: Tensor, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12) -> Tensor:
+    """Scale each vector along `dim` to length 1."""
+    return input / input.norm(p, dim, True).clamp(min=eps)
+
+
+def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
+    """Return the cosine of the angle between vectors along `dim`."""
+    shape = np.broadcast_shapes(input_shape(x1), input_shape(x2))
+    a, b = (normalize(x.expand(shape), 2, dim, eps) for x in promote(x1, x2, to_float=True))
+    return (a * b).sum(dim)
