@@ -1,1 +1,67 @@
-"""Lookup tables."""
+"""A table of learned vectors."""
+
+from typing import Any, Self
+
+from ..tensors import Tensor, dtypes, empty
+from . import functional as F
+from . import init
+from .functional.embedding import check_options, padding_row
+from .module import Module
+from .parameter import Parameter
+
+__all__ = ["Embedding"]
+
+
+class Embedding(Module):
+    """Look up one vector for each integer. They start standard normal, but zero at padding_idx."""
+
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        padding_idx: int | None = None,
+        max_norm: float | None = None,
+        norm_type: float = 2.0,
+        scale_grad_by_freq: bool = False,
+        sparse: bool = False,
+        _weight: Tensor | None = None,
+        _freeze: bool = False,
+        device: Any = None,
+        dtype: dtypes.dtype | None = None,
+    ) -> None:
+        super().__init__()
+        check_options(scale_grad_by_freq, sparse)
+        shape = self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
+        self.padding_idx = None if padding_idx is None else padding_row(padding_idx, num_embeddings)
+        self.max_norm, self.norm_type = max_norm, norm_type
+        self.scale_grad_by_freq, self.sparse = scale_grad_by_freq, sparse
+        table = empty(shape, device=device, dtype=dtype) if _weight is None else _weight
+        if table.shape != shape:
+            raise AssertionError(f"The table must have shape {shape}, not {tuple(table.shape)}.")
+        self.weight = Parameter(table, not _freeze)
+        if _weight is None:
+            self.reset_parameters()
+
+    @classmethod
+    def from_pretrained(
+        cls, embeddings: Tensor, freeze: bool = True, *args: Any, **kwargs: Any
+    ) -> Self:
+        """Wrap a table, sharing its memory. Other arguments are the layer's, from padding_idx."""
+        given: dict[str, Any] = {"_weight": embeddings, "_freeze": freeze}
+        return cls(len(embeddings), embeddings.shape[-1], *args, **kwargs, **given)
+
+    def reset_parameters(self) -> None:
+        init.normal_(self.weight)
+        if self.padding_idx is not None:
+            init.zeros_(self.weight.detach()[self.padding_idx])
+
+    def forward(self, input: Tensor) -> Tensor:
+        settings = self.padding_idx, self.max_norm, self.norm_type, self.scale_grad_by_freq
+        return F.embedding(input, self.weight, *settings, self.sparse)
+
+    def extra_repr(self) -> str:
+        usual = {"padding_idx": None, "max_norm": None, "norm_type": 2}
+        unusual = (
+            f", {name}={vars(self)[name]}" for name in usual if vars(self)[name] != usual[name]
+        )
+        return f"{self.num_embeddings}, {self.embedding_dim}{''.join(unusual)}"

@@ -12,8 +12,19 @@ from .parameter import Parameter
 __all__ = ["Linear"]
 
 
+def reset_by_fan_in(weight: Tensor, bias: Tensor | None) -> None:
+    """Start uniform within ±1/√n, where each output sums n inputs."""
+    fan_in = math.prod(weight.shape[1:])
+    bound = 1 / math.sqrt(fan_in) if fan_in else 0
+    for parameter in weight, bias:
+        if parameter is not None:
+            init.uniform_(parameter, -bound, bound)
+
+
 class Linear(Module):
     """Compute x Wᵀ + b. Both start uniform within ±1/√in_features."""
+
+    bias: Parameter | None
 
     def __init__(
         self,
@@ -26,13 +37,13 @@ class Linear(Module):
         super().__init__()
         self.in_features, self.out_features = in_features, out_features
         self.weight = Parameter(empty(out_features, in_features, device=device, dtype=dtype))
-        self.bias = Parameter(empty(out_features, dtype=dtype)) if bias else None
+        self.register_parameter(
+            "bias", Parameter(empty(out_features, dtype=dtype)) if bias else None
+        )
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        bound = 1 / math.sqrt(self.in_features) if self.in_features else 0
-        for parameter in self.parameters(recurse=False):
-            init.uniform_(parameter, -bound, bound)
+        reset_by_fan_in(self.weight, self.bias)
 
     def forward(self, input: Tensor) -> Tensor:
         return F.linear(input, self.weight, self.bias)

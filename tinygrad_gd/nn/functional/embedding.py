@@ -39,6 +39,11 @@ def padding_row(padding_idx: int, count: int) -> int:
     return padding_idx % count
 
 
+def check_options(scale_grad_by_freq: bool, sparse: bool) -> None:
+    if sparse or scale_grad_by_freq:
+        raise NotImplementedError("embedding has neither sparse nor scale_grad_by_freq gradients.")
+
+
 def embedding(
     input: Tensor,
     weight: Tensor,
@@ -49,8 +54,7 @@ def embedding(
     sparse: bool = False,
 ) -> Tensor:
     """Return the rows of `weight` that `input` names. Row `padding_idx` gets no gradient."""
-    if sparse or scale_grad_by_freq:
-        raise NotImplementedError("embedding has neither sparse nor scale_grad_by_freq gradients.")
+    check_options(scale_grad_by_freq, sparse)
     if weight.ndim != 2:
         raise RuntimeError(f"The weight must be a matrix, not of shape {tuple(weight.shape)}.")
     check_indices("Embedding indices", input, len(weight), IndexError)

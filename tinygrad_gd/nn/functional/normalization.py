@@ -146,6 +146,8 @@ def batch_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """Bring each channel, over the whole batch, to mean 0 and variance 1; then scale and shift."""
+    if input_shape(input) == (0,):
+        return input.clone()
     members = running_mean, running_var, weight, bias
     return _tracked_norm("batch_norm", (0,), input, *members, training, momentum, eps)
 
