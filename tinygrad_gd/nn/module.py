@@ -1,14 +1,17 @@
 """`Module`: a tree of layers, with their parameters and buffers."""
 
+import functools
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, Self
 
 from ..engine.modes import no_grad
-from ..tensors import Tensor, float32, float64
+from ..tensors import Tensor, as_tensor, dtypes
 from ..tensors.conversion import target_dtype
 from ..tensors.gradients import clear_grads
-from .parameter import Parameter
+from .hooks import Hookable
+from .members import Registry, distinct, join
+from .parameter import Parameter, Uninitialized
 
 __all__ = ["Module"]
 
@@ -19,8 +22,13 @@ class IncompatibleKeys(NamedTuple):
     missing_keys: list[str]
     unexpected_keys: list[str]
 
+    def __repr__(self) -> str:
+        if not any(self):
+            return "<All keys matched successfully>"
+        return f"_IncompatibleKeys(missing_keys={self[0]}, unexpected_keys={self[1]})"
 
-class Module:
+
+class Module(Hookable):
     """The base of every layer and model. Assign layers in `__init__`, and write `forward`."""
 
     training: bool
@@ -30,17 +38,14 @@ class Module:
     _unsaved_buffers: frozenset[str] = frozenset()
 
     def __init__(self) -> None:
-        vars(self).update(training=True, _parameters={}, _buffers={}, _modules={})
+        vars(self).update(training=True, **{name: Registry(self) for name in _REGISTRIES})
 
-    def forward(self, *args: Any, **kwargs: Any) -> Any:
-        raise NotImplementedError(f"{type(self).__name__} needs a forward() method.")
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, **{name: Registry(self) for name in _REGISTRIES})
+        for name in _REGISTRIES:
+            vars(self)[name].update(state[name])
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.forward(*args, **kwargs)
-
-    # A member is kept in its registry, for order, and as a plain attribute, for speed.
-
-    def _register(self, registry: str, name: str, value: Any, kind: type) -> None:
+    def _register(self, registry: str, name: str, value: Any, kind: Any) -> None:
         if registry not in vars(self):
             raise AttributeError(f"Call super().__init__() before assigning self.{name}.")
         if not isinstance(value, kind | None):
@@ -49,10 +54,12 @@ class Module:
             )
         if not name or "." in name:
             raise KeyError(f"A member's name cannot be empty or contain '.', but got {name!r}.")
+        if name == "training" or callable(getattr(type(self), name, None)):
+            raise KeyError(f"{type(self).__name__} already has a {name!r}. Choose another name.")
         for other in _REGISTRIES:
             if other != registry:
                 vars(self)[other].pop(name, None)
-        vars(self)[registry][name] = vars(self)[name] = value
+        vars(self)[registry][name] = value
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
         self._register("_parameters", name, param, Parameter)
@@ -66,6 +73,8 @@ class Module:
     def add_module(self, name: str, module: "Module | None") -> None:
         self._register("_modules", name, module, Module)
 
+    register_module = add_module
+
     def __setattr__(self, name: str, value: Any) -> None:
         attributes = vars(self)
         if isinstance(value, Parameter) or name in attributes.get("_parameters", ()):
@@ -74,6 +83,10 @@ class Module:
             self.add_module(name, value)
         elif name in attributes.get("_buffers", ()):
             self._register("_buffers", name, value, Tensor)
+        elif name in _REGISTRIES and name in attributes:
+            members = dict(value)
+            attributes[name].clear()
+            attributes[name].update(members)
         else:
             object.__setattr__(self, name, value)
 
@@ -82,36 +95,49 @@ class Module:
         for registry in _REGISTRIES:
             vars(self)[registry].pop(name, None)
 
+    def _find(self, target: str, kind: Any) -> Any:
+        found = functools.reduce(getattr, target.split(".") if target else [], self)
+        if not isinstance(found, kind):
+            raise AttributeError(f"{target!r} is a {type(found).__name__}, not a {kind.__name__}.")
+        return found
+
+    def get_submodule(self, target: str) -> Any:
+        """Return the module at a dotted path, such as "encoder.layers.0"."""
+        return self._find(target, Module)
+
+    def get_parameter(self, target: str) -> Any:
+        return self._find(target, Parameter)
+
     def named_children(self) -> Iterator[tuple[str, "Module"]]:
-        return _distinct(self._modules.items())
+        return distinct(self._modules.items())
 
     def children(self) -> Iterator["Module"]:
         return (child for _, child in self.named_children())
 
     def named_modules(
-        self, *, prefix: str = "", remove_duplicate: bool = True
+        self, memo: set["Module"] | None = None, prefix: str = "", remove_duplicate: bool = True
     ) -> Iterator[tuple[str, "Module"]]:
-        seen, stack = set(), [(prefix, self)]
+        seen, stack = set(map(id, memo or ())), [(prefix, self)]
         while stack:
             path, module = stack.pop()
             if not (remove_duplicate and id(module) in seen):
                 seen.add(id(module))
                 yield path, module
                 inner = reversed(module._modules.items())
-                stack += [(_join(path, name), child) for name, child in inner if child is not None]
+                stack += [(join(path, name), child) for name, child in inner if child is not None]
 
     def modules(self) -> Iterator["Module"]:
         return (module for _, module in self.named_modules())
 
-    def _members(self, registry: str, prefix: str, recurse: bool, distinct: bool) -> Iterator[Any]:
-        owners = self.named_modules(prefix=prefix, remove_duplicate=distinct)
+    def _members(self, registry: str, prefix: str, recurse: bool, once: bool) -> Iterator[Any]:
+        owners = self.named_modules(prefix=prefix, remove_duplicate=once)
         members = (
-            (_join(path, name), member)
+            (join(path, name), member)
             for path, module in (owners if recurse else [(prefix, self)])
             for name, member in vars(module)[registry].items()
             if member is not None
         )
-        return _distinct(members) if distinct else members
+        return distinct(members) if once else members
 
     def named_parameters(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
@@ -129,28 +155,38 @@ class Module:
     def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
         return (buffer for _, buffer in self.named_buffers(recurse=recurse))
 
-    def state_dict(self, *, prefix: str = "", keep_vars: bool = False) -> dict[str, Tensor]:
+    def state_dict(
+        self, *, destination: dict[str, Any] | None = None, prefix: str = "", keep_vars: bool = False
+    ) -> dict[str, Any]:
         """Return the parameters and buffers by name. They share memory with the module."""
-        return OrderedDict(
-            (prefix + _join(path, name), tensor if keep_vars else tensor.detach())
-            for path, module in self.named_modules(remove_duplicate=False)
-            for name, tensor in (module._parameters | module._buffers).items()
-            if tensor is not None and name not in module._unsaved_buffers
-        )
+        found = OrderedDict() if destination is None else destination
+        for name, tensor in (self._parameters | self._buffers).items():
+            if tensor is not None and name not in self._unsaved_buffers:
+                found[prefix + name] = tensor if keep_vars else tensor.detach()
+        for name, child in self._modules.items():
+            if child is not None:
+                child.state_dict(destination=found, prefix=f"{prefix}{name}.", keep_vars=keep_vars)
+        return found
 
     def load_state_dict(
-        self, state_dict: Mapping[str, Any], strict: bool = True
+        self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
     ) -> IncompatibleKeys:
-        """Copy values in by name. If anything does not fit, nothing is changed."""
-        own = self.state_dict()
+        """Copy values in by name, or with `assign` share their memory and take their dtype.
+
+        If anything does not fit, nothing is changed.
+        """
+        if not isinstance(state_dict, Mapping):
+            raise TypeError(f"Expected a state dict, not {type(state_dict).__name__}.")
+        own = Module.state_dict(self, keep_vars=True)
         missing = [name for name in own if name not in state_dict]
         unexpected = [name for name in state_dict if name not in own]
-        shared = [name for name in own if name in state_dict]
+        given = {name: as_tensor(state_dict[name]).detach() for name in own if name in state_dict}
+        lazy = {name for name in given if isinstance(own[name], Uninitialized)}
         problems = [
             f"size mismatch for {name}: the model has shape {tuple(own[name].shape)}, but got "
-            f"{getattr(state_dict[name], 'shape', state_dict[name])}"
-            for name in shared
-            if getattr(state_dict[name], "shape", None) != own[name].shape
+            f"{tuple(value.shape)}"
+            for name, value in given.items()
+            if value.shape != own[name].shape and name not in lazy
         ]
         if strict and (missing or unexpected):
             problems.append(
@@ -160,8 +196,13 @@ class Module:
         if problems:
             raise RuntimeError(f"Cannot load into {type(self).__name__}: {'. '.join(problems)}.")
         with no_grad():
-            for name in shared:
-                own[name].copy_(state_dict[name])
+            for name, value in given.items():
+                if isinstance(own[name], Uninitialized) and value.numel():
+                    own[name].materialize(value.shape)
+                if assign:
+                    own[name].data, own[name].grad = value, None
+                else:
+                    own[name].copy_(value)
         return IncompatibleKeys(missing, unexpected)
 
     def apply(self, fn: Callable[["Module"], object]) -> Self:
@@ -172,6 +213,11 @@ class Module:
         return self
 
     def train(self, mode: bool = True) -> Self:
+        if not isinstance(mode, bool):
+            raise ValueError(
+                f"train() switches a mode and takes True or False, not {type(mode).__name__}. "
+                "To train a model, write a loop or call tinygrad_gd.fit."
+            )
         self.training = mode
         for child in self.children():
             child.train(mode)
@@ -202,32 +248,28 @@ class Module:
     def cpu(self) -> Self:
         return self
 
+    def cuda(self, device: Any = None) -> Self:
+        return self.to("cuda")
+
+    def type(self, dst_type: dtypes.dtype) -> Self:
+        return self.to(dst_type)
+
     def float(self) -> Self:
-        return self.to(float32)
+        return self.to(dtypes.float32)
 
     def double(self) -> Self:
-        return self.to(float64)
+        return self.to(dtypes.float64)
 
     def extra_repr(self) -> str:
         return ""
 
+    def _children_repr(self) -> list[str]:
+        return [f"({name}): {child!r}" for name, child in self._modules.items()]
+
     def __repr__(self) -> str:
-        lines = self.extra_repr().splitlines()
-        lines += [f"({name}): {child!r}" for name, child in self._modules.items()]
+        children = self._children_repr()
+        lines = self.extra_repr().splitlines() + children
         body = "\n".join(lines)
-        if self._modules or len(lines) > 1:
+        if children or len(lines) > 1:
             body = "\n  " + body.replace("\n", "\n  ") + "\n"
         return f"{type(self).__name__}({body})"
-
-
-def _join(path: str, name: str) -> str:
-    return f"{path}.{name}" if path else name
-
-
-def _distinct(members: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
-    """Yield a shared member under its first name only."""
-    seen = {id(None)}
-    for name, member in members:
-        if id(member) not in seen:
-            seen.add(id(member))
-            yield name, member

@@ -1,8 +1,10 @@
 """The tensors that a module trains."""
 
+from collections.abc import Sequence
+
 from ..tensors import Tensor, zeros
 
-__all__ = ["Parameter"]
+__all__ = ["Parameter", "UninitializedParameter", "UninitializedBuffer"]
 
 
 class Parameter(Tensor):
@@ -15,3 +17,25 @@ class Parameter(Tensor):
 
     def __repr__(self) -> str:
         return "Parameter containing:\n" + super().__repr__()
+
+
+class Uninitialized(Tensor):
+    """A lazy layer's tensor, empty until the first batch shows what its shape must be."""
+
+    becomes: type[Tensor] = Tensor
+
+    def materialize(self, shape: Sequence[int]) -> None:
+        """Take a shape and stay the same object, which an optimiser may already hold."""
+        self.data = zeros(shape, dtype=self.dtype)
+        self.__class__ = self.becomes  # type: ignore[assignment]
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}>"
+
+
+class UninitializedBuffer(Uninitialized):
+    pass
+
+
+class UninitializedParameter(Uninitialized, Parameter):
+    becomes = Parameter
