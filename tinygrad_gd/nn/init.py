@@ -9,11 +9,11 @@ import math
 
 import numpy as np
 
-from ..tensors import Generator, Tensor, eye, from_numpy, randn
+from ..tensors import Generator, Tensor, eye, from_numpy, ones_like, randn, where, zeros_like
 from .parameter import Uninitialized
 
 __all__ = [
-    "uniform_", "normal_", "constant_", "zeros_", "ones_", "eye_", "orthogonal_",
+    "uniform_", "normal_", "trunc_normal_", "constant_", "zeros_", "ones_", "eye_", "orthogonal_",
     "calculate_gain", "xavier_uniform_", "xavier_normal_", "kaiming_uniform_", "kaiming_normal_",
 ]  # fmt: skip
 
@@ -38,6 +38,29 @@ def normal_(
     tensor: Tensor, mean: float = 0.0, std: float = 1.0, generator: Generator | None = None
 ) -> Tensor:
     _memory(tensor).normal_(mean, std, generator=generator)
+    return tensor
+
+
+def trunc_normal_(
+    tensor: Tensor, mean: float = 0.0, std: float = 1.0, a: float = -2.0, b: float = 2.0,
+    generator: Generator | None = None,
+) -> Tensor:  # fmt: skip
+    """Fill with normal numbers from within [a, b], by drawing again for each one rejected."""
+    if not (a <= b and std > 0):
+        raise ValueError(f"trunc_normal_ needs a <= b and std > 0, but got {a}, {b} and {std}.")
+    low, high, peak = ((x - mean) / std for x in (a, b, min(max(mean, a), b)))
+    mass = (math.erf(high / math.sqrt(2)) - math.erf(low / math.sqrt(2))) / 2
+    pending = ones_like(_memory(tensor)).bool()
+    while pending.any():
+        if mass > 0.3:
+            drawn = normal_(zeros_like(tensor), mean, std, generator)
+            kept = (a <= drawn) & (drawn <= b)
+        else:  # Few normals would land inside, so thin out uniform numbers by the density.
+            drawn = uniform_(zeros_like(tensor), a, b, generator)
+            chance = ((peak**2 - ((drawn - mean) / std) ** 2) / 2).exp()
+            kept = uniform_(zeros_like(tensor), generator=generator) <= chance
+        constant_(tensor, where(pending, drawn, tensor.detach()))
+        pending = pending & ~kept
     return tensor
 
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from ..ops import Array
 from ..tensors import Tensor, zeros
-from .first_order import FirstOrder, blend, settings
-from .optimizer import Group, Params, require_non_negative, setting
+from .first_order import FirstOrder, blend
+from .optimizer import Group, Params, defaults_from, require_non_negative, setting
 
 
 class Adagrad(FirstOrder):
@@ -20,7 +20,7 @@ class Adagrad(FirstOrder):
         fused: bool | None = None,
     ) -> None:  # fmt: skip
         names = "lr lr_decay eps weight_decay initial_accumulator_value foreach maximize"
-        super().__init__(params, settings(locals(), names + " differentiable fused"))
+        super().__init__(params, defaults_from(locals(), names + " differentiable fused"))
         for param in filter(Tensor.numel, self._params()):  # A lazy layer's are still empty.
             self.state[param]["step"] = zeros(())
             self.buffer(param, "sum", initial_accumulator_value)
@@ -46,7 +46,7 @@ class RMSprop(FirstOrder):
         differentiable: bool = False,
     ) -> None:  # fmt: skip
         names = "lr momentum alpha eps centered weight_decay capturable foreach maximize"
-        super().__init__(params, settings(locals(), names + " differentiable"))
+        super().__init__(params, defaults_from(locals(), names + " differentiable"))
 
     def check(self, group: Group) -> None:
         super().check(group)
@@ -78,7 +78,7 @@ class Adadelta(FirstOrder):
         maximize: bool = False, differentiable: bool = False,
     ) -> None:  # fmt: skip
         names = "lr rho eps weight_decay maximize capturable foreach differentiable"
-        super().__init__(params, settings(locals(), names))
+        super().__init__(params, defaults_from(locals(), names))
 
     def check(self, group: Group) -> None:
         super().check(group)
@@ -107,7 +107,7 @@ class Adam(FirstOrder):
         decoupled_weight_decay: bool = False,
     ) -> None:  # fmt: skip
         names = "lr betas eps weight_decay amsgrad maximize foreach capturable differentiable fused"
-        super().__init__(params, settings(locals(), names + " decoupled_weight_decay"))
+        super().__init__(params, defaults_from(locals(), names + " decoupled_weight_decay"))
 
     def check(self, group: Group) -> None:
         super().check(group)

@@ -13,11 +13,6 @@ from ..tensors.inplace import writable
 from .optimizer import Group, Optimizer, require_non_negative, setting
 
 
-def settings(arguments: dict[str, Any], names: str) -> Group:
-    """Pick an optimiser's defaults from its constructor's `locals()`, in PyTorch's order."""
-    return {name: arguments[name] for name in names.split()}
-
-
 def for_writing(tensor: Tensor) -> Array:
     return writable(tensor) if mode.trace is None else tensor
 

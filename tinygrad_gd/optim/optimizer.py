@@ -32,6 +32,11 @@ def setting(group: Group, key: str) -> Any:
     return tuple(numbers) if several else numbers[0]
 
 
+def defaults_from(arguments: dict[str, Any], names: str) -> Group:
+    """Pick an optimiser's defaults from its constructor's `locals()`, in PyTorch's order."""
+    return {name: arguments[name] for name in names.split()}
+
+
 def require_non_negative(group: Group, *keys: str) -> None:
     for key in keys:
         if not 0 <= group[key] < float("inf"):

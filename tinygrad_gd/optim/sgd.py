@@ -2,8 +2,8 @@
 
 from ..ops import Array
 from ..tensors import Tensor
-from .first_order import FirstOrder, settings
-from .optimizer import Group, Params, require_non_negative, setting
+from .first_order import FirstOrder
+from .optimizer import Group, Params, defaults_from, require_non_negative, setting
 
 
 class SGD(FirstOrder):
@@ -27,7 +27,7 @@ class SGD(FirstOrder):
         fused: bool | None = None,
     ) -> None:
         names = "lr momentum dampening weight_decay nesterov maximize foreach differentiable fused"
-        super().__init__(params, settings(locals(), names))
+        super().__init__(params, defaults_from(locals(), names))
 
     def check(self, group: Group) -> None:
         super().check(group)
