@@ -1,1 +1,151 @@
-"""Recurrent layers."""
+"""Recurrent layers: a cell's step, run along a sequence in one or both directions."""
+
+from typing import Any, ClassVar
+
+from ..tensors import Tensor, cat, dtypes, empty, stack
+from . import functional as F
+from .cells import GRUCell, LSTMCell, Recurrent, RNNCell, State, gru_step, lstm_step, plain_step
+from .functional.dropout import check_probability
+from .parameter import Parameter
+from .utils.rnn import PackedSequence
+
+__all__ = ["RNNBase", "RNN", "GRU", "LSTM", "RNNCell", "GRUCell", "LSTMCell"]
+
+
+class RNNBase(Recurrent):
+    """Map a sequence (length, batch, input_size) to the last layer's outputs and the final state.
+
+    The state has shape (layers · directions, batch, size). It starts as `hx`, or as zeros.
+    """
+
+    _shown: ClassVar[dict[str, Any]] = {
+        "proj_size": 0, "num_layers": 1, "bias": True, "batch_first": False, "dropout": 0,
+        "bidirectional": False,
+    }  # fmt: skip
+
+    def __init__(
+        self, input_size: int, hidden_size: int, num_layers: int = 1, bias: bool = True,
+        batch_first: bool = False, dropout: float = 0.0, bidirectional: bool = False,
+        proj_size: int = 0, device: Any = None, dtype: dtypes.dtype | None = None,
+    ) -> None:  # fmt: skip
+        super().__init__(input_size, hidden_size, bias)
+        check_probability(dropout)
+        if num_layers <= 0:
+            raise ValueError(f"num_layers must be greater than zero, not {num_layers}.")
+        if proj_size and not (isinstance(self, LSTM) and 0 < proj_size < hidden_size):
+            raise ValueError(f"proj_size={proj_size} needs an LSTM with a larger hidden_size.")
+        self.num_layers, self.batch_first, self.dropout = num_layers, batch_first, float(dropout)
+        self.bidirectional, self.proj_size = bidirectional, proj_size
+        inputs, outputs = input_size, proj_size or hidden_size
+        for layer in range(num_layers):
+            for suffix in self._suffixes(layer):
+                self._add_weights(suffix, inputs, outputs, device=device, dtype=dtype)
+                if proj_size:
+                    projection = empty(proj_size, hidden_size, dtype=dtype)
+                    self.register_parameter("weight_hr" + suffix, Parameter(projection))
+            inputs = outputs * (1 + bidirectional)
+        self.reset_parameters()
+
+    def _suffixes(self, layer: int) -> list[str]:
+        return [f"_l{layer}", f"_l{layer}_reverse"][: 1 + self.bidirectional]
+
+    @property
+    def _flat_weights_names(self) -> list[str]:
+        return list(self._parameters)
+
+    def flatten_parameters(self) -> None:
+        """Do nothing. In PyTorch this arranges memory for a GPU."""
+
+    def forward(self, input: Tensor | PackedSequence, hx: Any = None) -> tuple[Any, Any]:
+        if isinstance(input, PackedSequence):
+            self._check_input(input.data, (2,))
+            sizes = input.batch_sizes.tolist()
+            state = _reordered(self._start(hx, input.data, sizes[0]), input.sorted_indices)
+            data, state = self._run(input.data, sizes, state)
+            output: Any = input._replace(data=data)
+            state = _reordered(state, input.unsorted_indices)
+        else:
+            self._check_input(input, (2, 3))
+            swapped = self.batch_first and input.ndim == 3
+            input = input.transpose(0, 1) if swapped else input
+            steps, *batch, _ = input.shape
+            if not steps:
+                raise RuntimeError("A recurrent layer needs a sequence of at least one step.")
+            state = self._start(hx, input, *batch)
+            state = state if batch else tuple(part[:, None] for part in state)
+            data, state = self._run(input.flatten(0, -2), (batch or [1]) * steps, state)
+            state = state if batch else tuple(part[:, 0] for part in state)
+            output = data.reshape(steps, *batch, data.shape[1])
+            output = output.transpose(0, 1) if swapped else output
+        return output, state if len(state) > 1 else state[0]
+
+    def _start(self, hx: Any, input: Tensor, *batch: int) -> State:
+        h, c = self.proj_size or self.hidden_size, self.hidden_size
+        leading = (self.num_layers * (1 + self.bidirectional), *batch)
+        widths = (h, c) if isinstance(self, LSTM) else (h,)
+        return self._initial_state(hx, input, *((*leading, width) for width in widths))
+
+    def _run(self, data: Tensor, sizes: list[int], initial: State) -> tuple[Tensor, State]:
+        """Run every layer over packed data, which has `sizes[t]` rows for time step t."""
+        finals: list[State] = []
+        for layer in range(self.num_layers):
+            data = F.dropout(data, self.dropout, self.training and layer > 0)
+            outputs = []
+            for suffix in self._suffixes(layer):
+                start = tuple(part[len(finals)] for part in initial)
+                output, final = self._sweep(suffix, data, sizes, start)
+                outputs.append(output)
+                finals.append(final)
+            data = cat(outputs, 1) if self.bidirectional else outputs[0]
+        return data, tuple(map(stack, zip(*finals)))
+
+    def _sweep(
+        self, suffix: str, data: Tensor, sizes: list[int], start: State
+    ) -> tuple[Tensor, State]:
+        """Run one layer in one direction."""
+        names = "weight_ih", "bias_ih", "weight_hh", "bias_hh", "weight_hr"
+        weight_ih, bias_ih, weight, bias, projection = (vars(self).get(n + suffix) for n in names)
+        way = -1 if suffix.endswith("reverse") else 1
+        steps = F.linear(data, weight_ih, bias_ih).split(sizes)[::way]
+        rows = len(steps[0])
+        state, outputs, ended = tuple(part[:rows] for part in start), [], []
+        for x, size in zip(steps, sizes[::way]):
+            if size < rows:  # The shortest sequences are over.
+                ended.append(tuple(part[size:] for part in state))
+                state = tuple(part[:size] for part in state)
+            elif size > rows:  # Going backwards, more of them begin.
+                state = tuple(cat([part, new[rows:size]]) for part, new in zip(state, start))
+            state, rows = self._step(x, state, weight, bias), size
+            if projection is not None:
+                state = F.linear(state[0], projection), state[1]
+            outputs.append(state[0])
+        return cat(outputs[::way]), tuple(map(cat, zip(state, *reversed(ended))))
+
+
+def _reordered(state: State, order: Tensor | None) -> State:
+    return state if order is None else tuple(part[:, order] for part in state)
+
+
+class RNN(RNNBase):
+    """Elman's network: h = tanh(x Wᵢₕᵀ + bᵢₕ + h Wₕₕᵀ + bₕₕ) at each step."""
+
+    gates = 1
+
+    def __init__(
+        self, input_size: int, hidden_size: int, num_layers: int = 1, nonlinearity: str = "tanh",
+        *args: Any, **options: Any,
+    ) -> None:  # fmt: skip
+        super().__init__(input_size, hidden_size, num_layers, *args, **options)
+        self.nonlinearity, self._step = nonlinearity, plain_step(nonlinearity)
+
+
+class GRU(RNNBase):
+    """A gated recurrent unit, whose gates choose how much of the state each step replaces."""
+
+    gates, _step = 3, staticmethod(gru_step)
+
+
+class LSTM(RNNBase):
+    """A long short-term memory. Its state is the pair (h, c) of output and memory."""
+
+    gates, _step = 4, staticmethod(lstm_step)

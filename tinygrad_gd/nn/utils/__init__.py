@@ -1,3 +1,4 @@
 """Tools for parameters, gradients and sequences."""
 
+from . import rnn as rnn
 from .parameters import *

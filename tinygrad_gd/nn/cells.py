@@ -1,0 +1,151 @@
+"""One time step of each recurrent network.
+
+A step takes `x`, the input's share of the gates, then the state as a tuple, and the recurrent
+weight and bias. The input's share comes ready made, since one product gives it for all steps.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+from ..tensors import Tensor, dtypes, empty
+from . import functional as F
+from . import init
+from .module import Module
+from .parameter import Parameter
+
+__all__ = ["RNNCell", "GRUCell", "LSTMCell"]
+
+State = tuple[Tensor, ...]
+Step = Callable[[Tensor, State, Tensor, Tensor | None], State]
+
+
+def tanh_step(x: Tensor, state: State, weight: Tensor, bias: Tensor | None) -> State:
+    return ((x + F.linear(state[0], weight, bias)).tanh(),)
+
+
+def relu_step(x: Tensor, state: State, weight: Tensor, bias: Tensor | None) -> State:
+    return ((x + F.linear(state[0], weight, bias)).relu(),)
+
+
+def gru_step(x: Tensor, state: State, weight: Tensor, bias: Tensor | None) -> State:
+    (h,), n = state, weight._array.shape[1]
+    recurrent = F.linear(h, weight, bias)
+    gates = (x[:, : 2 * n] + recurrent[:, : 2 * n]).sigmoid()
+    reset, keep = gates[:, :n], gates[:, n:]
+    candidate = (x[:, 2 * n :] + reset * recurrent[:, 2 * n :]).tanh()
+    return (candidate + keep * (h - candidate),)
+
+
+def lstm_step(x: Tensor, state: State, weight: Tensor, bias: Tensor | None) -> State:
+    h, c = state
+    admit, keep, candidate, reveal = (x + F.linear(h, weight, bias)).chunk(4, 1)
+    c = keep.sigmoid() * c + admit.sigmoid() * candidate.tanh()
+    return reveal.sigmoid() * c.tanh(), c
+
+
+def plain_step(nonlinearity: str) -> Step:
+    if nonlinearity not in ("tanh", "relu"):
+        raise ValueError(f"nonlinearity must be 'tanh' or 'relu', not {nonlinearity!r}.")
+    return tanh_step if nonlinearity == "tanh" else relu_step
+
+
+class Recurrent(Module):
+    """What the cells share with the layers that run them over a sequence."""
+
+    gates: ClassVar[int]
+    _step: Step
+    _shown: ClassVar[dict[str, Any]]  # The options that `repr` names, unless they have this value.
+
+    def __init__(self, input_size: int, hidden_size: int, bias: bool) -> None:
+        super().__init__()
+        if hidden_size <= 0:
+            raise ValueError(f"hidden_size must be greater than zero, not {hidden_size}.")
+        self.input_size, self.hidden_size, self.bias = input_size, hidden_size, bias
+
+    def _add_weights(self, suffix: str, inputs: int, outputs: int, **options: Any) -> None:
+        rows = self.gates * self.hidden_size
+        shapes = {"weight_ih": (rows, inputs), "weight_hh": (rows, outputs)}
+        for name, shape in (shapes | {"bias_ih": (rows,), "bias_hh": (rows,)}).items():
+            wanted = self.bias or name in shapes
+            setattr(self, name + suffix, Parameter(empty(shape, **options)) if wanted else None)
+
+    def reset_parameters(self) -> None:
+        bound = 1 / math.sqrt(self.hidden_size)
+        for parameter in self.parameters():
+            init.uniform_(parameter, -bound, bound)
+
+    def _check_input(self, input: Tensor, ranks: tuple[int, ...]) -> None:
+        if input.ndim not in ranks or input.shape[-1] != self.input_size:
+            raise (RuntimeError if input.ndim in ranks else ValueError)(
+                f"{type(self).__name__} takes {' or '.join(map(str, ranks))} axes, the last of "
+                f"input_size={self.input_size}, but got an input of shape {tuple(input.shape)}."
+            )
+
+    def _initial_state(self, hx: Any, input: Tensor, *shapes: tuple[int, ...]) -> State:
+        if hx is None:
+            return tuple(input.new_zeros(shape) for shape in shapes)
+        state = (hx,) if isinstance(hx, Tensor) else tuple(hx)
+        if (got := tuple(tuple(part.shape) for part in state)) != shapes:
+            raise RuntimeError(
+                f"Expected hidden state of shape {' and '.join(map(str, shapes))} for this input, "
+                f"but got {' and '.join(map(str, got))}. batch_first does not apply to the state."
+            )
+        return state
+
+    def extra_repr(self) -> str:
+        changed = [name for name, usual in self._shown.items() if vars(self).get(name, usual) != usual]
+        options = "".join(f", {name}={getattr(self, name)}" for name in changed)
+        return f"{self.input_size}, {self.hidden_size}{options}"
+
+
+class _Cell(Recurrent):
+    weight_ih: Tensor
+    weight_hh: Tensor
+    bias_ih: Tensor | None
+    bias_hh: Tensor | None
+    _shown: ClassVar[dict[str, Any]] = {"bias": True, "nonlinearity": "tanh"}
+
+    def __init__(
+        self, input_size: int, hidden_size: int, bias: bool = True, device: Any = None,
+        dtype: dtypes.dtype | None = None,
+    ) -> None:  # fmt: skip
+        super().__init__(input_size, hidden_size, bias)
+        self._add_weights("", input_size, hidden_size, device=device, dtype=dtype)
+        self.reset_parameters()
+
+    def forward(self, input: Tensor, hx: Any = None) -> Any:
+        self._check_input(input, (1, 2))
+        shapes = [(*input.shape[:-1], self.hidden_size)] * (2 if isinstance(self, LSTMCell) else 1)
+        state = self._initial_state(hx, input, *shapes)
+        x = F.linear(input, self.weight_ih, self.bias_ih)
+        if input.ndim == 1:
+            x, state = x[None], tuple(part[None] for part in state)
+        state = self._step(x, state, self.weight_hh, self.bias_hh)
+        state = tuple(part[0] for part in state) if input.ndim == 1 else state
+        return state if len(state) > 1 else state[0]
+
+
+class RNNCell(_Cell):
+    """Return the next state, tanh(x Wᵢₕᵀ + bᵢₕ + h Wₕₕᵀ + bₕₕ)."""
+
+    gates = 1
+
+    def __init__(
+        self, input_size: int, hidden_size: int, bias: bool = True, nonlinearity: str = "tanh",
+        device: Any = None, dtype: dtypes.dtype | None = None,
+    ) -> None:  # fmt: skip
+        super().__init__(input_size, hidden_size, bias, device, dtype)
+        self.nonlinearity, self._step = nonlinearity, plain_step(nonlinearity)
+
+
+class GRUCell(_Cell):
+    """Return the next state of a gated recurrent unit."""
+
+    gates, _step = 3, staticmethod(gru_step)
+
+
+class LSTMCell(_Cell):
+    """Return the next output and memory, (h, c), of a long short-term memory."""
+
+    gates, _step = 4, staticmethod(lstm_step)
