@@ -93,6 +93,38 @@ def test_copied_optimiser_carries_on_with_its_own_parameters():
     assert_same(descend(*twin, 3), descend(optimizer, params, 3))
 
 
+def rosenbrock(x):
+    return (100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2).sum()
+
+
+@pytest.mark.parametrize("search", [None, "strong_wolfe"])
+@pytest.mark.parametrize("loss", [rosenbrock, lambda x: ((3 * x).sin() + x**4 / 9).sum() / 100])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"lr": 0.05}, {"lr": 30}, {"history_size": 2}, {"max_eval": 3}, {"max_iter": 1},
+     {"tolerance_grad": 0.5}, {"tolerance_change": 0.01}],
+    ids=str,
+)  # fmt: skip
+def test_lbfgs_evaluates_the_loss_at_the_same_points(torch, options, loss, search):
+    def run(lib):
+        params, visited = parameters(lib), []
+        optimizer = lib.optim.LBFGS(params, **{"max_iter": 5} | options, line_search_fn=search)
+
+        def closure():
+            optimizer.zero_grad()
+            x = lib.nn.utils.parameters_to_vector(params[:3])
+            visited.append(x.tolist())
+            (value := loss(x)).backward()
+            return value
+
+        losses = [optimizer.step(closure).item() for _ in range(3)]
+        state = optimizer.state[params[0]]
+        return visited, losses, params[0].tolist(), state["n_iter"], state["func_evals"]
+
+    for ours, theirs in zip(run(tg), run(torch)):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-7, atol=1e-9, strict=True)
+
+
 class Warmup:
     epochs = 0
 
