@@ -141,10 +141,10 @@ def test_what_the_context_and_backward_are_told(torch, materialize):
 def test_saved_tensors_are_guarded():
     y = exp_saving_its_output(tg, leaf([1.0]))
     y.backward()
-    with pytest.raises(RuntimeError, match="second time.*ExpBackward"):
+    with pytest.raises(RuntimeError, match=r"second time.*ExpBackward"):
         y.backward()
     y = exp_saving_its_output(tg, leaf([1.0]))
-    with pytest.raises(RuntimeError, match="ExpBackward.*inplace"):
+    with pytest.raises(RuntimeError, match=r"ExpBackward.*inplace"):
         y.add_(1).backward()
 
 

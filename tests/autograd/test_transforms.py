@@ -49,7 +49,7 @@ CASES = {
     "aux": lambda t, a, b: t.func.grad_and_value(lambda *x: pair(*x)[::-1], has_aux=True)(a, b),
     "closure": lambda t, a, b: t.func.grad(lambda x: x * t.func.grad(lambda y: x * y * y)(x))(b[0]),
     "jacrev": lambda t, a, b: t.func.jacrev(pair, (0, 1))(a, b),
-    "jacfwd": lambda t, a, b: t.func.jacfwd(pair, -1)(a, b),
+    "jacfwd": lambda t, a, b: t.func.jacfwd(pair, 1)(a, b),
     "func.hessian": lambda t, a, b: t.func.hessian(energy, (0, 1))(a, b),
     "func.vjp": lambda t, a, b: t.func.vjp(t.mul, a, b)[1](a),
     "func.jvp": lambda t, a, b: t.func.jvp(t.func.grad(energy), (a, b), (a, b)),
