@@ -42,6 +42,12 @@ LOADERS = {
     "fewer": lambda d, t, g: d.DataLoader(t, 8, sampler=d.RandomSampler(t, False, 9, g)),
     "more": lambda d, t, g: d.DataLoader(t, 8, sampler=d.RandomSampler(t, False, 46, g)),
     "some": lambda d, t, g: d.DataLoader(t, 2, sampler=d.SubsetRandomSampler([7, -1, 2], g)),
+    "weighted": lambda d, t, g: d.DataLoader(
+        t, 8, sampler=d.WeightedRandomSampler(range(23), 40, generator=g)
+    ),
+    "weighted once": lambda d, t, g: d.DataLoader(
+        t, 8, sampler=d.WeightedRandomSampler(np.arange(23) / 7, 9, False, g)
+    ),
     "unbatched": lambda d, t, g: d.DataLoader(t, None, True, generator=g),
     "unbatched samples": lambda d, t, g: d.DataLoader(SAMPLES, None),
     "lists as indices": lambda d, t, g: d.DataLoader(
@@ -75,6 +81,22 @@ def test_two_epochs(name, own_generator, torch):
     ours, theirs = run(tg), run(torch)
     assert_same(ours, theirs)
     assert containers(ours) == containers(theirs)
+
+
+@pytest.mark.parametrize("drop_last", [False, True])
+@pytest.mark.parametrize("shuffle", [False, True])
+@pytest.mark.parametrize(("rows", "ranks"), [(12, 3), (23, 3), (2, 5)])
+def test_distributed_sampler(rows, ranks, shuffle, drop_last, torch):
+    def shares(lib):
+        for rank in range(ranks):
+            sampler = lib.utils.data.distributed.DistributedSampler(
+                range(rows), ranks, rank, shuffle, 7, drop_last
+            )
+            yield len(sampler), list(sampler)
+            sampler.set_epoch(4)
+            yield list(sampler)
+
+    assert list(shares(tg)) == list(shares(torch))
 
 
 @pytest.mark.parametrize(

@@ -9,9 +9,12 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from ...tensors import Generator, default_generator
+from ...tensors import Generator, as_tensor, default_generator, float64, multinomial
 
-__all__ = ["Sampler", "SequentialSampler", "RandomSampler", "SubsetRandomSampler", "BatchSampler"]
+__all__ = [
+    "Sampler", "SequentialSampler", "RandomSampler", "SubsetRandomSampler",
+    "WeightedRandomSampler", "BatchSampler",
+]  # fmt: skip
 
 Index = TypeVar("Index", covariant=True)
 
@@ -111,6 +114,30 @@ class SubsetRandomSampler(ArraySampler):
 
     def __len__(self) -> int:
         return len(self.indices)
+
+
+class WeightedRandomSampler(ArraySampler):
+    """Draw `num_samples` indices, each with a chance in proportion to its weight."""
+
+    def __init__(
+        self,
+        weights: Any,
+        num_samples: int,
+        replacement: bool = True,
+        generator: Generator | None = None,
+    ) -> None:
+        self.weights = as_tensor(weights, dtype=float64)
+        if self.weights.ndim != 1:
+            raise ValueError(f"Give one weight a sample, not shape {tuple(self.weights.shape)}.")
+        self.num_samples = positive_integer("num_samples", num_samples)
+        self.replacement, self.generator = replacement, generator
+
+    def order(self) -> NDArray[np.int64]:
+        drawn = multinomial(self.weights, len(self), self.replacement, generator=self.generator)
+        return drawn.numpy()
+
+    def __len__(self) -> int:
+        return self.num_samples
 
 
 class BatchSampler(Sampler[list[int]]):
