@@ -64,6 +64,7 @@ class Stream(data.IterableDataset):
 LOADERS = {
     "replacement": lambda: sampled(data.RandomSampler(range(23), True, 31)),
     "some rows": lambda: sampled(data.SubsetRandomSampler(np.arange(-9, 8, dtype=np.int32))),
+    "blocks": lambda: sampled(data.BlockShuffleSampler(range(23), 3, 4)),
     "stream": lambda: DataLoader(Stream(), 5),
     "full batch": lambda: regression_loader(batch_size=100),
     "stochastic": lambda: regression_loader(batch_size=1),

@@ -8,10 +8,13 @@ from typing import Any
 import numpy as np
 
 from ..compiler import CompiledStep
+from ..nn import Module
 from ..ops import Array
+from ..tensors import Tensor
 from ..utils.data import DataLoader
 from ..utils.data.datasets import Table
 
+LossFunction = Callable[[Any, Any], Tensor]
 # Called between steps with how many were just done. It may raise KeyboardInterrupt.
 Pause = Callable[[int], None]
 
@@ -22,10 +25,21 @@ def split_batch(batch: Any) -> Sequence[Any]:
     if not isinstance(batch, list | tuple) or len(batch) < 2:
         size = f" of length {len(batch)}" if isinstance(batch, list | tuple) else ""
         raise TypeError(
-            f"fit() needs batches of the form (inputs, target), but got a {type(batch).__name__}"
+            f"Training needs batches of the form (inputs, target), but got a {type(batch).__name__}"
             f"{size}. Pass DataLoader(TensorDataset(X, y), batch_size=...)."
         )
     return batch
+
+
+def batch_loss(model: Module, loss_fn: LossFunction, batch: Any) -> Tensor:
+    *inputs, target = split_batch(batch)
+    loss = loss_fn(model(*inputs), target)
+    if not isinstance(loss, Tensor):
+        raise TypeError(
+            f"loss_fn(prediction, target) must return a Tensor, not {type(loss).__name__}. "
+            "Pass an instance, such as nn.MSELoss(), and do not call item()."
+        )
+    return loss
 
 
 def row_count(batch: Sequence[Any]) -> int:
@@ -36,6 +50,7 @@ class BatchFeed:
     """Works with any iterable of batches, by asking it for each one."""
 
     table: Table | None = None
+    steps_between_pauses = 4  # At most.
 
     def __init__(self, step: CompiledStep, loader: Iterable[Any], pause: Pause) -> None:
         self.step, self.loader, self.pause = step, loader, pause
@@ -80,7 +95,6 @@ class TableFeed(BatchFeed):
         self.whole, rest = divmod(self.rows, self.size)
         self.rest = 0 if loader.drop_last else rest
         self.sizes = np.array([self.size] * self.whole + [self.rest] * bool(self.rest))
-        self.steps_between_pauses = 4
 
     def most_epochs(self) -> int:
         """Short epochs go in groups, unless the step's random draws alternate with shuffles."""

@@ -13,6 +13,17 @@ if TYPE_CHECKING:
 _MOST_POINTS = 20_000
 
 
+def new_figure(path: object, **options: Any) -> Any:
+    """Return a figure for the screen, or, if it is bound for a path, one that needs no display."""
+    if path is None:
+        from matplotlib.pyplot import figure
+
+        return figure(layout="constrained", **options)
+    from matplotlib.figure import Figure
+
+    return Figure(layout="constrained", **options)
+
+
 @dataclass(eq=False)
 class History:
     """The losses of one run of `fit`, and how it ran."""
@@ -34,14 +45,8 @@ class History:
 
         With `path`, save it there, which needs no display. With `ax`, draw into those axes.
         """
-        from matplotlib.figure import Figure
-
-        if ax is None and path is None:
-            from matplotlib import pyplot
-
-            ax = pyplot.figure(layout="constrained").subplots()
-        elif ax is None:
-            ax = Figure(layout="constrained").subplots()
+        if ax is None:
+            ax = new_figure(path).subplots()
         epochs, steps = len(self.epoch_losses), len(self.batch_losses)
         if steps > epochs:
             shown = np.arange(0, steps, -(-steps // _MOST_POINTS))

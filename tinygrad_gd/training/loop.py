@@ -8,19 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from .. import ops
+from .. import distributed, ops
 from ..compiler import CompiledStep
 from ..engine.modes import no_grad
 from ..nn import Module
+from ..nn.parallel import DistributedDataParallel
 from ..optim import Optimizer
-from ..tensors import Tensor
+from ..tensors import Tensor, float64, from_numpy, tensor
 from ..tensors.tensor import apply
-from .feeds import BatchFeed, feed_for, row_count, split_batch
+from .feeds import BatchFeed, LossFunction, batch_loss, feed_for, row_count
 from .history import History
-from .nonfinite import NonFiniteLossError, NotFinite, Snapshot, cause
+from .nonfinite import NonFiniteLossError, NotFinite, Snapshot, cause, divergence
 from .progress import Progress
-
-LossFunction = Callable[[Any, Any], Tensor]
 
 
 def fit(
@@ -38,6 +37,7 @@ def fit(
     """Train a model as this loop would, and return the losses.
 
         for epoch in range(epochs):
+            ...  # set_epoch(), if the loader's sampler has it
             for *inputs, target in loader:
                 optimizer.zero_grad()
                 loss_fn(model(*inputs), target).backward()
@@ -51,26 +51,42 @@ def fit(
     _check_arguments(model, optimizer, epochs)
     if not model.training:
         model.train()
-    step = CompiledStep(_make_step(model, loss_fn, optimizer), enabled=compile)
+    step = CompiledStep(make_step(model, loss_fn, optimizer), enabled=compile)
     history = History()
     total = epochs * operator.length_hint(loader) or None
     losses, steps = np.empty(min(total or 0, 2**24)), 0
-    # Without Python between epochs, short ones can run in groups.
-    grouping = validation is None and scheduler is None
+    sampler: Any = getattr(getattr(loader, "batch_sampler", None), "sampler", None)
+    counts_epochs = hasattr(sampler, "set_epoch")
+    shared = distributed.is_initialized() and any(
+        isinstance(module, DistributedDataParallel) for module in model.modules()
+    )
+    # Without Python between epochs, short ones can run in groups. Ranks would group them unalike.
+    grouping = validation is None and scheduler is None and not counts_epochs and not shared
+    start = Snapshot(model, optimizer)
     try:
-        with Progress(total, progress) as pause:
+        with Progress(total, progress and not (shared and distributed.get_rank())) as pause:
             feed = feed_for(step, loader, pause)
             while (done := len(history.epoch_losses)) < epochs:
                 count = min(epochs - done, feed.most_epochs()) if grouping else 1
-                new = _run_epochs(feed, count, model, optimizer, history)
-                if new is None:  # Go over the same ground again, one epoch at a time.
-                    grouping = False
+                snapshot = Snapshot(model, optimizer) if done else start
+                try:
+                    new, sizes = _run_epochs(feed, count, snapshot)
+                except NotFinite as failure:
+                    if count == 1:
+                        raise _error(failure, history, model, loss_fn, feed, start) from None
+                    grouping = False  # Go over the same ground again, one epoch at a time.
                     step.notice_changes()
                     continue
+                means = new @ (sizes / sizes.sum())
+                for own in (new, means) if shared else ():
+                    distributed.all_reduce(from_numpy(own), distributed.ReduceOp.AVG)
+                history.epoch_losses += means.tolist()
+                if counts_epochs:
+                    sampler.set_epoch(getattr(sampler, "epoch", done) + 1)
                 losses = _appended(losses, steps, new.ravel())
                 steps += new.size
                 if validation is not None:
-                    history.validation_losses.append(_validate(model, loss_fn, validation))
+                    history.validation_losses.append(mean_loss(model, loss_fn, validation, shared))
                 if scheduler is not None:
                     _step_scheduler(scheduler, history)
                 step.notice_changes()
@@ -106,16 +122,11 @@ def _check_arguments(model: Module, optimizer: Optimizer, epochs: int) -> None:
         )
 
 
-def _make_step(model: Module, loss_fn: LossFunction, optimizer: Optimizer) -> Callable[..., Tensor]:
+def make_step(model: Module, loss_fn: LossFunction, optimizer: Optimizer) -> Callable[..., Tensor]:
     def step(*batch: Any) -> Tensor:
         optimizer.zero_grad()
-        loss = loss_fn(model(*batch[:-1]), batch[-1])
-        if not isinstance(loss, Tensor):
-            raise TypeError(
-                f"loss_fn(prediction, target) must return a Tensor, not {type(loss).__name__}. "
-                "Pass an instance, such as nn.MSELoss(), and do not call item()."
-            )
-        apply(ops.require, loss.isfinite(), NotFinite)
+        loss = batch_loss(model, loss_fn, batch)
+        apply(ops.require, loss.isfinite(), NotFinite, "The loss")
         loss.backward()
         optimizer.step()
         return loss
@@ -123,49 +134,61 @@ def _make_step(model: Module, loss_fn: LossFunction, optimizer: Optimizer) -> Ca
     return step
 
 
-def _run_epochs(
-    feed: BatchFeed, count: int, model: Module, optimizer: Optimizer, history: History
-) -> Any:
-    """Return the batch losses of `count` epochs. Undo a group that goes wrong, and return None."""
-    snapshot = Snapshot(model, optimizer)
+def _run_epochs(feed: BatchFeed, count: int, snapshot: Snapshot) -> tuple[ops.Array, ops.Array]:
+    """Run `count` epochs. If they go wrong, undo them and raise `NotFinite`."""
     loader: Any = feed.loader
     streams = [(g.twister, g.twister.state) for g in loader.generators()] if count > 1 else []
     try:
-        losses, sizes = feed.run(count)
-        if snapshot.is_finite_now():
-            history.epoch_losses += (losses @ (sizes / sizes.sum())).tolist()
-            return losses
-        what, batch = "A parameter", feed.batches_done
+        result = feed.run(count)
+        if not snapshot.is_finite_now():
+            raise NotFinite("A parameter")
+        return result
     except NotFinite:
-        what, batch = "The loss", feed.batches_done + 1
-    snapshot.restore()
-    if count > 1:
+        snapshot.restore()
         for twister, state in streams:
             twister.state = state
-        return None
-    done = len(history.epoch_losses)
-    why = cause(feed.table, feed.latest, (done, batch) == (0, 1) and what == "The loss", optimizer)
+        raise
+
+
+def _error(
+    failure: NotFinite,
+    history: History,
+    model: Module,
+    loss_fn: LossFunction,
+    feed: BatchFeed,
+    start: Snapshot,
+) -> NonFiniteLossError:
+    what, done = str(failure), len(history.epoch_losses)
+    batch = feed.batches_done + (what == "The loss")
+    why = cause(feed.table, feed.latest, is_first_step=(done, feed.batches_done) == (0, 0))
+    why = why or divergence(model, loss_fn, feed, start)
     kept = f"the end of epoch {done}" if done else "where it started"
     error = NonFiniteLossError(
         f"{what} is not finite at epoch {done + 1}, batch {batch}. {why} "
         f"The model is back at {kept}."
     )
     error.history = history
-    raise error
+    return error
 
 
-def _validate(model: Module, loss_fn: LossFunction, loader: Iterable[Any]) -> float:
+def mean_loss(
+    model: Module, loss_fn: LossFunction, loader: Iterable[Any], shared: bool = False
+) -> float:
+    """Return the loss in eval mode, weighted by rows. If `shared`, that covers all the ranks."""
     modes = [(module, module.training) for module in model.modules()]
-    total, rows = 0.0, 0
+    total = rows = 0.0
     try:
         with no_grad():
             model.eval()
-            for batch in map(split_batch, loader):
-                total += float(loss_fn(model(*batch[:-1]), batch[-1])) * row_count(batch)
+            for batch in loader:
+                total += float(batch_loss(model, loss_fn, batch)) * row_count(batch)
                 rows += row_count(batch)
     finally:
         for module, training in modes:
             module.training = training
+    if shared:  # A scheduler that watches this loss must decide alike on every rank.
+        distributed.all_reduce(sums := tensor([total, rows], dtype=float64))
+        total, rows = sums.tolist()
     if not rows:
         raise ValueError("validation= gave no batches. Pass a DataLoader, without drop_last.")
     return total / rows

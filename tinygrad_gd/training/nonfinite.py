@@ -1,6 +1,9 @@
 """When the loss stops being finite: finding the cause, and going back to before it."""
 
+import contextlib
 import copy
+import math
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,10 +11,16 @@ import numpy as np
 
 from ..nn import Module
 from ..optim import Optimizer
-from ..tensors import Tensor
+from ..tensors import Tensor, cat
 from ..tensors.inplace import writable
+from ..utils.data import DataLoader
 from ..utils.data.datasets import Table
+from .diagnostics import stable_step
+from .feeds import BatchFeed, LossFunction
 from .history import History
+from .probing import Batch, on_copies, some_batches
+
+_SECONDS_FOR_ADVICE = 2.0
 
 
 class NonFiniteLossError(RuntimeError):
@@ -41,10 +50,13 @@ class Snapshot:
             for tensor, old in self.arrays
         )
 
-    def restore(self) -> None:
+    def restore_tensors(self) -> None:
         for tensor, array in self.arrays:
             if tensor.shape == array.shape:
                 np.copyto(writable(tensor), array)
+
+    def restore(self) -> None:
+        self.restore_tensors()
         self.optimizer.state.clear()
         self.optimizer.state.update(self.state)
         self.optimizer.zero_grad()
@@ -66,10 +78,8 @@ def _bad_value(tensors: Sequence[Any], rows: Any) -> str | None:
     return None
 
 
-def cause(
-    table: Table | None, batches: Sequence[Sequence[Any]], is_first_step: bool, optimizer: Optimizer
-) -> str:
-    """Say why a loss is not finite, given the data or else its latest batches.
+def cause(table: Table | None, batches: Sequence[Batch], is_first_step: bool) -> str | None:
+    """Say why a loss is not finite, given the data or its latest batches. None means divergence.
 
     A bad value can spoil the parameters through a finite loss, so the failing batch may be clean.
     """
@@ -82,10 +92,35 @@ def cause(
             "It was so in the very first step, on finite data: look for huge values in the data "
             "or the starting weights, or for a log, root or division in the model or the loss."
         )
-    rates = ", ".join(
-        f"{float(group['lr']):g}" for group in optimizer.param_groups if "lr" in group
-    )
-    return (
-        f"The data is finite, so the cause is divergence. Lower the learning rate (now {rates}), "
-        "and standardise the features if their scales are large."
-    )
+    return None
+
+
+def divergence(model: Module, loss_fn: LossFunction, feed: BatchFeed, start: Snapshot) -> str:
+    """Say what step would have been stable where the run began, and whether scaling would help."""
+    groups = start.optimizer.param_groups
+    rates = ", ".join(f"{float(group['lr']):g}" for group in groups if "lr" in group)
+    text = f"The data is finite, so the cause is divergence. Lower the learning rate (now {rates})."
+    loader = feed.loader if isinstance(feed.loader, DataLoader | list) else list(feed.latest)
+    # A model without second derivatives gets no advice, and keeps its own error.
+    with contextlib.suppress(Exception), on_copies(model, loader):
+        start.restore_tensors()
+        trained = [x for x in start.trained if x.requires_grad]
+        batches, began = some_batches(loader, 8192, 512), time.monotonic()
+        stable_step(model, loss_fn, trained, batches[:1], seconds=0)
+        affordable = _SECONDS_FOR_ADVICE / (3 * (time.monotonic() - began))
+        batches = batches[:: math.ceil(len(batches) / max(affordable, 2))]
+        limit = stable_step(model, loss_fn, trained, batches, _SECONDS_FOR_ADVICE)
+        text += f" At the starting weights, max_stable_lr for plain SGD is about {limit:.3g}."
+        rows = cat([batch[0] for batch in batches])
+        mean, spread = rows.mean(0), rows.std(0)
+        scaled = [((x - mean) / (spread + (spread == 0)), *rest) for x, *rest in batches]
+        if (
+            better := stable_step(model, loss_fn, trained, scaled, _SECONDS_FOR_ADVICE)
+        ) > 10 * limit:
+            worst = int((mean**2 + spread**2).argmax())
+            text += (
+                f" Unscaled features make it so small: column {worst} has mean "
+                f"{mean.flatten()[worst]:.3g} and standard deviation {spread.flatten()[worst]:.3g}."
+                f" Standardise them, and it becomes about {better:.3g}."
+            )
+    return text

@@ -1,0 +1,192 @@
+"""The largest stable step, the noise scale and the race between batch sizes."""
+
+import re
+
+import numpy as np
+import pytest
+from support import assert_same, regression_loader
+
+import tinygrad_gd as tg
+from tinygrad_gd import nn
+from tinygrad_gd.__main__ import half_squared_error, reference_problem
+from tinygrad_gd.training import (
+    NonFiniteLossError,
+    compare_batch_sizes,
+    gradient_noise_scale,
+    max_stable_lr,
+)
+from tinygrad_gd.utils.data import DataLoader, SubsetRandomSampler, TensorDataset
+
+MSE = nn.MSELoss()
+
+
+def linear(X, y, batch_size, **options):
+    tg.manual_seed(0)
+    X, y = tg.as_tensor(X), tg.as_tensor(y)
+    loader = DataLoader(TensorDataset(X, y), batch_size, **{"shuffle": True} | options)
+    return nn.Linear(X.shape[1], 1, bias=False, dtype=X.dtype), loader
+
+
+def diabetes(standardised):
+    datasets = pytest.importorskip("sklearn.datasets")
+    X, y = datasets.load_diabetes(return_X_y=True, scaled=False)
+    X = (X - X.mean(0)) / X.std(0) if standardised else X
+    return np.column_stack([X, np.ones(len(X))]).astype("f4"), y[:, None].astype("f4")
+
+
+def train(model, loader, lr, epochs, loss_fn=MSE):
+    optimizer = tg.optim.SGD(model.parameters(), lr=lr)
+    return tg.fit(model, loss_fn, optimizer, loader, epochs=epochs).epoch_losses
+
+
+def test_full_batch_converges_just_below_the_limit_and_diverges_just_above():
+    X, y = reference_problem()
+    model, loader = linear(X, y, len(X))
+    limit = max_stable_lr(model, half_squared_error, loader)
+    assert limit == pytest.approx(2 / np.linalg.eigvalsh(X.T @ X)[-1], rel=1e-9)
+    assert f"{limit:.3g}" == "0.00198"
+    below, above = (
+        train(*linear(X, y, len(X)), factor * limit, 200, half_squared_error)
+        for factor in (0.95, 1.05)
+    )
+    assert below[-1] == pytest.approx(np.linalg.lstsq(X, y)[1][0] / 2)
+    assert above[-1] > 1e12 * above[0]
+
+
+@pytest.mark.parametrize("standardised", [False, True])
+@pytest.mark.parametrize("batch_size", [1, 10, 64])
+def test_half_the_limit_is_stable_and_four_times_diverges(batch_size, standardised, monkeypatch):
+    monkeypatch.setattr(tg.training.nonfinite, "_SECONDS_FOR_ADVICE", 0.01)
+    X, y = diabetes(standardised)
+    model, loader = linear(X, y, batch_size)
+    limit = max_stable_lr(model, MSE, loader)
+    start = MSE(model(tg.tensor(X)), tg.tensor(y)).item()
+    losses = train(model, loader, limit / 2, 300)
+    assert max(losses[1:]) < start / 2
+    with pytest.raises(NonFiniteLossError, match="divergence"):
+        train(*linear(X, y, batch_size), 4 * limit, 300)
+
+
+def test_limit_is_the_exact_bound_when_one_row_has_a_feature_to_itself():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, 6)) * [3, 1, 1, 1, 1, 0]
+    X[17, -1] = 200**0.5  # As a rare category is, once standardised.
+    H, M = 2 * X.T @ X / 200, 4 * (X.T * (X**2).sum(1)) @ X / 200
+    model, loader = linear(X, X[:, :1], 1)
+    exact = 2 / np.linalg.eigvals(np.linalg.solve(H, M)).real.max()
+    assert max_stable_lr(model, MSE, loader) == pytest.approx(exact, rel=1e-6)
+
+
+def test_limit_of_a_network_comes_from_the_top_eigenvalue_of_its_indefinite_hessian():
+    model = nn.Sequential(nn.Linear(3, 12), nn.Tanh(), nn.Linear(12, 1)).double()
+    loader = regression_loader(batch_size=23, dtype=np.float64)
+    X, y = loader.dataset.tensors
+    loss_fn, parameters = lambda out, target: MSE(out, 30 * target), list(model.parameters())
+
+    def flat_gradient(output):
+        parts = tg.autograd.grad(output, parameters, create_graph=True, materialize_grads=True)
+        return tg.cat([part.flatten() for part in parts])
+
+    hessian = [flat_gradient(x).tolist() for x in flat_gradient(loss_fn(model(X), y))]
+    low, *_, high = np.linalg.eigvalsh(hessian)
+    assert low < -high / 4
+    assert max_stable_lr(model, loss_fn, loader) == pytest.approx(2 / high, rel=1e-6)
+
+
+def test_loss_without_curvature_has_no_limit():
+    assert max_stable_lr(nn.Linear(3, 1), lambda out, _: out.sum(), regression_loader()) == tg.inf
+
+
+@pytest.mark.parametrize("standardised", [False, True])
+def test_divergence_quotes_the_limit_and_blames_features_only_if_unscaled(standardised):
+    model, loader = linear(*diabetes(standardised), 442)
+    limit = max_stable_lr(model, MSE, loader)
+    with pytest.raises(NonFiniteLossError, match=re.escape(f"about {limit:.3g}.")) as caught:
+        train(model, loader, 4 * limit, 300)
+    assert ("Unscaled features make it so small: column 4" in str(caught.value)) != standardised
+
+
+def exact_noise_scale(X, y, model):
+    gradients = 2 * (X @ model.weight.detach().numpy().T - y) * X
+    return gradients.var(0).sum() / (gradients.mean(0) ** 2).sum()
+
+
+@pytest.mark.parametrize("loss_fn", [MSE, half_squared_error])
+@pytest.mark.parametrize("batch_size", [10, 1008])
+def test_noise_scale_is_exact_for_least_squares(batch_size, loss_fn):
+    X, y = reference_problem()
+    model, loader = linear(X, y, batch_size)
+    exact = exact_noise_scale(X, y, model)
+    assert gradient_noise_scale(model, loss_fn, loader) == pytest.approx(exact, rel=1e-9)
+    assert gradient_noise_scale(model, loss_fn, list(loader)) == pytest.approx(exact, rel=1e-9)
+
+
+def test_noise_scale_of_a_large_sorted_set_is_estimated_from_a_sample():
+    X = np.random.default_rng(0).normal(size=(100_000, 20))
+    X = X[X[:, 0].argsort()]
+    model, loader = linear(X, X[:, :1], 256, shuffle=False)
+    exact = exact_noise_scale(X, X[:, :1], model)
+    assert gradient_noise_scale(model, MSE, loader) == pytest.approx(exact, rel=0.1)
+
+
+def test_noise_scale_covers_only_the_rows_that_the_sampler_visits():
+    X, y = reference_problem()
+    model, loader = linear(X, y, 8, shuffle=False, sampler=SubsetRandomSampler(range(50)))
+    exact = exact_noise_scale(X[:50], y[:50], model)
+    assert gradient_noise_scale(model, MSE, loader) == pytest.approx(exact)
+
+
+def test_comparison_has_a_row_for_each_size_and_recommends_one_that_converged(tmp_path):
+    X, y = reference_problem()
+    model, loader = linear(X, y, 10)
+    result = compare_batch_sizes(model, MSE, loader, seconds=0.02)
+    table, least = {row["batch_size"]: row for row in result.table}, np.linalg.lstsq(X, y)[1][0]
+    assert list(table) == [1, 64, 128, 256, 512, 1008]
+    assert table[1008]["lr"] == pytest.approx(1008 / 2 / np.linalg.eigvalsh(X.T @ X)[-1])
+    assert table[1008]["final_loss"] == pytest.approx(least / 1008)
+    assert table[1]["noise"] > 5 * table[64]["noise"] > 1e6 * table[1008]["noise"]
+    best = table[result.recommended]
+    assert best["seconds_to_target"] == min(row["seconds_to_target"] for row in table.values())
+    assert best["final_loss"] <= result.target < 2 * least / 1008
+    assert f"Use batch size {result.recommended}" in str(result)
+    figure = result.plot(tmp_path / "sizes.png")
+    assert [len(ax.lines) + len(ax.patches) for ax in figure.axes] == [7, 7, 6, 6]
+
+
+def briefly(*arguments):
+    return compare_batch_sizes(*arguments, [8, 999], seconds=0.01)
+
+
+@pytest.mark.parametrize("diagnostic", [max_stable_lr, gradient_noise_scale, briefly])
+def test_model_and_random_state_are_left_as_they_were(diagnostic):
+    def build():
+        tg.manual_seed(0)
+        layers = nn.Linear(3, 4), nn.BatchNorm1d(4), nn.Dropout(0.2), nn.Linear(4, 1)
+        model, generator = nn.Sequential(*layers), tg.Generator().manual_seed(1)
+        model(tg.randn(5, 3)).sum().backward()
+        model[0].bias.requires_grad = False
+        return model.eval(), regression_loader(40, batch_size=8, generator=generator)
+
+    def state(model, loader):
+        grads = [parameter.grad for parameter in model.parameters()]
+        return [model.state_dict(), grads, model[2].training, list(loader), tg.randn(1)]
+
+    expected = state(*build())
+    model, loader = build()
+    pending = model(tg.ones(2, 3)).sum()
+    with tg.no_grad():
+        diagnostic(model, lambda out, y: MSE(out, y) + model[0].weight.square().sum(), loader)
+    assert_same(state(model, loader), expected)
+    pending.backward()  # The weights that it saved were never overwritten.
+
+
+@pytest.mark.parametrize("diagnostic", [max_stable_lr, gradient_noise_scale, briefly])
+def test_bad_input_is_named(diagnostic):
+    model, loader = nn.Linear(3, 1), regression_loader()
+    with pytest.raises(TypeError, match="read again"):
+        diagnostic(model, MSE, iter(loader))
+    loader.dataset.tensors[0][3, 1] = tg.nan
+    with pytest.raises(ValueError, match="not finite"):
+        diagnostic(model, MSE, loader)
+    with pytest.raises(ValueError, match="requires grad"):
+        diagnostic(model.requires_grad_(False), MSE, loader)

@@ -1,0 +1,204 @@
+"""A race between batch sizes, on this model, this data and this machine."""
+
+import contextlib
+import math
+import os
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..compiler import CompiledStep
+from ..nn import Module
+from ..nn.parallel import DistributedDataParallel
+from ..ops import Array
+from ..optim import SGD
+from ..utils.data import DataLoader, Subset
+from ..utils.data.samplers import positive_integer
+from .diagnostics import max_stable_lr
+from .feeds import LossFunction, feed_for
+from .history import new_figure
+from .loop import make_step, mean_loss
+from .nonfinite import NotFinite, Snapshot
+from .probing import on_copies, shuffled_rows
+
+_TAIL = 12  # Readings taken close together at the end, where only noise should move the loss.
+
+
+class Trial(NamedTuple):
+    """One batch size's run. The arrays hold its readings, of which the first is before training."""
+
+    batch_size: int
+    lr: float
+    steps: Array
+    seconds: Array
+    losses: Array
+
+    @property
+    def rows_per_second(self) -> float:
+        return float(self.batch_size * self.steps[-1] / self.seconds[-1])
+
+    @property
+    def final_loss(self) -> float:
+        return float(self.losses[-_TAIL:].mean())
+
+    @property
+    def noise(self) -> float:
+        """The standard deviation of the loss about its trend, at the end."""
+        return float(np.diff(self.losses[-_TAIL:]).std() / math.sqrt(2))
+
+    def seconds_to(self, target: float) -> float:
+        """Return when the loss first reached the target, or infinity if it did not end there."""
+        reached = self.seconds[self.losses <= target]
+        return float(reached[0]) if self.final_loss <= target and reached.size else math.inf
+
+
+@dataclass(eq=False, repr=False)
+class BatchSizeComparison:
+    """What `compare_batch_sizes` found. Print it for the table."""
+
+    trials: list[Trial]
+
+    @property
+    def target(self) -> float:
+        """The loss that lies 99% of the way from the start to the best end."""
+        best = min(trial.final_loss for trial in self.trials)
+        return best + 0.01 * abs(float(self.trials[0].losses[0]) - best)
+
+    @property
+    def recommended(self) -> int:
+        """The batch size that reached the target soonest, and stayed there."""
+        return min(self.trials, key=lambda trial: trial.seconds_to(self.target)).batch_size
+
+    @property
+    def table(self) -> list[dict[str, float]]:
+        names = "batch_size", "lr", "rows_per_second", "final_loss", "noise"
+        return [
+            {name: getattr(trial, name) for name in names}
+            | {"seconds_to_target": trial.seconds_to(self.target)}
+            for trial in self.trials
+        ]
+
+    def __repr__(self) -> str:
+        lines = ["batch size        lr    rows/s  final loss     noise  seconds to target"]
+        for row in self.table:
+            lines.append("{:10d}{:10.3g}{:10.3g}{:12.5g}{:10.2g}{:19.3g}".format(*row.values()))
+        lines.append(f"Use batch size {self.recommended}: first to a loss of {self.target:.5g}.")
+        return "\n".join(lines)
+
+    def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
+        """Draw the comparison and return the figure. With `path`, save it, without a display."""
+        figure = new_figure(path, figsize=(9, 6.5))
+        (by_steps, by_time), (speed, noise) = figure.subplots(2, 2)
+        for i, trial in enumerate(self.trials):
+            name, best = f"{trial.batch_size:,}", trial.batch_size == self.recommended
+            style = {"color": f"C{i}", "lw": 2.5 if best else 1}
+            label = name + " (recommended)" * best
+            by_steps.plot(trial.steps[1:], trial.losses[1:], label=label, **style)
+            by_time.plot(trial.seconds[1:], trial.losses[1:], **style)
+            speed.bar(name, trial.rows_per_second, color=style["color"])
+            noise.bar(name, trial.noise, color=style["color"])
+        scale = "log" if min(trial.losses.min() for trial in self.trials) > 0 else "linear"
+        for ax, unit in (by_steps, "steps"), (by_time, "seconds"):
+            ax.axhline(self.target, color="gray", ls=":", label="target")
+            ax.set(xlabel=unit, ylabel="loss", xscale="log", yscale=scale)
+        by_steps.legend(title="batch size", fontsize="small")
+        speed.set(xlabel="batch size", ylabel="rows per second")
+        noise.set(xlabel="batch size", ylabel="noise left in the loss")
+        if path is not None:
+            figure.savefig(path)
+        return figure
+
+
+def compare_batch_sizes(
+    model: Module,
+    loss_fn: LossFunction,
+    loader: Iterable[Any],
+    sizes: Iterable[int] | None = None,
+    *,
+    seconds: float = 0.5,
+    max_rows: int = 100_000,
+) -> BatchSizeComparison:
+    """Train a copy of the model for `seconds` at each batch size, by SGD at half its stable step.
+
+    The sizes default to 1, 64, 128, 256, 512 and all rows. Of more than `max_rows` rows, a random
+    sample stands for them all.
+    """
+    if not 0 < seconds < math.inf:
+        raise ValueError(f"seconds must be a positive number, but got seconds={seconds}.")
+    model = model.module if isinstance(model, DistributedDataParallel) else model
+    with on_copies(model, loader):
+        data, collate, _ = shuffled_rows(loader, max_rows)
+    sizes = (1, 64, 128, 256, 512, len(data)) if sizes is None else sizes
+    if not (chosen := sorted({min(positive_integer("size", x), len(data)) for x in sizes})):
+        raise ValueError("sizes is empty. List some batch sizes, or leave it out.")
+    probe = list(DataLoader(Subset(data, range(min(len(data), 4096))), 512, collate_fn=collate))
+    trials = []
+    for size in chosen:
+        batches = DataLoader[Any](data, size, size < len(data), collate_fn=collate, drop_last=True)
+        limit = max_stable_lr(model, loss_fn, batches)
+        # The limit is local, so a non-linear model may need a smaller step further on.
+        for lr in (limit / 2 if limit < math.inf else 1.0) / 4.0 ** np.arange(6):
+            trial = _run(model, loss_fn, batches, probe, float(lr), seconds)
+            if trial and trial.final_loss <= trial.losses[0]:
+                break
+        if trial is None:
+            raise RuntimeError(f"Batch size {size} diverges even at lr={lr:.3g}. Check the data.")
+        trials.append(trial)
+    return BatchSizeComparison(trials)
+
+
+def _run(
+    model: Module,
+    loss_fn: LossFunction,
+    loader: DataLoader[Any],
+    probe: list[Any],
+    lr: float,
+    seconds: float,
+) -> Trial | None:
+    """Return the readings of one run, or None if it diverges. The clock stops for each reading."""
+    with on_copies(model, loader) as trained, contextlib.suppress(NotFinite):
+        optimizer = SGD(trained, lr)
+        start, step = Snapshot(model, optimizer), CompiledStep(make_step(model, loss_fn, optimizer))
+        _train(step, loader, lambda done, _: int(done < 4))  # Compile before the clock starts.
+        start.restore_tensors()
+        readings: list[tuple[int, float, float]] = []
+
+        def read(done: int, elapsed: float) -> int:
+            readings.append((done, elapsed, mean_loss(model, loss_fn, probe)))
+            if (late := sum(time > seconds for _, time, _ in readings)) == _TAIL:
+                return 0
+            due = done * (seconds - elapsed) / elapsed if elapsed else 0
+            return 1 + int(done / 100 if late else min(done / 2, due))
+
+        _train(step, loader, read)
+        trial = Trial(loader.batch_size, lr, *map(np.array, zip(*readings)))
+        return trial if np.isfinite(trial.losses).all() else None
+    return None
+
+
+class _Finished(Exception):
+    """Ends a run in the middle of an epoch."""
+
+
+def _train(step: CompiledStep, loader: Iterable[Any], read: Callable[[int, float], int]) -> None:
+    """Call `read(steps done, seconds)` and take as many steps as it says, until it says 0."""
+    done, elapsed, due, started = 0, 0.0, read(0, 0.0), time.perf_counter()
+
+    def pause(steps: int) -> None:
+        nonlocal done, elapsed, due, started
+        done += steps
+        if done >= due:
+            elapsed += time.perf_counter() - started
+            if not (more := read(done, elapsed)):
+                raise _Finished
+            due, started = done + more, time.perf_counter()
+        feed.steps_between_pauses = min(feed.steps_between_pauses, due - done)
+
+    feed = feed_for(step, loader, pause)
+    feed.steps_between_pauses = 1
+    with contextlib.suppress(_Finished):
+        while True:
+            feed.run(feed.most_epochs())
