@@ -1,156 +1,227 @@
 """Writing a whole plan as one function, which runs the step for many batches in a row."""
 
-import functools
 import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
+from .. import ops
 from ..ops import Primitive
-from .kernels import KernelWriter
+from .elementary import FUNCTIONS
+from .kernels import Routine, write_kernel
+from .layout import Layout
 from .llvm import C_FUNCTIONS, Builder, Vector, can_emit, element_type
-from .plan import Buffer, Call, Check, Kernel, Literal, Load, Plan
-from .prefetch import Prefetcher
-from .program import REDUCTIONS, Value
+from .plan import (
+    ALIGNMENT, Buffer, Call, Check, Kernel, Literal, Load, Parallel, Plan, kernels_of, loads,
+    replace_loads,
+)  # fmt: skip
+from .prefetch import LINES_IN_FLIGHT, plan_fetches
+from .program import REDUCTIONS, Source, Value
+from .threads import protocol
 from .tiling import Target
 
-_LARGEST_PRODUCT = 2**22  # In multiplications. Beyond it, BLAS wins by cache blocking and threads.
+_LARGEST_FACTOR = 2**20  # In bytes. If neither factor fits in the cache, BLAS wins by blocking.
 _LONGEST_SUM = 2**16  # Beyond it, NumPy's pairwise summation keeps more digits.
-_MOST_C_CALLS = 256  # Beyond it, NumPy's vectorised exp, log and the like repay the call to Python.
+_MOST_C_CALLS = 256  # Beyond it, NumPy's vectorised sin and cos repay the call to Python.
 _LARGEST_LOCAL = 64  # In bytes. A buffer this small goes on the stack, and so into registers.
+_MOST_INLINED = 16  # In a step of so few tasks, even the calls between them would show.
 
 
 def generates(value: Value) -> bool:
     """Say whether a value is better computed by generated code than by a call to NumPy."""
-    if isinstance(value.op, Primitive):
+    op, operands = value.op, value.operands
+    if op is np.matmul:
+        smaller = min(math.prod(x.shape[-2:]) for x in operands) * value.dtype.itemsize
+        return smaller <= _LARGEST_FACTOR and operands[0].shape[-1] <= _LONGEST_SUM
+    if isinstance(op, Primitive):
+        alike = all(x.dtype == value.dtype for x in operands)
+        by_slices = op is ops.scatter_add and len(operands) == 1
+        return alike and (by_slices or op in (ops.contract, ops.fold, ops.pad, ops.cat))
+    if op in REDUCTIONS:
+        return operands[0].size // value.size <= _LONGEST_SUM
+    if op in C_FUNCTIONS and value.size > _MOST_C_CALLS:
         return False
-    first = value.operands[0]
-    if value.op is np.matmul:
-        small = value.size * first.shape[-1] <= _LARGEST_PRODUCT
-        return small and first.shape[-1] <= _LONGEST_SUM
-    if value.op in REDUCTIONS:
-        return first.size // value.size <= _LONGEST_SUM
-    if value.op in C_FUNCTIONS and value.size > _MOST_C_CALLS:
-        return False
-    return can_emit(value.op, first.dtype, value.dtype)
+    return (
+        value.dtype.kind == "f" if op in FUNCTIONS else can_emit(op, operands[0].dtype, value.dtype)
+    )
 
 
 def write_module(plan: Plan, target: Target) -> str:
-    """Return LLVM text that defines `run(pointers, order, count, results, callback)`.
+    """Return LLVM text that defines `run(pointers, order, count, losses, callback, slots)`.
 
     `pointers` lists the arena and then the plan's sources. `callback(i)` makes the plan's i-th
     call and returns whether it succeeded. `run` returns the number of steps completed.
     """
-    code = Builder()
-    pointers = _pointers(code, plan)
-    code.loop("%count", functools.partial(_write_step, code, plan, target, pointers))
-
-    # LLVM keeps small parameters in registers from step to step only if nothing else can see them.
-    kind = "ptr" if plan.calls else "ptr noalias"
-    slots = range(len(plan.sources) + 1)
-    shared = "ptr noalias %order, i64 %count, ptr noalias %results, ptr %callback"
-    bits = 8 * target.vector_bytes
-    lines = [
-        *code.declarations,
-        f'attributes #0 = {{ nounwind "min-legal-vector-width"="{bits}" }}',
-        f"define internal i64 @steps({''.join(f'{kind} %p{i}, ' for i in slots)}{shared}) #0 {{",
-        *code.locals,
-        *code.lines,
-        "ret i64 %count }",
-        f"define i64 @run(ptr %pointers, {shared}) #0 {{",
-        *(f"%a{i} = getelementptr ptr, ptr %pointers, i64 {i}" for i in slots),
-        *(f"%p{i} = load ptr, ptr %a{i}" for i in slots),
-        f"%done = call i64 @steps({''.join(f'ptr %p{i}, ' for i in slots)}{shared}) noinline",
-        "ret i64 %done }",
-    ]
-    return "\n".join(lines)
+    return _Module(plan, target).text()
 
 
-def _pointers(code: Builder, plan: Plan) -> dict[Buffer, str]:
-    seen_by_numpy = {
-        x for call in plan.calls for x in (*call.writes, *(y.buffer for y in call.reads))
-    }
-    pointers = {}
-    for buffer in plan.last_use:
-        if buffer.source is not None:
-            pointers[buffer] = f"%p{plan.sources.index(buffer.source) + 1}"
-        elif buffer.nbytes <= _LARGEST_LOCAL and buffer not in seen_by_numpy:
-            kind = f"[{math.prod(buffer.shape)} x {element_type(buffer.dtype, stored=True)}]"
-            pointers[buffer] = code.local(kind)
-        else:
-            pointers[buffer] = code.let(f"getelementptr i8, ptr %p0, i64 {buffer.arena_offset}")
-    return pointers
+class _Module:
+    def __init__(self, plan: Plan, target: Target) -> None:
+        self.plan, self.target = plan, target
+        self.declarations: dict[str, None] = {}
+        self.functions: list[str] = []
+        self.routines: dict[Routine, str] = {}
+        self.stand_ins: dict[tuple[Any, ...], Buffer] = {}
+        self.numbers = {source: i + 1 for i, source in enumerate(plan.sources)}
+        self.at_start, self.fetches = plan_fetches(plan)
+        self.is_closed = not plan.calls and not plan.is_parallel  # Nothing else sees its memory.
 
+    def _define(self, header: str, code: Builder, end: str, attributes: str = "") -> None:
+        self.declarations |= code.declarations
+        self.functions += [
+            f"define {header} #0 {attributes} {{",
+            *code.locals,
+            *code.lines,
+            end,
+            "}",
+        ]
 
-def _write_step(
-    code: Builder, plan: Plan, target: Target, pointers: dict[Buffer, str], step: str, _: object
-) -> None:
-    tables = {x: pointer for x, pointer in pointers.items() if x.source and x.source.kind == "rows"}
-    rows = next((table.shape[0] for table in tables), 0)
-    order = code.let(f"getelementptr [{rows} x i64], ptr %order, i64 {step}")
-    kernels = {task: KernelWriter(task, target) for task in plan.tasks if isinstance(task, Kernel)}
-    requests = Prefetcher(code, tables, step).spread(list(kernels.values()))
+    def text(self) -> str:
+        code = Builder()
+        shared = {load.buffer for result in self.plan.results for load in loads(result.expr)}
+        for task in self.plan.tasks:
+            if isinstance(task, Call | Parallel):
+                shared |= {*task.writes, *(load.buffer for load in task.reads)}
+        on_stack = {
+            x: code.local(f"[{math.prod(x.shape)} x {element_type(x.dtype, stored=True)}]")
+            for x in self.plan.last_use
+            if x.source is None and x.nbytes <= _LARGEST_LOCAL and x not in shared
+        }
+        # LLVM keeps small parameters in registers from step to step only if they are `noalias`.
+        numbers = range(len(self.numbers) + 1) if self.is_closed else ()
+        base: Callable[[int], str] = "%p{}".format if numbers else lambda i: _entry(code, i)
 
-    def scalar(load: Load) -> Vector:
-        kind = element_type(load.dtype, stored=True)
-        address = code.let(
-            f"getelementptr {kind}, ptr {pointers[load.buffer]}, i64 {load.at.offset}"
+        def pointer(buffer: Buffer) -> str:
+            return on_stack.get(buffer) or self._pointer(code, base, buffer)
+
+        code.loop("%count", lambda step, _: self._write_step(code, pointer, step))
+        rest = "ptr %pointers, ptr %order, i64 %count, ptr %losses, ptr %callback, ptr %slots"
+        own = "".join(f"ptr noalias %p{i}, " for i in numbers)
+        self._define(f"internal i64 @steps({own}{rest})", code, "ret i64 %count", "noinline")
+        code = Builder()
+        given = "".join(f"ptr {_entry(code, i)}, " for i in numbers)
+        self._define(
+            f"i64 @run({rest})", code, f"ret i64 {code.let(f'call i64 @steps({given}{rest})')}"
         )
-        return code.load(address, load.dtype, 1)
+        width = 8 * self.target.vector_bytes
+        attributes = f'attributes #0 = {{ nounwind "min-legal-vector-width"="{width}" }}'
+        threading = [protocol(self.target, helper=False)] if self.plan.is_parallel else []
+        return "\n".join([*threading, *self.declarations, attributes, *self.functions])
 
-    for time, task in enumerate(plan.tasks):
-        if isinstance(task, Kernel):
-            kept = {x for x in task.writes if x.source or plan.last_use[x] > time}
-            writer = kernels[task]
-            writer.write(code, pointers, order, kept, requests.get(writer, lambda: None))
-        elif isinstance(task, Call):
-            succeeded = code.let(f"call i64 %callback(i64 {plan.calls.index(task)})", reuse=False)
-            code.leave_unless(code.let(f"icmp ne i64 {succeeded}, 0"), step)
-        elif isinstance(task, Check):
-            holds = task.holds
-            verdict = (
-                str(holds.bits[0]) if isinstance(holds, Literal) else code.lane(scalar(holds), 0)
+    def _pointer(self, code: Builder, base: Callable[[int], str], buffer: Buffer) -> str:
+        if buffer.source is not None:
+            return base(self.numbers[buffer.source])
+        return code.offset("i8", base(0), buffer.arena_offset)
+
+    def _write_step(self, code: Builder, pointer: Callable[[Buffer], str], step: str) -> None:
+        plan = self.plan
+        rows = next((x.shape[0] for x in plan.last_use if x.source and x.source.kind == "rows"), 1)
+        order = code.offset(f"[{rows} x i64]", "%order", step)
+        # Tiny steps must look several batches ahead, to give memory time to answer.
+        ahead = 1 if self.fetches else -(-LINES_IN_FLIGHT // rows)
+        later = code.smaller(code.let(f"add i64 {step}, {ahead}"), code.let("sub i64 %count, 1"))
+        later = code.offset(f"[{rows} x i64]", "%order", later)
+        for table, row, element, fetch in self.at_start:
+            start = code.offset(element_type(table.dtype, stored=True), pointer(table), element)
+            fetch.all_at_once(code, start, code.offset("i64", later, row))
+
+        def scalar(load: Load) -> Vector:
+            kind = element_type(load.dtype, stored=True)
+            return code.load(code.offset(kind, pointer(load.buffer), load.at.offset), load.dtype, 1)
+
+        for time, task in enumerate(plan.tasks):
+            if isinstance(task, Kernel):
+                self._call_kernel(code, task, time, pointer, order, later)
+            elif isinstance(task, Parallel):
+                own, *jobs = (self._job(kernel, time) for kernel in kernels_of(task))
+                args = f"ptr %pointers, ptr {order}, ptr {later}"
+                slots = [code.offset("i8", "%slots", i * ALIGNMENT) for i in range(len(jobs))]
+                for slot, job in zip(slots, jobs):
+                    code.do(f"call void @post(ptr {slot}, ptr {job}, {args})")
+                code.do(f"call void {own}({args})")
+                for slot in slots:
+                    code.do(f"call void @finish(ptr {slot})")
+            elif isinstance(task, Call):
+                call = f"call i64 %callback(i64 {plan.calls.index(task)})"
+                code.leave_unless(code.let(f"icmp ne i64 {code.let(call, reuse=False)}, 0"), step)
+            elif isinstance(task, Check) and isinstance(task.holds, Literal):
+                code.leave_unless(str(task.holds.bits[0]), step)
+            elif isinstance(task.holds, Load):
+                code.leave_unless(code.lane(scalar(task.holds), 0), step)
+            code.forget_loads()
+        for result in loads(*(result.expr for result in plan.results[:1])):
+            loss = code.cast(scalar(result), np.dtype(np.float64))
+            code.store(code.offset("double", "%losses", step), loss)
+
+    def _job(self, kernel: Kernel, time: int) -> str:
+        """Define a function that any thread can run, given the pointers and the batch's rows."""
+        code = Builder()
+
+        def pointer(buffer: Buffer) -> str:
+            return self._pointer(code, lambda i: _entry(code, i), buffer)
+
+        self._call_kernel(code, kernel, time, pointer, "%order", "%later")
+        name = f"@job{len(self.functions)}"
+        self._define(
+            f"internal void {name}(ptr %pointers, ptr %order, ptr %later)",
+            code,
+            "ret void",
+            "noinline",
+        )
+        return name
+
+    def _call_kernel(
+        self,
+        code: Builder,
+        kernel: Kernel,
+        time: int,
+        pointer: Callable[[Buffer], str],
+        order: str,
+        later: str,
+    ) -> None:
+        """Kernels that differ only in where their operands start share one routine."""
+        starts: dict[tuple[Buffer, int], Buffer] = {}
+        first_row = min((load.row.offset for load in kernel.reads if load.row), default=0)
+
+        def rename(load: Load) -> Load:
+            pitch = load.buffer.source.strides[:1] if load.row and load.buffer.source else ()
+            key = len(starts), load.dtype, pitch
+            stand_in = self.stand_ins.setdefault(
+                key, Buffer(load.dtype, (), Source("", key[0], pitch))
             )
-            code.leave_unless(verdict, step)
-        code.known.clear()  # Memory has changed, so earlier loads no longer stand.
-    result = code.cast(scalar(plan.result), np.dtype(np.float64))
-    code.store(code.let(f"getelementptr double, ptr %results, i64 {step}"), result)
+            row = load.row and Layout(load.row.offset - first_row, load.row.strides)
+            buffer = starts.setdefault((load.buffer, load.at.offset), stand_in)
+            return Load(buffer, Layout(0, load.at.strides), row)
+
+        stores = tuple((rename(target), replace_loads(x, rename)) for target, x in kernel.stores)
+        reduction = kernel.reduction
+        reduction = reduction and reduction._replace(term=replace_loads(reduction.term, rename))
+        unused = {x for x in kernel.writes if not x.source and self.plan.last_use[x] == time}
+        starts_used = {start: x for start, x in starts.items() if start[0] not in unused}
+        region = self.fetches.get(kernel)
+        operands = tuple(starts_used.values())
+        routine = Routine(
+            kernel.shape, stores, reduction, operands, region.fetch if region else None
+        )
+        if routine not in self.routines:
+            self.routines[routine] = name = f"@kernel{len(self.routines)}"
+            parameters, body = write_kernel(routine, self.target)
+            inline = self.is_closed and len(self.plan.tasks) <= _MOST_INLINED and kernel.cost < 2000
+            how = "alwaysinline" if inline else "noinline"
+            self._define(f"internal void {name}({parameters})", body, "ret void", how)
+
+        def at(buffer: Buffer, offset: int) -> str:
+            return code.offset(element_type(buffer.dtype, stored=True), pointer(buffer), offset)
+
+        args = [at(*start) for start in starts_used] + [code.offset("i64", order, first_row)]
+        if region:
+            args += [
+                at(region.table, region.first_element),
+                code.offset("i64", later, region.first_row),
+            ]
+        code.do(f"call void {self.routines[routine]}({', '.join(f'ptr {x}' for x in args)})")
 
 
-# The swaps that `generator.fisher_yates` describes, for each row of `words`.
-SHUFFLE = """
-define void @run(ptr noalias %words, ptr noalias %orders, i64 %epochs, i64 %n) nounwind {
-entry:
-  %swaps = sub i64 %n, 1
-  br label %epoch
-epoch:
-  %e = phi i64 [0, %entry], [%e.next, %swapped]
-  %order.start = mul i64 %e, %n
-  %order = getelementptr i64, ptr %orders, i64 %order.start
-  %word.start = mul i64 %e, %swaps
-  %word.row = getelementptr i32, ptr %words, i64 %word.start
-  br label %swap
-swap:
-  %i = phi i64 [0, %epoch], [%i.next, %swap]
-  %word.at = getelementptr i32, ptr %word.row, i64 %i
-  %word = load i32, ptr %word.at
-  %left = sub i64 %n, %i
-  %left.32 = trunc i64 %left to i32
-  %jump.32 = urem i32 %word, %left.32
-  %jump = zext i32 %jump.32 to i64
-  %here = getelementptr i64, ptr %order, i64 %i
-  %there = getelementptr i64, ptr %here, i64 %jump
-  %a = load i64, ptr %here
-  %b = load i64, ptr %there
-  store i64 %a, ptr %there
-  store i64 %b, ptr %here
-  %i.next = add i64 %i, 1
-  %more = icmp ult i64 %i.next, %swaps
-  br i1 %more, label %swap, label %swapped
-swapped:
-  %e.next = add i64 %e, 1
-  %again = icmp ult i64 %e.next, %epochs
-  br i1 %again, label %epoch, label %done
-done:
-  ret void
-}
-"""
+def _entry(code: Builder, number: int) -> str:
+    return code.let(f"load ptr, ptr {code.offset('ptr', '%pointers', number)}")

@@ -2,16 +2,18 @@
 
 import itertools
 import math
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..ops import Shape
+from .elementary import FUNCTIONS, elementary
 from .layout import Layout
 from .llvm import Builder, Vector, constant, element_type
-from .plan import Apply, Buffer, Expr, Kernel, Literal, Load, Reduction, Total, loads, viewed
-from .tiling import Block, Target, choose_tiling
+from .plan import Apply, Buffer, Expr, Kernel, Literal, Load, Reduction, Total
+from .prefetch import Fetch
+from .tiling import SHORT_STRIDES, Block, Target, choose_tiling, loop_order
 
 
 class Position(NamedTuple):
@@ -26,31 +28,21 @@ class Position(NamedTuple):
 Point = tuple[Position, ...]
 
 
-def _merged(shape: Shape, layouts: list[Shape]) -> Shape:
-    """Drop axes of length 1, and join neighbours that every layout walks as if they were one."""
-    merged: list[int] = []
-    previous = None
-    for axis, n in enumerate(shape):
-        if n > 1:
-            joins = previous is not None and all(s[previous] == n * s[axis] for s in layouts)
-            merged.append(n * merged.pop() if joins else n)
-            previous = axis
-    return tuple(merged)
+class Routine(NamedTuple):
+    """A kernel whose operands are parameters. A result that is not among them is not stored."""
+
+    shape: Shape
+    stores: tuple[tuple[Load, Expr], ...]
+    reduction: Reduction | None
+    operands: tuple[Buffer, ...]
+    fetch: Fetch | None
 
 
-def _simplified(kernel: Kernel) -> Kernel:
-    """Return the same kernel with as few axes as possible."""
-    old, reduction = kernel.shape, kernel.reduction
-    accesses = kernel.reads + [target for target, _ in kernel.stores]
-    layouts = [x.strides for load in accesses for x in (load.at, load.row) if x]
-    shape = _merged(old, layouts)
-    if reduction:
-        inner = [x.strides[len(old) :] for y in loads(reduction.term) for x in (y.at, y.row) if x]
-        extent = _merged(reduction.extent, inner)
-        term = viewed(reduction.term, old + reduction.extent, np.reshape, shape + extent)
-        reduction = Reduction(reduction.combine, term, extent)
-    stores: Any = [tuple(viewed(x, old, np.reshape, shape) for x in s) for s in kernel.stores]
-    return Kernel(shape, stores, reduction)
+def write_kernel(routine: Routine, target: Target) -> tuple[str, Builder]:
+    """Return the parameters and the body of a function for the routine."""
+    writer = _Writer(routine, target)
+    names = [*writer.pointers.values(), "%order", *(["%table", "%later"] if routine.fetch else [])]
+    return ", ".join(f"ptr {name}" for name in names), writer.code
 
 
 def _identity(combine: np.ufunc, dtype: np.dtype[Any]) -> Any:
@@ -61,29 +53,19 @@ def _identity(combine: np.ufunc, dtype: np.dtype[Any]) -> Any:
     return low if combine is np.maximum else high
 
 
-class KernelWriter:
-    def __init__(self, kernel: Kernel, target: Target) -> None:
-        self.kernel = kernel = _simplified(kernel)
-        reduction = kernel.reduction
-        self.extent = reduction.extent if reduction else ()
-        hot = [reduction.term] if reduction else [x for store in kernel.stores for x in store]
-        self.tiling = choose_tiling(kernel.shape, self.extent, hot, target)
-        self.blocks = [self.tiling.blocks(a, n) for a, n in enumerate(kernel.shape + self.extent)]
-        self.work = math.prod(kernel.shape + self.extent)
-        self.turns = math.prod(sum(block.count for block in axis) for axis in self.blocks)
-
-    def write(
-        self,
-        code: Builder,
-        pointers: Mapping[Buffer, str],
-        order: str,
-        kept: Container[Buffer],
-        each_turn: Callable[[], None],
-    ) -> None:
-        """Write the loops. Only results in `kept` reach memory; `order` lists the batch's rows."""
-        self.code, self.pointers, self.order = code, pointers, order
-        self.kept, self.each_turn = kept, each_turn
-        self._nest(range(len(self.kernel.shape)), [], self._tile, [])
+class _Writer:
+    def __init__(self, routine: Routine, target: Target) -> None:
+        kernel = Kernel(routine.shape, list(routine.stores), routine.reduction).simplified()
+        self.kernel = kernel = kernel.reordered(loop_order(kernel))
+        self.tiling = choose_tiling(kernel, target)
+        self.blocks = [self.tiling.blocks(a, n) for a, n in enumerate(kernel.shape + kernel.extent)]
+        self.code = Builder()
+        self.pointers = {buffer: f"%x{i}" for i, buffer in enumerate(routine.operands)}
+        self.each_turn: Callable[[], None] = lambda: None
+        if routine.fetch:
+            turns = math.prod(sum(block.count for block in axis) for axis in self.blocks)
+            self.each_turn = routine.fetch.spread(self.code, "%table", "%later", turns)
+        self._nest(range(len(kernel.shape)), [], self._tile, [])
 
     def _nest(
         self,
@@ -115,8 +97,10 @@ class KernelWriter:
                 known[target] = self._evaluate(formula, point, known)
             # Only now, since a result may overwrite an operand of a later formula.
             for target, _formula in self.kernel.stores:
-                if target.buffer in self.kept:
+                if target.buffer in self.pointers:
                     self._store(target, point, known[target])
+            if self.kernel.overlaps:
+                self.code.forget_loads()
         return []
 
     def _totals(self, reduction: Reduction, points: list[Point]) -> list[Vector]:
@@ -155,32 +139,34 @@ class KernelWriter:
     def _evaluate(self, expr: Expr, point: Point, known: dict[Expr, Vector]) -> Vector:
         if isinstance(expr, Apply):
             args = [self._evaluate(arg, point, known) for arg in expr.args]
+            if expr.op in FUNCTIONS:
+                return elementary(self.code, expr.op, args[0])
             return self.code.apply(expr.op, args, expr.dtype)
         if isinstance(expr, Literal):
             return constant(np.frombuffer(expr.bits, expr.dtype)[0], expr.dtype, _lanes(point))
         if isinstance(expr, Total) or expr in known:
             return known[expr]
         code, lanes, stride = self.code, _lanes(point), self._stride(expr, point)
-        if stride == 1:
-            return code.load(self._address(expr, point), expr.dtype, lanes)
+        if stride in SHORT_STRIDES:
+            return code.load(self._address(expr, point), expr.dtype, lanes, stride)
         if stride == 0:
             return code.shuffle(code.load(self._address(expr, point), expr.dtype, 1), [0] * lanes)
         each = [code.load(self._address(expr, p), expr.dtype, 1) for p in self._split(point)]
         return code.join([code.lane(x, 0) for x in each], expr.dtype)
 
     def _store(self, target: Load, point: Point, value: Vector) -> None:
-        if self._stride(target, point) == 1:
-            self.code.store(self._address(target, point), value)
+        if (stride := self._stride(target, point)) in SHORT_STRIDES:
+            self.code.store(self._address(target, point), value, stride)
         else:
             for lane, single in enumerate(self._split(point)):
                 self.code.store(self._address(target, single), self.code.shuffle(value, [lane]))
 
-    def _stride(self, load: Load, point: Point) -> int | None:
-        """Return the distance between the lanes of a vector, or None if they are in other rows."""
+    def _stride(self, load: Load, point: Point) -> int:
+        """Return the distance between the lanes of a vector, or −1 if they are in other rows."""
         if _lanes(point) == 1:
             return 1
         axis = self.tiling.axis
-        return None if load.row and load.row.strides[axis] else load.at.strides[axis]
+        return -1 if load.row and load.row.strides[axis] else load.at.strides[axis]
 
     def _split(self, point: Point) -> list[Point]:
         axis = self.tiling.axis
@@ -191,9 +177,9 @@ class KernelWriter:
     def _address(self, load: Load, point: Point) -> str:
         kind, pointer = element_type(load.dtype, stored=True), self.pointers[load.buffer]
         if load.row and load.buffer.source:
-            row = self.code.let(f"load i64, ptr {self._step('i64', self.order, load.row, point)}")
+            row = self.code.let(f"load i64, ptr {self._step('i64', '%order', load.row, point)}")
             start = self.code.let(f"mul i64 {row}, {load.buffer.source.strides[0]}")
-            pointer = self.code.let(f"getelementptr {kind}, ptr {pointer}, i64 {start}")
+            pointer = self.code.offset(kind, pointer, start)
         return self._step(kind, pointer, load.at, point)
 
     def _step(self, kind: str, pointer: str, layout: Layout, point: Point) -> str:
@@ -202,8 +188,8 @@ class KernelWriter:
             offset += stride * position.offset
             if stride and position.turn != "0":
                 distance = self.code.let(f"mul i64 {position.turn}, {stride * position.span}")
-                pointer = self.code.let(f"getelementptr {kind}, ptr {pointer}, i64 {distance}")
-        return self.code.let(f"getelementptr {kind}, ptr {pointer}, i64 {offset}")
+                pointer = self.code.offset(kind, pointer, distance)
+        return self.code.offset(kind, pointer, offset)
 
 
 def _lanes(point: Point) -> int:

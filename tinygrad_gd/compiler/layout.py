@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .. import ops
 from ..ops import Shape
 
 
@@ -18,10 +19,19 @@ class Layout(NamedTuple):
     offset: int
     strides: Shape
 
-    def viewed(self, shape: Shape, view: Any, argument: Any) -> "Layout":
-        """Return the layout of `view(x, argument)`, where x has this layout and `shape`."""
+    def bounds(self, shape: Shape) -> tuple[int, int]:
+        """Return the lowest and the highest position of any element."""
+        spans = [(n - 1) * stride for n, stride in zip(shape, self.strides)]
+        return self.offset + sum(min(s, 0) for s in spans), self.offset + sum(
+            max(s, 0) for s in spans
+        )
+
+    def viewed(self, shape: Shape, view: Any, argument: Any, *more: Any) -> "Layout":
+        """Return the layout of `view(x, argument, ...)`, where x has this layout and `shape`."""
         if view is operator.getitem:
             return self._indexed(shape, argument)
+        if view is ops.windows:
+            return self._windowed(shape, argument, *more)
         if view is np.transpose:
             strides = tuple(self.strides[axis] for axis in argument)
         elif view is np.broadcast_to:  # Axes of length 1 have stride 0 already.
@@ -29,6 +39,13 @@ class Layout(NamedTuple):
         else:
             strides = self._reshaped(shape, argument)
         return Layout(self.offset, strides)
+
+    def _windowed(self, shape: Shape, kernel: Shape, step: Shape, dilation: Shape) -> "Layout":
+        lead = len(shape) - len(kernel)
+        axes = list(zip(shape[lead:], self.strides[lead:], kernel, step, dilation))
+        between = [stride * s * (n - (k - 1) * d > s) for n, stride, k, s, d in axes]
+        within = [stride * d * (k > 1) for _, stride, k, _, d in axes]
+        return Layout(self.offset, (*self.strides[:lead], *between, *within))
 
     def _reshaped(self, old: Shape, new: Shape) -> Shape:
         runs: list[tuple[int, int]] = []  # (length, stride) of each evenly spaced run of axes.

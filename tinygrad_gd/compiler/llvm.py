@@ -28,10 +28,7 @@ _INSTRUCTIONS: dict[Any, tuple[str | None, str | None, str | None]] = {
 }
 _INTRINSICS: dict[Any, str] = {np.sqrt: "sqrt", np.absolute: "fabs"}
 # The C library's functions take one element at a time.
-C_FUNCTIONS: dict[Any, str] = {
-    np.exp: "exp", np.log: "log", np.log1p: "log1p", np.expm1: "expm1", np.tanh: "tanh",
-    np.sin: "sin", np.cos: "cos", np.power: "pow",
-}  # fmt: skip
+C_FUNCTIONS: dict[Any, str] = {np.sin: "sin", np.cos: "cos", np.power: "pow"}
 
 
 def _instruction(op: Any, dtype: DType) -> str | None:
@@ -83,6 +80,7 @@ class Builder:
         self.declarations: dict[str, None] = {}
         self.block = "entry"
         self.known: dict[str, str] = {}
+        self._loaded: list[str] = []
         self._numbers = itertools.count()
 
     def fresh(self) -> str:
@@ -102,6 +100,12 @@ class Builder:
         name = f"%{self.fresh()}"
         self.locals.append(f"{name} = alloca {kind}")
         return name
+
+    def offset(self, kind: str, pointer: str, count: int | str) -> str:
+        return self.let(f"getelementptr {kind}, ptr {pointer}, i64 {count}") if count else pointer
+
+    def smaller(self, a: str, b: int | str) -> str:
+        return self.let(self.call("i64", "llvm.umin.i64", f"i64 {a}", f"i64 {b}"))
 
     def begin(self, block: str) -> None:
         self.do(f"{block}:")
@@ -171,33 +175,32 @@ class Builder:
             x = x._replace(name=self.let(text))
         return x
 
-    def _masked(self, dtype: DType, lanes: int) -> tuple[Vector, Vector, str]:
-        """LLVM splits a vector of odd length into several loads. A mask makes it one."""
-        wide = Vector("poison", dtype, 1 << (lanes - 1).bit_length())
-        bits = ", ".join(f"i1 {int(lane < lanes)}" for lane in range(wide.lanes))
-        return wide, Vector(f"<{bits}>", BOOL, wide.lanes), f"{_suffix(wide)}.p0"
-
-    def load(self, pointer: str, dtype: DType, lanes: int) -> Vector:
+    def load(self, pointer: str, dtype: DType, lanes: int, stride: int = 1) -> Vector:
         if dtype.kind == "b":
-            return self.cast(self.load(pointer, BYTE, lanes), dtype)
-        wide, mask, suffix = self._masked(dtype, lanes)
-        if lanes in (3, wide.lanes):
-            x = wide._replace(lanes=lanes)
-            return x._replace(
-                name=self.let(f"load {x.type}, ptr {pointer}, align {dtype.itemsize}")
-            )
-        args = f"ptr {pointer}", f"i32 {dtype.itemsize}", mask, constant(0, dtype, wide.lanes)
-        name = self.let(self.call(wide.type, f"llvm.masked.load.{suffix}", *args))
-        return self.shuffle(wide._replace(name=name), range(lanes))
+            return self.cast(self.load(pointer, BYTE, lanes, stride), dtype)
+        wide, mask = _spread(dtype, lanes, stride)
+        if mask is None:
+            text = f"load {wide.type}, ptr {pointer}, align {dtype.itemsize}"
+        else:
+            args = f"ptr {pointer}", f"i32 {dtype.itemsize}", mask, constant(0, dtype, wide.lanes)
+            text = self.call(wide.type, f"llvm.masked.load.{_suffix(wide)}.p0", *args)
+        self._loaded.append(text)
+        return self.shuffle(wide._replace(name=self.let(text)), range(0, lanes * stride, stride))
 
-    def store(self, pointer: str, x: Vector) -> None:
+    def forget_loads(self) -> None:
+        """Memory has changed, so what was loaded earlier no longer stands."""
+        while self._loaded:
+            self.known.pop(self._loaded.pop(), None)
+
+    def store(self, pointer: str, x: Vector, stride: int = 1) -> None:
         x = self.cast(x, BYTE) if x.dtype.kind == "b" else x
-        wide, mask, suffix = self._masked(x.dtype, x.lanes)
-        if x.lanes in (3, wide.lanes):
+        wide, mask = _spread(x.dtype, x.lanes, stride)
+        if mask is None:
             self.do(f"store {x}, ptr {pointer}, align {x.dtype.itemsize}")
         else:
-            args = self.widen(x, wide.lanes, 0), f"ptr {pointer}", f"i32 {x.dtype.itemsize}", mask
-            self.do(self.call("void", f"llvm.masked.store.{suffix}", *args))
+            wide = self.shuffle(x, [min(lane // stride, x.lanes - 1) for lane in range(wide.lanes)])
+            args = wide, f"ptr {pointer}", f"i32 {x.dtype.itemsize}", mask
+            self.do(self.call("void", f"llvm.masked.store.{_suffix(wide)}.p0", *args))
 
     def cast(self, x: Vector, dtype: DType) -> Vector:
         old, result = x.dtype, x._replace(dtype=dtype)
@@ -244,6 +247,18 @@ class Builder:
             how = "fcmp uno" if op is np.isnan else _instruction(op, x.dtype)
             text = f"{how} {x}, {y.name}"
         return Vector(self.let(text), dtype, x.lanes)
+
+
+def _spread(dtype: DType, lanes: int, stride: int) -> tuple[Vector, Vector | None]:
+    """Return a vector that covers some strided elements, and which of its lanes they are.
+
+    LLVM would split a vector of odd length into several accesses. With a mask, it takes one.
+    """
+    if stride == 1 and (lanes == 3 or lanes.bit_count() == 1):
+        return Vector("poison", dtype, lanes), None
+    width, wanted = 1 << ((lanes - 1) * stride).bit_length(), range(0, lanes * stride, stride)
+    bits = ", ".join(f"i1 {int(lane in wanted)}" for lane in range(width))
+    return Vector("poison", dtype, width), Vector(f"<{bits}>", BOOL, width)
 
 
 def _suffix(x: Vector) -> str:

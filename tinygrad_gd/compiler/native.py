@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import os
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -9,11 +10,14 @@ import numpy as np
 
 from ..engine.modes import QUIET
 from ..ops import Array
-from .codegen import SHUFFLE, write_module
+from .codegen import write_module
 from .codegen import generates as generates
-from .plan import Plan
+from .plan import Plan, kernels_of
 from .replay import Replay
+from .shuffle import SHUFFLE
 from .state import State
+from .threads import Team, new_slots, protocol
+from .threads import thread_count as thread_count
 from .tiling import Target
 
 _POINTER, _INTEGER = ctypes.c_void_p, ctypes.c_int64
@@ -53,13 +57,20 @@ def _compile(text: str, target: Target, *signature: Any, optimise: bool = True) 
 
 @functools.lru_cache(maxsize=32)
 def compile_plan(plan: Plan, target: Target) -> Any:
-    signature = _INTEGER, _POINTER, _POINTER, _INTEGER, _POINTER, _CALLBACK
+    signature = _INTEGER, _POINTER, _POINTER, _INTEGER, _POINTER, _CALLBACK, _POINTER
     return _compile(write_module(plan, target), target, *signature)
 
 
 @functools.cache
 def _compile_shuffle() -> Any:
     return _compile(SHUFFLE, host(), None, _POINTER, _POINTER, _INTEGER, _INTEGER, optimise=False)
+
+
+@functools.cache
+def _team(threads: int, process: int) -> Team:
+    """Start the helper threads. A forked process has lost its parent's, and gets its own."""
+    watch = _compile(protocol(host(), helper=True), host(), None, _POINTER, optimise=False)
+    return Team(watch, threads - 1)
 
 
 def shuffle_rows(words: Array) -> Array:
@@ -89,6 +100,8 @@ class NativeReplay(Replay):
         self._function = compile_plan(self.plan, host())
         arrays = [self.arena, *(self.arrays[source] for source in self.plan.sources)]
         self._pointers = (_POINTER * len(arrays))(*(array.ctypes.data for array in arrays))
+        self._threads = max(map(len, map(kernels_of, self.plan.tasks)), default=1)
+        self._unwatched = new_slots()
         self._errors: list[BaseException] = []
         calls, errors = list(self.calls.values()), self._errors
 
@@ -103,7 +116,15 @@ class NativeReplay(Replay):
 
     def _run(self, order: Array, results: Array) -> int:
         args: Any = self._pointers, _address(order), len(order), _address(results), self._callback
-        done: int = QUIET.copy().run(self._function, *args)
+        done: int
+        if self._threads > 1 and (team := _team(self._threads, os.getpid())).lock.acquire(False):
+            try:
+                team.wake()
+                done = QUIET.copy().run(self._function, *args, team.slots)
+            finally:
+                team.lock.release()
+        else:
+            done = QUIET.copy().run(self._function, *args, self._unwatched[1])
         if self._errors:
             error = self._errors.pop()
             if not isinstance(error, Exception):

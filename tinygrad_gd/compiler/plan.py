@@ -1,6 +1,7 @@
 """A step as a list of tasks over buffers: what both back ends run."""
 
 import math
+import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
@@ -9,7 +10,7 @@ import numpy as np
 
 from ..ops import Primitive, Shape
 from .layout import Layout
-from .program import Source
+from .program import Source, contiguous_strides
 
 ALIGNMENT = 64  # A cache line.
 
@@ -36,6 +37,25 @@ class Load(NamedTuple):
     @property
     def dtype(self) -> np.dtype[Any]:
         return self.buffer.dtype
+
+    def moves(self, axis: int) -> bool:
+        return bool(self.at.strides[axis] or (self.row and self.row.strides[axis]))
+
+    def footprint(self, shape: Shape) -> int:
+        """Return about how many different elements are loaded."""
+        low, high = self.at.bounds(shape)
+        rows = math.prod(n for n, step in zip(shape, self.row.strides) if step) if self.row else 1
+        return rows * min(high - low + 1, math.prod(n for n, s in zip(shape, self.at.strides) if s))
+
+    def outermost_axis(self) -> int:
+        strides = [
+            abs(s) for s in (self.row if self.row and any(self.row.strides) else self.at).strides
+        ]
+        return strides.index(max(strides))
+
+
+def whole(buffer: Buffer) -> Load:
+    return Load(buffer, Layout(0, contiguous_strides(buffer.shape)))
 
 
 class Literal(NamedTuple):
@@ -69,18 +89,27 @@ def loads(*exprs: Expr) -> list[Load]:
     return [part for expr in exprs for part in parts(expr) if isinstance(part, Load)]
 
 
+def effort(*exprs: Expr) -> int:
+    """Return about how many instructions the arithmetic of one element takes."""
+    applied = {part for expr in exprs for part in parts(expr) if isinstance(part, Apply)}
+    return sum(25 if part.op in _COSTLY else 1 for part in applied)
+
+
+_COSTLY = {np.exp, np.expm1, np.tanh, np.log, np.log1p, np.sin, np.cos, np.power}
+
+
 def replace_loads(expr: Expr, change: Callable[[Load], Expr]) -> Expr:
     if isinstance(expr, Apply):
         return expr._replace(args=tuple(replace_loads(arg, change) for arg in expr.args))
     return change(expr) if isinstance(expr, Load) else expr
 
 
-def viewed(expr: Any, shape: Shape, view: Any, argument: Any) -> Any:
+def viewed(expr: Any, shape: Shape, view: Any, *arguments: Any) -> Any:
     """A view of an elementwise formula is the same formula of views."""
 
     def move(load: Load) -> Load:
-        row = load.row and load.row.viewed(shape, view, argument)
-        return Load(load.buffer, load.at.viewed(shape, view, argument), row)
+        row = load.row and load.row.viewed(shape, view, *arguments)
+        return Load(load.buffer, load.at.viewed(shape, view, *arguments), row)
 
     return replace_loads(expr, move)
 
@@ -112,6 +141,90 @@ class Kernel:
     @property
     def writes(self) -> list[Buffer]:
         return [target.buffer for target, _ in self.stores]
+
+    @property
+    def extent(self) -> Shape:
+        return self.reduction.extent if self.reduction else ()
+
+    @property
+    def overlaps(self) -> list[Load]:
+        """The targets that are added to, because several indices may share one element."""
+        return [target for target, formula in self.stores if target in loads(formula)]
+
+    @property
+    def hot(self) -> list[Expr]:
+        """The work of the innermost loop."""
+        return (
+            [self.reduction.term] if self.reduction else [x for pair in self.stores for x in pair]
+        )
+
+    @property
+    def hot_loads(self) -> list[Load]:
+        return loads(*self.hot)
+
+    @property
+    def cost(self) -> int:
+        """About how many instructions it would take without vectors, counting memory double."""
+        each = max(1, effort(*self.hot)) if self.reduction else effort(*self.hot) + 4
+        return math.prod(self.shape + self.extent) * each + 4 * math.prod(self.shape) * bool(
+            self.extent
+        )
+
+    def _viewed(self, view: Any, outer: Any, inner: Any, shape: Shape, extent: Shape) -> "Kernel":
+        stores: Any = [tuple(viewed(x, self.shape, view, outer) for x in s) for s in self.stores]
+        if self.reduction is None:
+            return Kernel(shape, stores)
+        term = viewed(self.reduction.term, self.shape + self.extent, view, (*outer, *inner))
+        return Kernel(shape, stores, Reduction(self.reduction.combine, term, extent))
+
+    def sliced(self, axis: int, start: int, stop: int) -> "Kernel":
+        """Return the kernel for part of one axis. The axes of the extent follow the shape's."""
+        sizes, count = list(self.shape + self.extent), len(self.shape)
+        key = [slice(start, stop) if i == axis else slice(None) for i in range(len(sizes))]
+        sizes[axis] = stop - start
+        shapes = tuple(sizes[:count]), tuple(sizes[count:])
+        return self._viewed(operator.getitem, tuple(key[:count]), key[count:], *shapes)
+
+    def reordered(self, order: list[int]) -> "Kernel":
+        inner = range(len(order), len(order) + len(self.extent))
+        shape = tuple(self.shape[axis] for axis in order)
+        return self._viewed(np.transpose, order, inner, shape, self.extent)
+
+    def simplified(self) -> "Kernel":
+        """Return the same kernel with as few axes as possible."""
+        count = len(self.shape)
+        accesses = self.reads + [target for target, _ in self.stores]
+        layouts = [x.strides for load in accesses for x in (load.at, load.row) if x]
+        shape = _merged(self.shape, layouts)
+        extent = _merged(self.extent, [strides[count:] for strides in layouts if strides[count:]])
+        return self._viewed(np.reshape, shape, extent, shape, extent)
+
+
+def _merged(shape: Shape, layouts: list[Shape]) -> Shape:
+    """Drop axes of length 1, and join neighbours that every layout walks as if they were one."""
+    merged: list[int] = []
+    previous = None
+    for axis, n in enumerate(shape):
+        if n > 1:
+            joins = previous is not None and all(s[previous] == n * s[axis] for s in layouts)
+            merged.append(n * merged.pop() if joins else n)
+            previous = axis
+    return tuple(merged)
+
+
+@dataclass(eq=False)
+class Parallel:
+    """Kernels that may run at the same time, one on each thread."""
+
+    kernels: list[Kernel]
+
+    @property
+    def reads(self) -> list[Load]:
+        return [load for kernel in self.kernels for load in kernel.reads]
+
+    @property
+    def writes(self) -> list[Buffer]:
+        return self.kernels[0].writes
 
 
 class Operand(NamedTuple):
@@ -148,7 +261,13 @@ class Check:
         return loads(self.holds)
 
 
-Task: TypeAlias = Kernel | Call | Check
+Task: TypeAlias = Kernel | Parallel | Call | Check
+
+
+def kernels_of(task: Task) -> list[Kernel]:
+    return (
+        task.kernels if isinstance(task, Parallel) else [task] if isinstance(task, Kernel) else []
+    )
 
 
 def can_fail(task: Task) -> bool:
@@ -158,11 +277,12 @@ def can_fail(task: Task) -> bool:
 class Plan:
     """The state is written only after the last task that can fail, so a step is all or nothing."""
 
-    def __init__(self, tasks: list[Task], result: Load) -> None:
-        self.tasks, self.result = tasks, result
+    def __init__(self, tasks: list[Task], results: list[Operand]) -> None:
+        self.tasks, self.results = tasks, results
+        self.is_parallel = any(isinstance(task, Parallel) for task in tasks)
         self.calls = [task for task in tasks if isinstance(task, Call)]
         used = [[*(load.buffer for load in task.reads), *task.writes] for task in tasks]
-        used.append([result.buffer])
+        used.append([load.buffer for result in results for load in loads(result.expr)])
         self.last_use = {buffer: time for time, buffers in enumerate(used) for buffer in buffers}
         self.sources = sorted({buffer.source for buffer in self.last_use if buffer.source})
         self.arena_bytes = self._place_temporaries(used)

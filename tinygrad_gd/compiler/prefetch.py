@@ -5,93 +5,103 @@ lines at once. So the requests are spread evenly over the inner loops of the ste
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
-from .kernels import KernelWriter
 from .llvm import Builder
-from .plan import ALIGNMENT, Buffer
+from .plan import ALIGNMENT, Buffer, Kernel, Plan, kernels_of
 
 _MOST_BYTES = 2**19  # More would push this batch out of a core's own cache.
-_LINES_IN_FLIGHT = 32
+LINES_IN_FLIGHT = 32
 
 
-class Prefetcher:
-    def __init__(self, code: Builder, tables: dict[Buffer, str], step: str) -> None:
-        self.code, self.step = code, step
-        self.tables = {x: pointer for x, pointer in tables.items() if x.source and x.source.far}
+class Fetch(NamedTuple):
+    """Some cache lines of each of some rows of a batch. `pitch` is the table's bytes per row."""
 
-    def spread(self, kernels: Sequence[KernelWriter]) -> dict[KernelWriter, Callable[[], None]]:
-        """Return what the busy kernels should request in each turn of their inner loop."""
-        if not self.tables:
-            return {}
-        widest = max(self.tables, key=lambda table: table.nbytes)
-        rows, row_bytes = widest.shape[0], widest.nbytes // widest.shape[0]
-        # Tiny steps must look several batches ahead, to give memory time to answer.
-        ahead = -(-_LINES_IN_FLIGHT // (rows * self._lines(widest)))
-        last = self.code.let("sub i64 %count, 1")
-        later = self.code.let(f"add i64 {self.step}, {ahead}")
-        later = self.code.let(self.code.call("i64", "llvm.umin.i64", f"i64 {later}", f"i64 {last}"))
-        self.order = self.code.let(f"getelementptr [{rows} x i64], ptr %order, i64 {later}")
+    rows: int
+    lines: int
+    pitch: int
 
-        total = sum(kernel.work for kernel in kernels)
-        busy = [kernel for kernel in kernels if kernel.work * 8 >= total and kernel.turns >= 16]
-        for table in self.tables:
-            if table.nbytes <= _MOST_BYTES and (table is not widest or not busy):
-                self._all_at_once(table)
-        rows = min(rows, _MOST_BYTES // row_bytes)
-        shares, start, work = {}, 0, 0
-        for kernel in busy:
-            work += kernel.work
-            end = rows * work // sum(other.work for other in busy)
-            if end > start:
-                shares[kernel] = self._share(widest, start, end, kernel.turns)
-            start = end
-        return shares
-
-    def _lines(self, table: Buffer) -> int:
-        """Return how many cache lines a row can touch."""
-        row_bytes = table.nbytes // table.shape[0]
-        return (row_bytes - table.dtype.itemsize + ALIGNMENT - 1) // ALIGNMENT + 1
-
-    def _all_at_once(self, table: Buffer) -> None:
+    def all_at_once(self, code: Builder, table: str, order: str) -> None:
         def row(number: str, _: object) -> None:
-            self.code.loop(self._lines(table), lambda line, _: self._fetch(table, number, line))
+            code.loop(self.lines, lambda line, _: self._request(code, table, order, number, line))
 
-        self.code.loop(table.shape[0], row)
+        code.loop(self.rows, row)
 
-    def _share(self, table: Buffer, start: int, end: int, turns: int) -> Callable[[], None]:
-        """Go across the rows before along them, so that many pages are looked up at once."""
-        code, lines, rows = self.code, self._lines(table), end - start
-        per_turn = min(math.ceil(rows * lines / turns), rows, _LINES_IN_FLIGHT)
-        groups = math.ceil(rows / per_turn)
+    def spread(self, code: Builder, table: str, order: str, turns: int) -> Callable[[], None]:
+        """Return what to do in each of `turns` turns of a loop.
+
+        It goes across the rows before along them, so that many pages are looked up at once.
+        """
+        per_turn = min(math.ceil(self.rows * self.lines / turns), self.rows, LINES_IN_FLIGHT)
+        groups = math.ceil(self.rows / per_turn)
         cursor = code.local("i64")
         code.do(f"store i64 0, ptr {cursor}")
 
         def request() -> None:
             # The cursor counts requests in 32.32 fixed point, and has made them all after `turns`.
             position = code.let(f"load i64, ptr {cursor}", reuse=False)
-            following = code.let(f"add i64 {position}, {(groups * lines << 32) // turns}")
+            following = code.let(f"add i64 {position}, {(groups * self.lines << 32) // turns}")
             code.do(f"store i64 {following}, ptr {cursor}")
             count = code.let(f"lshr i64 {position}, 32")
             line = code.let(f"udiv i64 {count}, {groups}")
             first = code.let(f"mul i64 {code.let(f'urem i64 {count}, {groups}')}, {per_turn}")
-            first = code.let(
-                code.call("i64", "llvm.umin.i64", f"i64 {first}", f"i64 {rows - per_turn}")
-            )
+            first = code.smaller(first, self.rows - per_turn)
             for i in range(per_turn):
-                self._fetch(table, code.let(f"add i64 {first}, {start + i}"), line)
+                self._request(code, table, order, code.let(f"add i64 {first}, {i}"), line)
 
         return request
 
-    def _fetch(self, table: Buffer, number: str, line: str) -> None:
+    def _request(self, code: Builder, table: str, order: str, number: str, line: str) -> None:
         """Request one line of a row. A request beyond the table's end is harmless."""
-        code, source = self.code, table.source
-        assert source is not None
-        row = code.let(
-            f"load i64, ptr {code.let(f'getelementptr i64, ptr {self.order}, i64 {number}')}"
-        )
-        start = code.let(f"mul i64 {row}, {source.strides[0] * table.dtype.itemsize}")
-        pointer = code.let(f"getelementptr i8, ptr {self.tables[table]}, i64 {start}")
-        pointer = code.let(f"getelementptr [{ALIGNMENT} x i8], ptr {pointer}, i64 {line}")
+        row = code.let(f"load i64, ptr {code.offset('i64', order, number)}")
+        pointer = code.offset("i8", table, code.let(f"mul i64 {row}, {self.pitch}"))
+        pointer = code.offset(f"[{ALIGNMENT} x i8]", pointer, line)
         hints = "i32 0", "i32 2", "i32 1"  # To be read, into the second-level cache, as data.
         code.do(code.call("void", "llvm.prefetch.p0", f"ptr {pointer}", *hints))
+
+
+class Region(NamedTuple):
+    """Where in a table a `Fetch` starts."""
+
+    table: Buffer
+    first_row: int
+    first_element: int
+    fetch: Fetch
+
+
+def _regions(plan: Plan, table: Buffer) -> Iterator[Region]:
+    """Yield the part of a batch that each thread reads, in the first task that reads any."""
+    assert table.source is not None
+    size = table.dtype.itemsize
+    task = next(task for task in plan.tasks if any(x.buffer is table for x in task.reads))
+    for kernel in kernels_of(task):
+        load = next(x for x in kernel.reads if x.buffer is table)
+        assert load.row is not None
+        (row, last_row), (first, last) = (
+            layout.bounds(kernel.shape + kernel.extent) for layout in (load.row, load.at)
+        )
+        lines = ((last - first) * size + ALIGNMENT - 1) // ALIGNMENT + 1
+        rows = min(last_row + 1 - row, _MOST_BYTES // (lines * ALIGNMENT))
+        if rows:
+            yield Region(table, row, first, Fetch(rows, lines, table.source.strides[0] * size))
+
+
+def plan_fetches(plan: Plan) -> tuple[list[Region], dict[Kernel, Region]]:
+    """Return what to request at the start of a step, and what each busy kernel requests."""
+    tables = sorted((x for x in plan.last_use if x.source and x.source.far), key=lambda x: x.nbytes)
+    shares = [kernels_of(task) for task in plan.tasks]
+    total = sum(kernel.cost for share in shares for kernel in share[:1])
+    busy = [share for share in shares if share and share[0].cost >= max(total / 8, 1000)]
+    spread = {}
+    for thread, region in enumerate(_regions(plan, tables.pop()) if busy and tables else ()):
+        kernels = [share[thread] for share in busy if thread < len(share)]
+        start = done = 0
+        for kernel in kernels:
+            done += kernel.cost
+            end = region.fetch.rows * done // sum(other.cost for other in kernels)
+            if end > start:
+                fetch = region.fetch._replace(rows=end - start)
+                spread[kernel] = region._replace(first_row=region.first_row + start, fetch=fetch)
+            start = end
+    return [region for table in tables for region in _regions(plan, table)], spread

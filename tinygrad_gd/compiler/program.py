@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .. import ops
 from ..ops import Shape
 
 INPUT, LITERAL = "input", "literal"
-VIEWS = (np.reshape, np.transpose, np.broadcast_to, operator.getitem)
+VIEWS = (np.reshape, np.transpose, np.broadcast_to, operator.getitem, ops.windows)
 REDUCTIONS = {np.add.reduce: np.add, np.maximum.reduce: np.maximum, np.minimum.reduce: np.minimum}
 
 
@@ -20,6 +21,7 @@ class Source(NamedTuple):
     kind: str  # "state", "setting", "constant", "argument", or "rows" gathered from a table.
     number: int
     strides: Shape
+    item: int = -1  # Which item of a setting that is a tuple.
     far: bool = False  # A table that outgrows the cache, and whose rows each lie in one piece.
 
 
@@ -49,7 +51,7 @@ class Value:
 class Program:
     values: list[Value]  # In the order of execution.
     stores: list[tuple[Value, Value]]  # (state input, what it holds after the step)
-    result: Value
+    results: list[Value]
 
     def __str__(self) -> str:
         """List the program. Two programs with the same listing can share their compiled form."""
@@ -59,7 +61,7 @@ class Program:
             args = ", ".join(names[a] if isinstance(a, Value) else _exact(a) for a in value.args)
             lines.append(f"{name}: {value.dtype}{list(value.shape)} = {_name(value.op)}({args})")
         lines += [f"{names[target]}[...] = {names[value]}" for target, value in self.stores]
-        return "\n".join([*lines, f"return {names[self.result]}"])
+        return "\n".join([*lines, "return " + ", ".join(map(names.__getitem__, self.results))])
 
 
 def _name(op: Any) -> str:

@@ -35,6 +35,7 @@ class Replay:
         self.calls = {task: self._bind(task) for task in plan.calls}
         self._draws = [self.calls[task] for task in plan.calls if task.op is ops.draw]
         self._generators = {task.args[0] for task in plan.calls if task.op is ops.draw}
+        self.results = [self._view(result) for result in plan.results]
         self._prepare()
 
     def _given(self, state: State, constants: list[Array], data: list[Array]) -> dict[str, Any]:
@@ -46,7 +47,6 @@ class Replay:
     def _prepare(self) -> None:
         self._tasks = [self.calls.get(task) or self._bind(task) for task in self.plan.tasks]  # type: ignore[arg-type]
         self._rows = [(self.tables[number], batch) for number, batch in self._of_kind("rows")]
-        self._result = self._view(Operand(self.plan.result, ()))
 
     @property
     def is_random(self) -> bool:
@@ -114,7 +114,7 @@ class Replay:
             except Exception as error:
                 self.failure = error
                 return step
-            results[step] = self._result
+            results[step] = self.results[0].flat[0] if self.results else 0
         return len(order)
 
 

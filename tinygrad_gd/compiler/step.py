@@ -25,7 +25,7 @@ from .trace import Trace
 
 _MOST_TRACES = 16
 _MOST_PLANS = 32
-_plans: dict[tuple[str, bool], tuple[Plan, Program]] = {}
+_plans: dict[tuple[str, int], tuple[Plan, Program]] = {}
 _plans_lock = threading.Lock()
 
 
@@ -46,13 +46,11 @@ def native_backend() -> ModuleType | None:
 
 def _plan(program: Program, native: ModuleType | None) -> Plan:
     """Return a program's plan, from the cache if possible. Its machine code is cached in turn."""
-    key = str(program), native is not None
+    threads = native.thread_count() if native else 0
+    key, generates = (str(program), threads), native.generates if native else None
     with _plans_lock:
         # The program is kept because its listing names some objects by address.
-        found = _plans.pop(key, None) or (
-            schedule(program, native.generates if native else None),
-            program,
-        )
+        found = _plans.pop(key, None) or (schedule(program, generates, max(threads, 1)), program)
         _plans[key] = found
         if len(_plans) > _MOST_PLANS:
             del _plans[next(iter(_plans))]

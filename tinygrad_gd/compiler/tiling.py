@@ -5,8 +5,9 @@ import math
 from typing import NamedTuple
 
 from ..ops import Shape
-from .plan import Apply, Expr, Load, loads, parts
+from .plan import Kernel, Load, effort, parts
 
+SHORT_STRIDES = (1, 2, 3)  # A vector with such gaps is loaded whole, and then shuffled.
 _LATENCY = 8  # Additions that must be in flight to keep two pipelines of four cycles busy.
 
 
@@ -54,59 +55,102 @@ class Tiling(NamedTuple):
         ]
 
 
-def choose_tiling(shape: Shape, extent: Shape, hot: list[Expr], target: Target) -> Tiling:
-    """Return the cheapest tiling by a rough count of instructions. `hot` is the innermost work."""
-    sizes = shape + extent
+def loop_order(kernel: Kernel) -> list[int]:
+    """Return the axes from the outermost loop inwards."""
+    axes, sizes = range(len(kernel.shape)), kernel.shape + kernel.extent
+    if kernel.overlaps:
+        # Adding to a vector that half overlaps the one just stored stalls the processor. So the
+        # offsets within a window, which are the shorter of two axes with one stride, go outside.
+        strides = kernel.overlaps[0].at.strides
+        inside = [
+            a
+            for a in axes
+            if any(strides[b] == strides[a] and (sizes[b], a) > (sizes[a], b) for b in axes)
+        ]
+        first = max(axes, key=lambda a: strides[a])
+        return sorted(axes, key=lambda a: (a != first, a not in inside))
+    if not kernel.reduction or not kernel.hot_loads:
+        return list(axes)
+    # The largest operand passes by once, while the smaller ones stay in the cache.
+    largest = max(kernel.hot_loads, key=lambda load: load.footprint(sizes))
+    return sorted(axes, key=lambda axis: not largest.moves(axis))
+
+
+def choose_tiling(kernel: Kernel, target: Target) -> Tiling:
+    """Return the cheapest tiling by a rough count of instructions."""
+    sizes = kernel.shape + kernel.extent
     if math.prod(sizes) <= 4:  # Moving values between lanes would take longer than the arithmetic.
         return Tiling(-1, 1, sizes)
-    everything = {part for expr in hot for part in parts(expr)}
-    lanes = target.vector_bytes // max(part.dtype.itemsize for part in everything)
-    arithmetic = sum(isinstance(part, Apply) for part in everything) or 1
-    reads = set(loads(*hot))
+    widest = max(part.dtype.itemsize for expr in kernel.hot for part in parts(expr))
+    lanes = target.vector_bytes // widest
+    arithmetic, reads = effort(*kernel.hot) or 1, list(set(kernel.hot_loads))
+    registers = target.registers // (1 + arithmetic // 3)
+    # Only the most promising axes for vectors: those with the least loading for each element.
+    effort_along = {
+        axis: (1 + sum(_loading(x, axis, min(lanes, n)) for x in reads)) / min(lanes, n)
+        for axis, n in [(-1, 1), *enumerate(sizes)]
+    }
     candidates = [
         Tiling(axis, min(lanes, sizes[axis]) if axis >= 0 else 1, tile)
-        for axis in range(-1, len(sizes))
-        for tile in _tiles(shape, extent, axis, lanes, target.registers // (1 + arithmetic // 3))
+        for axis, loading in effort_along.items()
+        if loading <= 4 * min(effort_along.values())
+        for tile in _tiles(kernel, axis, lanes, registers, arithmetic)
     ]
-    return min(candidates, key=lambda tiling: _cost(tiling, shape, extent, reads, arithmetic))
+    return min(candidates, key=lambda tiling: _cost(tiling, kernel, reads, arithmetic))
 
 
-def _tiles(shape: Shape, extent: Shape, axis: int, lanes: int, registers: int) -> list[Shape]:
-    pieces = [-(-n // lanes) if a == axis else n for a, n in enumerate(shape + extent)]
-    if math.prod(pieces) <= 12:
+def _loading(load: Load, axis: int, lanes: int) -> int:
+    """Return how many instructions it takes to fill one vector."""
+    if axis < 0 or not load.moves(axis):
+        return 1
+    in_one_row = not (load.row and load.row.strides[axis])
+    stride = load.at.strides[axis]
+    return 2 * stride - 1 if in_one_row and stride in SHORT_STRIDES else 2 * lanes
+
+
+def _tiles(kernel: Kernel, axis: int, lanes: int, registers: int, arithmetic: int) -> list[Shape]:
+    count = len(kernel.shape)
+    pieces = [
+        -(-n // lanes) if a == axis else n for a, n in enumerate(kernel.shape + kernel.extent)
+    ]
+    if math.prod(pieces) <= 12 and math.prod(pieces) * arithmetic <= 100:
         return [tuple(pieces)]  # With no loop left, small buffers can live in registers.
-    options = [[1] for _ in pieces]
-    if extent:
-        for a in sorted(range(len(shape)), key=lambda a: (a == axis, a))[-2:]:
-            options[a] = list(range(1, min(pieces[a], 8) + 1))
-        if math.prod(pieces[: len(shape)]) < _LATENCY:  # Too few sums: split each into several.
-            options[-1] = [n for n in (1, 2, 4) if n <= pieces[-1]]
-    tiles = list(itertools.product(*options))
-    # Beside the sums, the registers hold one side of the tile and one element of the other.
-    fitting = [t for t in tiles if math.prod(t) + math.prod(t) // max(t) + 2 <= registers]
-    return fitting or tiles[:1]
+    if not kernel.reduction or not kernel.extent:
+        return [(1,) * len(pieces)]
+    splits = [1]
+    if math.prod(pieces[:count]) < _LATENCY:  # Too few sums: split each into several.
+        splits = [n for n in (1, 2, 4) if n <= pieces[-1]]
+    tiles = set()
+    for pair in itertools.combinations(range(count), min(2, count)):
+        for sides in itertools.product(*(_sides(pieces[a]) for a in pair), splits):
+            chosen = dict(zip((*pair, len(pieces) - 1), sides))
+            # Beside the sums, the registers hold one side of the tile and one element of the other.
+            sums = math.prod(sides)
+            if sums == 1 or sums + sums // max(sides) + 2 <= registers:
+                tiles.add(tuple(chosen.get(a, 1) for a in range(len(pieces))))
+    most = max(map(math.prod, tiles))
+    return sorted(tile for tile in tiles if 2 * math.prod(tile) >= min(most, 2 * _LATENCY))
 
 
-def _cost(tiling: Tiling, shape: Shape, extent: Shape, reads: set[Load], arithmetic: int) -> float:
-    total = 0.0
-    for blocks in itertools.product(*(tiling.blocks(a, n) for a, n in enumerate(shape + extent))):
+def _sides(pieces: int) -> list[int]:
+    """Return the tile sides worth trying: of those that need equally many turns, the smallest."""
+    return [n for n in range(1, min(pieces, 8) + 1) if n == -(-pieces // -(-pieces // n))]
+
+
+def _cost(tiling: Tiling, kernel: Kernel, reads: list[Load], arithmetic: int) -> float:
+    sizes, total = kernel.shape + kernel.extent, 0.0
+    moves = [[load.moves(axis) for axis in range(len(sizes))] for load in reads]
+    each = [_loading(load, tiling.axis, tiling.lanes) for load in reads]
+    for blocks in itertools.product(*(tiling.blocks(a, n) for a, n in enumerate(sizes))):
         counts = [len(block.pieces) for block in blocks]
-        loading = 0.0
-        for load in reads:
-            steps = load.row.strides if load.row else [0] * len(counts)
-            moves = [bool(s or r) for s, r in zip(load.at.strides, steps)]
-            scattered = tiling.axis >= 0 and (
-                steps[tiling.axis] or load.at.strides[tiling.axis] not in (0, 1)
-            )
-            each = 2 * tiling.lanes if scattered else 1
-            loading += each * math.prod(itertools.compress(counts, moves))
+        loading = sum(n * math.prod(itertools.compress(counts, m)) for n, m in zip(each, moves))
         work = arithmetic * math.prod(counts)
-        turn = max(work, loading, _LATENCY if extent else 0) + (work + loading) / 8 + 0.5
+        turn = max(work, loading, _LATENCY if kernel.extent else 0) + (work + loading) / 8 + 0.5
         total += math.prod(block.count for block in blocks) * turn + work  # Code has a cost too.
-    if extent:  # Each sum is finished by adding across its lanes, and then stored.
-        outputs = math.prod(shape)
-        if tiling.axis >= len(shape):
-            total += outputs * (2 + 2 * math.log2(tiling.lanes))
-        else:
-            total += 2 * outputs / (tiling.lanes if tiling.axis == len(shape) - 1 else 1)
+    if kernel.extent:  # Each sum is finished by adding across its lanes, and then stored.
+        outputs, finishing = math.prod(kernel.shape), 1 + effort(*(x for _, x in kernel.stores))
+        if tiling.axis >= len(kernel.shape):
+            return total + outputs * (1 + finishing + 2 * math.log2(tiling.lanes))
+        storing = _loading(kernel.stores[-1][0], tiling.axis, tiling.lanes)
+        total += outputs / tiling.lanes * (finishing + 2 * storing)
     return total

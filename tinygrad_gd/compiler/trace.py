@@ -15,7 +15,7 @@ from ..engine.modes import QUIET
 from ..ops import Array, Primitive
 from .program import INPUT, Program, Source, Value, contiguous_strides, element_strides
 from .state import PACKAGE_FOLDER, State
-from .tracer import Tracer, literal
+from .tracer import KEPT_WHOLE, Tracer, literal
 
 
 @dataclass(slots=True)
@@ -49,7 +49,7 @@ class Trace:
                 self._input(array, Source("argument", i, contiguous_strides(array.shape)))
             else:
                 far = tables[i].nbytes > 2**19 and tables[i][:1].flags.c_contiguous
-                self._input(array, Source("rows", i, element_strides(tables[i]), far))
+                self._input(array, Source("rows", i, element_strides(tables[i]), far=far))
 
     def _input(self, array: Array, source: Source) -> Value:
         value = Value(INPUT, (source,), array.shape, array.dtype)
@@ -103,7 +103,7 @@ class Trace:
             value = Value(op, (holds,), (), out.dtype)
         else:
             whole = Value(op, tuple(operands), out.shape, out.dtype)
-            value = whole if op.has_effect else _look_inside(whole)
+            value = whole if op.has_effect or op in KEPT_WHOLE else _look_inside(whole)
         if op.has_effect:
             self._effects.append(value)
         self._results.append(value)
@@ -120,7 +120,7 @@ class Trace:
         number = self.state.setting_number(holder, key)
         if number is not None:
             self.settings.add(number)
-            self._input(array, Source("setting", number, ()))
+            self._input(array, Source("setting", number, (), -1 if index is None else index))
         return array
 
     def finish(self, result: Array, after: State) -> Program | None:
@@ -141,7 +141,7 @@ class Trace:
             return None
         needed = set(_in_order([*self._effects, loss, *(v for store in stores for v in store)]))
         steps = [value for value in self._results if value in needed]
-        return Program(_in_order([*steps, loss, *(v for s in stores for v in s)]), stores, loss)
+        return Program(_in_order([*steps, loss, *(v for s in stores for v in s)]), stores, [loss])
 
 
 def _starts_trace(frame: Any) -> bool:

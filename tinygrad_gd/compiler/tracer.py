@@ -9,8 +9,12 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from ..ops import Shape
+from .. import ops
+from ..ops import Primitive, Shape
 from .program import LITERAL, REDUCTIONS, Value
+
+# NumPy has no one call for these, and the compiler has loops of its own for them.
+KEPT_WHOLE = (ops.windows, ops.fold, ops.pad, ops.contract, ops.cat, ops.scatter_add)
 
 
 class Untraceable(Exception):
@@ -51,6 +55,19 @@ class Tracer(NDArrayOperatorsMixin):
         if function not in _FUNCTIONS:
             raise Untraceable
         return _FUNCTIONS[function](*args, **kwargs)
+
+    @staticmethod
+    def __primitive__(op: Primitive, *args: Any) -> Any:
+        if op not in KEPT_WHOLE:
+            return op.forward(*args)
+        blanks = [
+            np.broadcast_to(x.dtype.type(), x.shape) if isinstance(x, Tracer) else x for x in args
+        ]
+        if any(isinstance(arg, np.ndarray) for arg in args):
+            raise Untraceable
+        out = op.forward(*blanks)
+        operands = tuple(arg.value if isinstance(arg, Tracer) else arg for arg in args)
+        return Tracer(Value(op, operands, out.shape, out.dtype))
 
     def _view(self, function: Callable[..., Any], argument: Any) -> "Tracer":
         shape = function(np.broadcast_to(False, self.shape), argument).shape
