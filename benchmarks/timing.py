@@ -1,5 +1,6 @@
 """Timing contenders side by side, on a machine whose speed drifts."""
 
+import math
 import time
 
 
@@ -19,8 +20,8 @@ def race(contenders, duration, rounds):
     for name, run in contenders:
         run(1)
         count, taken = 1, seconds(run, 1)
-        while taken < duration / 3:
-            count *= min(20, max(2, int(duration / taken)))
+        while taken < duration * 0.7:
+            count = math.ceil(count * min(50, duration / taken))
             run(count)  # A new length may compile again.
             taken = seconds(run, count)
         sized.append((name, run, count, taken / count))

@@ -1,9 +1,11 @@
+from pathlib import Path
+
 import matplotlib
 import pytest
 from hypothesis import HealthCheck, settings
 
 import tinygrad_gd as tg
-from tinygrad_gd.compiler import step
+from tinygrad_gd.compiler import backends
 
 matplotlib.use("Agg")
 settings.register_profile(
@@ -19,6 +21,8 @@ settings.load_profile("seeded")
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
+        if item.path.is_relative_to(Path(__file__).parent.parent):
+            item.add_marker(pytest.mark.filterwarnings("error"), append=False)
         if "torch" in item.fixturenames:
             item.add_marker("oracle")
 
@@ -40,7 +44,7 @@ def torch():
 def backend(request, monkeypatch):
     """Run the test once on each of the compiler's back ends."""
     if request.param == "numpy":
-        monkeypatch.setattr(step, "native_backend", lambda: None)
+        monkeypatch.setattr(backends, "native_backend", lambda: None)
     else:
         pytest.importorskip("llvmlite")
     return request.param

@@ -159,7 +159,7 @@ EAGER = [
     (masks, "mask"),
     (reads_an_old_view, "memory"),
     (writes_to_part_of_a_new_tensor, "another view"),
-    (lambda self, h: h * np.random.rand(), "np.*random"),
+    (lambda self, h: h * np.random.rand(), "np.random.* at .*test_staleness.py:[0-9]+"),
     (lambda self, h: h * random.random(), "random"),
     (lambda self, h: h * (time.time() > 0), "time"),
     (lambda self, h: self.describe() or h, "print"),

@@ -201,14 +201,13 @@ class _Module:
         starts_used = {start: x for start, x in starts.items() if start[0] not in unused}
         region = self.fetches.get(kernel)
         operands = tuple(starts_used.values())
-        routine = Routine(
-            kernel.shape, stores, reduction, operands, region.fetch if region else None
-        )
+        inlined = self.is_closed and len(self.plan.tasks) <= _MOST_INLINED and kernel.cost < 2000
+        fetch = region.fetch if region else None
+        routine = Routine(kernel.shape, stores, reduction, operands, fetch, inlined)
         if routine not in self.routines:
             self.routines[routine] = name = f"@kernel{len(self.routines)}"
             parameters, body = write_kernel(routine, self.target)
-            inline = self.is_closed and len(self.plan.tasks) <= _MOST_INLINED and kernel.cost < 2000
-            how = "alwaysinline" if inline else "noinline"
+            how = "alwaysinline" if inlined else "noinline"
             self._define(f"internal void {name}({parameters})", body, "ret void", how)
 
         def at(buffer: Buffer, offset: int) -> str:

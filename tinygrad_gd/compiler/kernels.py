@@ -36,6 +36,7 @@ class Routine(NamedTuple):
     reduction: Reduction | None
     operands: tuple[Buffer, ...]
     fetch: Fetch | None
+    inlined: bool
 
 
 def write_kernel(routine: Routine, target: Target) -> tuple[str, Builder]:
@@ -59,7 +60,7 @@ class _Writer:
         self.kernel = kernel = kernel.reordered(loop_order(kernel))
         self.tiling = choose_tiling(kernel, target)
         self.blocks = [self.tiling.blocks(a, n) for a, n in enumerate(kernel.shape + kernel.extent)]
-        self.code = Builder()
+        self.code = Builder(masks=not routine.inlined)
         self.pointers = {buffer: f"%x{i}" for i, buffer in enumerate(routine.operands)}
         self.each_turn: Callable[[], None] = lambda: None
         if routine.fetch:

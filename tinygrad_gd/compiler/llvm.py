@@ -74,7 +74,8 @@ BOOL, BYTE = np.dtype(bool), np.dtype(np.uint8)
 class Builder:
     """The body of one function. An instruction that is already in reach is not written again."""
 
-    def __init__(self) -> None:
+    def __init__(self, masks: bool = True) -> None:
+        self.masks = masks  # Masked loads and stores are fast, but never become registers.
         self.locals = ["entry:"]
         self.lines: list[str] = []
         self.declarations: dict[str, None] = {}
@@ -178,7 +179,7 @@ class Builder:
     def load(self, pointer: str, dtype: DType, lanes: int, stride: int = 1) -> Vector:
         if dtype.kind == "b":
             return self.cast(self.load(pointer, BYTE, lanes, stride), dtype)
-        wide, mask = _spread(dtype, lanes, stride)
+        wide, mask = _spread(dtype, lanes, stride, self.masks)
         if mask is None:
             text = f"load {wide.type}, ptr {pointer}, align {dtype.itemsize}"
         else:
@@ -194,7 +195,7 @@ class Builder:
 
     def store(self, pointer: str, x: Vector, stride: int = 1) -> None:
         x = self.cast(x, BYTE) if x.dtype.kind == "b" else x
-        wide, mask = _spread(x.dtype, x.lanes, stride)
+        wide, mask = _spread(x.dtype, x.lanes, stride, self.masks)
         if mask is None:
             self.do(f"store {x}, ptr {pointer}, align {x.dtype.itemsize}")
         else:
@@ -249,12 +250,12 @@ class Builder:
         return Vector(self.let(text), dtype, x.lanes)
 
 
-def _spread(dtype: DType, lanes: int, stride: int) -> tuple[Vector, Vector | None]:
+def _spread(dtype: DType, lanes: int, stride: int, masks: bool) -> tuple[Vector, Vector | None]:
     """Return a vector that covers some strided elements, and which of its lanes they are.
 
     LLVM would split a vector of odd length into several accesses. With a mask, it takes one.
     """
-    if stride == 1 and (lanes == 3 or lanes.bit_count() == 1):
+    if stride == 1 and (not masks or lanes.bit_count() == 1):
         return Vector("poison", dtype, lanes), None
     width, wanted = 1 << ((lanes - 1) * stride).bit_length(), range(0, lanes * stride, stride)
     bits = ", ".join(f"i1 {int(lane in wanted)}" for lane in range(width))

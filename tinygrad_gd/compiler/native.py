@@ -15,7 +15,6 @@ from .codegen import generates as generates
 from .plan import Plan, kernels_of
 from .replay import Replay
 from .shuffle import SHUFFLE
-from .state import State
 from .threads import Team, new_slots, protocol
 from .threads import thread_count as thread_count
 from .tiling import Target
@@ -92,9 +91,7 @@ class NativeReplay(Replay):
     """Machine code runs the loop over batches, and calls back for the tasks left to NumPy."""
 
     backend = "native"
-
-    def _given(self, state: State, constants: list[Array], data: list[Array]) -> dict[str, Any]:
-        return super()._given(state, constants, data) | {"rows": data}
+    gathers_itself = True
 
     def _prepare(self) -> None:
         self._function = compile_plan(self.plan, host())

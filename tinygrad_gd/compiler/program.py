@@ -59,12 +59,12 @@ class Program:
         lines = []
         for value, name in names.items():
             args = ", ".join(names[a] if isinstance(a, Value) else _exact(a) for a in value.args)
-            lines.append(f"{name}: {value.dtype}{list(value.shape)} = {_name(value.op)}({args})")
+            lines.append(f"{name}: {value.dtype}{list(value.shape)} = {name_of(value.op)}({args})")
         lines += [f"{names[target]}[...] = {names[value]}" for target, value in self.stores]
         return "\n".join([*lines, "return " + ", ".join(map(names.__getitem__, self.results))])
 
 
-def _name(op: Any) -> str:
+def name_of(op: Any) -> str:
     if op in REDUCTIONS:
         return f"{REDUCTIONS[op].__name__}.reduce"
     return op if isinstance(op, str) else getattr(op, "__name__", None) or _exact(op)

@@ -11,26 +11,33 @@ from .. import ops
 from ..ops import Array, Primitive
 from .plan import ALIGNMENT, Call, Check, Literal, Operand, Plan
 from .program import REDUCTIONS, Source
-from .state import State
+from .state import Setting
+
+_NO_ROWS, _NO_LOSSES = np.empty((1, 0), np.int64), np.empty(1)
 
 
 class Replay:
     """A plan, bound to the arrays of one state."""
 
     backend = "numpy"
+    gathers_itself = False
 
-    def __init__(self, plan: Plan, state: State, constants: list[Array], data: list[Array]) -> None:
-        self.plan = plan
+    def __init__(
+        self, plan: Plan, state: list[Array], constants: list[Array], tables: list[Array]
+    ) -> None:
+        self.plan, self.tables = plan, tables
         self.failure: Exception | None = None
-        padded = np.empty(plan.arena_bytes + ALIGNMENT, np.uint8)
-        self.arena = padded[-padded.ctypes.data % ALIGNMENT :]
-        self.arrays: dict[Source, Array] = {}
-        for buffer in plan.last_use:
-            if (source := buffer.source) is not None and source not in self.arrays:
-                given = self._given(state, constants, data).get(source.kind)
-                fresh = partial(np.empty, buffer.shape, buffer.dtype)
-                self.arrays[source] = fresh() if given is None else given[source.number]
-        self.tables = data
+        self.arena = _aligned(plan.arena_bytes)
+        given = {"state": state, "constant": constants} | (
+            {"rows": tables} if self.gathers_itself else {}
+        )
+        self.arrays: dict[Source, Array] = {
+            x.source: given[x.source.kind][x.source.number]
+            if x.source.kind in given
+            else _aligned(x.nbytes).view(x.dtype).reshape(x.shape)
+            for x in plan.last_use
+            if x.source
+        }
         self._settings, self._arguments = self._of_kind("setting"), self._of_kind("argument")
         self.calls = {task: self._bind(task) for task in plan.calls}
         self._draws = [self.calls[task] for task in plan.calls if task.op is ops.draw]
@@ -38,15 +45,14 @@ class Replay:
         self.results = [self._view(result) for result in plan.results]
         self._prepare()
 
-    def _given(self, state: State, constants: list[Array], data: list[Array]) -> dict[str, Any]:
-        return {"state": state.arrays, "constant": constants}
-
-    def _of_kind(self, kind: str) -> list[tuple[int, Array]]:
-        return [(source.number, x) for source, x in self.arrays.items() if source.kind == kind]
+    def _of_kind(self, kind: str) -> list[tuple[Source, Array]]:
+        return [(source, x) for source, x in self.arrays.items() if source.kind == kind]
 
     def _prepare(self) -> None:
         self._tasks = [self.calls.get(task) or self._bind(task) for task in self.plan.tasks]  # type: ignore[arg-type]
-        self._rows = [(self.tables[number], batch) for number, batch in self._of_kind("rows")]
+        self._rows = [
+            (self.tables[source.number], batch) for source, batch in self._of_kind("rows")
+        ]
 
     @property
     def is_random(self) -> bool:
@@ -76,21 +82,24 @@ class Replay:
             return partial(op, *args, out=out)
         return partial(_call_into, out, op.forward if isinstance(op, Primitive) else op, args)
 
-    def load_settings(self, state: State) -> None:
-        for number, array in self._settings:
-            holder, key, _ = state.settings[number]
-            array[()] = holder[key]
+    def load_settings(self, settings: list[Setting]) -> None:
+        for source, array in self._settings:
+            holder, key, _ = settings[source.number]
+            array[()] = holder[key] if source.item < 0 else holder[key][source.item]
 
-    def load_arguments(self, arguments: list[Array]) -> None:
-        """Take a batch that is not gathered from tables."""
-        for number, array in self._arguments:
-            array[...] = arguments[number]
+    def run_once(self, arguments: list[Array]) -> int:
+        """Run one step on a batch that is handed over, not gathered from tables."""
+        for source, array in self._arguments:
+            array[...] = arguments[source.number]
+        return self.run(_NO_ROWS, _NO_LOSSES)
 
     def run(self, order: Array, results: Array) -> int:
         """Run one step for each row of `order`, whose entries must be valid rows of the tables.
 
         Return how many steps were completed. One that fails leaves no trace, random draws included.
         """
+        if not self._draws:
+            return self._run(order, results)
         saved = [(g, g.twister.state, g.spare_normal) for g in self._generators]
         done = self._run(order, results)
         if done < len(order):
@@ -116,6 +125,11 @@ class Replay:
                 return step
             results[step] = self.results[0].flat[0] if self.results else 0
         return len(order)
+
+
+def _aligned(size: int) -> Array:
+    padded = np.empty(size + ALIGNMENT, np.uint8)
+    return padded[-padded.ctypes.data % ALIGNMENT :][:size]
 
 
 def _call_into(out: Array, function: Callable[..., Array], args: list[Any]) -> None:

@@ -7,48 +7,43 @@ generator, is a reason not to replay at all.
 """
 
 import builtins
-import dis
-import enum
 import functools
 import itertools
-import operator
-import os
 import types
 import zlib
-from collections import deque
-from collections.abc import Collection, Iterator
-from typing import Any
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..engine.modes import mode
-from ..ops import Array, Primitive
-from ..tensors import Generator, Tensor, device, dtype, get_default_dtype
+from ..ops import Array
+from ..tensors import Tensor, get_default_dtype
+from . import purity
 from .program import element_strides
+from .purity import ATOMS, CONTAINERS, PACKAGE, PURE_PACKAGES, is_pure, package_of
+from .watch import Pin, Watch, pin
 
-PACKAGE = __name__.partition(".")[0]
-PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
-
-_ATOMS = (
-    type(None), type(...), int, float, complex, str, bytes, range, enum.Enum, np.generic, np.dtype,
-    np.ufunc, dtype, device, Generator, Primitive,
-)  # fmt: skip
-_CONTAINERS = (list, tuple, set, frozenset, deque, dict)
-_PURE_PACKAGES = {
-    PACKAGE, "builtins", "numpy", "math", "operator", "_operator", "functools", "_functools",
-    "itertools", "collections", "typing", "abc",
-}  # fmt: skip
-_IMPURE_NAMES = {
-    "print", "input", "open", "eval", "exec", "globals", "breakpoint", "id", "__import__", "load",
-    "loadtxt", "genfromtxt", "fromfile", "memmap", "save", "savez", "savez_compressed", "savetxt",
-}  # fmt: skip
-_REFLECTION = {"getattr", "vars", "attrgetter", "methodcaller", "__dict__"}
 _MOST_OBJECTS, _MOST_ARRAY_BYTES = 200_000, 2**24
 _ABSENT = object()
+_IMPURE = "may have effects or randomness of its own"
+
+Paths = Iterator[tuple[str, Any]]  # What an object leads to, each with a label for messages.
 
 
-class _Plain:
-    """An instance of this size has nothing but a `__dict__`: no slots, and no state in C."""
+class Transparent:
+    """An object that does just what calling its `step` would do."""
+
+    step: Any
+
+
+class Setting(NamedTuple):
+    """A number in a dict, or a tuple of them, which a replay may be able to read afresh."""
+
+    holder: dict[str, Any]
+    key: str
+    fact: int
 
 
 class _Unknown(Exception):
@@ -62,25 +57,33 @@ class State:
     reachable function mentions its name.
     """
 
-    def __init__(self, root: object, names: Collection[str] = ()) -> None:
-        self.names = set(names)
+    def __init__(self, root: object, names: Mapping[str, str] | None = None) -> None:
+        self.names = dict(names or {})  # Each with the file and line of one mention.
         self.refusal: str | None = None
         known = -1
         while known < len(self.names) and self.refusal is None:  # New names open new paths.
             known = len(self.names)
             self._walk(root)
-        self._lengths = list(map(len, self._watched))
-        self._members = list(itertools.chain.from_iterable(self._watched))
+        del self._seen
+        tuned = {id(holder): holder for holder, _, _ in self.settings}
+        self._tuned = [(holder, self._others_in(holder)) for holder in tuned.values()]
+        self._numbers = Watch(list(tuned.values()), [], [])
+        fixed = [holder for holder in self._holders if id(holder) not in tuned]
+        self._watch = Watch(fixed, self._keyed, self._look_ups)
 
     def _walk(self, root: object) -> None:
         self.arrays: list[Array] = []  # Of tensors. Their elements are the program's to change.
+        self.tensors: list[tuple[Pin, Pin, int]] = []  # Each with its storage and array's number.
+        self.references: Counter[int] = Counter()  # To each tensor and storage, by its id.
         self.raw: list[Array] = []  # Bare arrays, which Python could read without being traced.
-        self.settings: list[tuple[dict[str, Any], str, int]] = []  # A dict, its key, their fact.
-        self._facts: list[Any] = [_modes()]
+        self.settings: list[Setting] = []
+        self._facts: list[Any] = [(mode.grad_enabled, get_default_dtype())]
         self._labels = ["the grad mode"]
         self._seen: dict[int, tuple[int, object]] = {}
-        self._watched: list[Collection[Any]] = []
-        self._probes: list[tuple[Any, Any]] = []
+        self._array_numbers: dict[int, int] = {}
+        self._holders: list[Any] = []
+        self._keyed: list[Any] = []
+        self._look_ups: list[Any] = []
         self._checksums: list[int] = []
         stack = [("the step", root)]
         try:
@@ -90,7 +93,11 @@ class State:
                 if len(self._facts) + len(stack) > _MOST_OBJECTS:
                     raise _Unknown("holds too many objects to watch")
         except _Unknown as reason:
-            self.refusal = f"can reach {label}, which {reason}"
+            self.refusal = f"uses {self._located(label)}, which {reason}"
+
+    def _located(self, label: str) -> str:
+        places = (self.names.get(name.partition("[")[0]) for name in reversed(label.split(".")))
+        return next((f"{label} at {place}" for place in places if place), label)
 
     def _note(self, label: str, *fact: Any) -> None:
         self._facts.append(fact)
@@ -103,152 +110,136 @@ class State:
         self._note(label, type(thing), number)
         return number == count
 
-    def _visit(self, label: str, thing: Any) -> Iterator[tuple[str, Any]]:
+    def _visit(self, label: str, thing: Any) -> Paths:
         """Note the facts about one object, and yield what it leads to."""
-        if isinstance(thing, _ATOMS) or thing is _ABSENT:
+        if isinstance(thing, ATOMS) or thing is _ABSENT:
             self._note(label, type(thing), thing)
+        elif isinstance(thing, Tensor):
+            self.references[id(thing)] += 1
+            yield from self._tensor(label, thing) if self._is_new(label, thing) else ()
         elif not self._is_new(label, thing):
             return
-        elif isinstance(thing, Tensor):
-            yield from self._tensor(label, thing)
         elif isinstance(thing, np.ndarray):
             if thing.nbytes > _MOST_ARRAY_BYTES or thing.dtype.hasobject:
                 raise _Unknown("is an array that cannot be watched; make it a tensor")
             self.raw.append(thing)
             self._checksums.append(_checksum(thing))
             self._note(label, thing.shape, thing.dtype, self._checksums[-1])
-        elif isinstance(thing, _CONTAINERS):
+        elif isinstance(thing, CONTAINERS):
             yield from self._container(label, thing)
         elif isinstance(thing, types.FunctionType):
             yield from self._function(thing)
         elif isinstance(thing, types.ModuleType):
-            if _package(thing) != PACKAGE:
-                yield from self._named(
-                    vars(thing), self.names & vars(thing).keys(), f"{label}.{{}}"
-                )
+            names = self.names.keys() & vars(thing) if package_of(thing) != PACKAGE else ()
+            yield from self._named(vars(thing), names, f"{label}.")
         elif isinstance(thing, type):
             yield from self._class(thing, constructed=True)
-        elif isinstance(thing, types.MethodType | staticmethod | classmethod):
-            yield from ((label, thing.__func__), (label, getattr(thing, "__self__", None)))
-        elif isinstance(thing, functools.partial):
-            yield from ((label, part) for part in (thing.func, *thing.args, thing.keywords))
-        elif isinstance(thing, property):
-            yield from ((label, thing.fget), (label, thing.fset))
-        elif isinstance(thing, slice):
-            yield from ((label, part) for part in (thing.start, thing.stop, thing.step))
-        elif not isinstance(owner := getattr(thing, "__self__", None), types.ModuleType | None):
-            self._note(label, thing.__name__)  # A built-in method, such as a list's append.
-            yield label, owner
-        elif callable(thing) and hasattr(thing, "__name__") and _is_pure(thing):
+        elif (inner := _parts_of(thing)) is not None:
+            self._note(label, getattr(thing, "__name__", None))
+            yield from ((label, part) for part in inner)
+        elif callable(thing) and hasattr(thing, "__name__") and is_pure(thing):
             self._note(label, thing)
         else:
             yield from self._instance(label, thing)
 
-    def _tensor(self, label: str, tensor: Tensor) -> Iterator[tuple[str, Any]]:
+    def _tensor(self, label: str, tensor: Tensor) -> Paths:
         if not tensor.is_leaf:
             raise _Unknown("is part of a graph; store tensor.detach() instead")
         array, node = tensor._array, tensor._node
-        if self._is_new(label, array):
-            self.arrays.append(array)
-        self._note(label, array.shape, array.dtype, element_strides(array), node is None)
-        self._watched.append(vars(tensor).values())
+        number = self._array_numbers.setdefault(id(array), len(self.arrays))
+        self.arrays[number : number + 1] = [array]
+        self.tensors.append((pin(tensor), pin(tensor._storage), number))
+        self.references[id(tensor._storage)] += 1
+        self._note(label, number, array.shape, array.dtype, element_strides(array), node is None)
+        self._holders.append(vars(tensor))
         yield f"{label}.grad", tensor._grad
         if node is not None:
-            self._watched.append(vars(node).values())
+            self._holders.append(vars(node))
             yield f"a hook on {label}", node.hooks
         for name in sorted(vars(tensor).keys() & self.names):
             yield f"{label}.{name}", vars(tensor)[name]
 
-    def _container(self, label: str, items: Any) -> Iterator[tuple[str, Any]]:
+    def _container(self, label: str, items: Any) -> Paths:
         self._note(label, len(items))
-        self._watched.append(items)
+        self._holders += [] if isinstance(items, tuple | frozenset) else [items]
         if isinstance(items, dict):
-            self._watched.append(items.values())
+            self._keyed += [items] if items else []
             for key, item in items.items():
                 yield label, _ABSENT if type(key) is object else key  # A hook's anonymous key.
-                if isinstance(key, str) and isinstance(item, float | int | np.floating):
-                    self.settings.append((items, key, len(self._facts)))
+                if isinstance(key, str) and _is_setting(item):
+                    self.settings.append(Setting(items, key, len(self._facts)))
                     self._note(f"{label}[{key!r}]", type(item), item)
                 else:
                     yield f"{label}[{key!r}]" if isinstance(key, str) else label, item
         else:
             yield from ((label, item) for item in items)
-        if _package(type(items)) not in _PURE_PACKAGES:
+        if package_of(type(items)) not in PURE_PACKAGES:
             yield from self._class(type(items), constructed=False)
             yield label, getattr(items, "__dict__", None)
         yield label, getattr(items, "default_factory", None)
 
-    def _named(self, space: Any, names: Collection[str], label: str) -> Iterator[tuple[str, Any]]:
+    def _named(self, space: Any, names: Collection[str], prefix: str) -> Paths:
         for name in sorted(names):
-            read = functools.partial(space.get, name, _ABSENT)
-            self._probes.append((read, read()))
-            self._note(label.format(name), name)
-            yield label.format(name), read()
+            self._look_ups.append(functools.partial(space.get, name, _ABSENT))
+            self._note(prefix + name, name)
+            yield prefix + name, space.get(name, getattr(builtins, name, _ABSENT))
 
-    def _function(self, function: types.FunctionType) -> Iterator[tuple[str, Any]]:
-        code = function.__code__
-        where = f"{{}} in {code.co_qualname} ({code.co_filename}:{code.co_firstlineno})"
+    def _function(self, function: types.FunctionType) -> Paths:
+        code, home = function.__code__, function.__globals__.get("__name__", "").partition(".")[0]
         self._note(code.co_qualname, code)
-        home = function.__globals__.get("__name__", "")
-        if home.partition(".")[0] == "numpy":
-            if not _is_pure(function):
-                raise _Unknown("has effects or randomness of its own")
+        if home == "numpy":
+            if not is_pure(function):
+                raise _Unknown(_IMPURE)
             return
-        if home.partition(".")[0] != PACKAGE:
-            names, used_globals, imports = _read_code(code)
+        if home != PACKAGE:
+            places, used_globals, imports = purity.read_code(code, code.co_filename)
             if imports:
                 raise _Unknown("imports inside the function; import at the top of the file")
-            self.names |= names
-            yield from self._named(function.__globals__, used_globals, where)
-            for name in sorted(used_globals - function.__globals__.keys()):
-                yield where.format(name), getattr(builtins, name, None)
+            self.names = places | self.names
+            self._holders.append(function)
+            yield from self._named(function.__globals__, used_globals, "")
             for extra in function.__defaults__, function.__kwdefaults__, vars(function):
-                yield where.format("a default"), extra
+                yield f"a default of {code.co_name}", extra
         for name, cell in zip(code.co_freevars, function.__closure__ or ()):
             if name != "__class__":
-                read = functools.partial(_cell_contents, cell)
-                self._probes.append((read, read()))
-                yield name if home.startswith(PACKAGE) else where.format(name), read()
+                self._holders.append(cell)
+                yield name, _ABSENT if cell == types.CellType() else cell.cell_contents
 
-    def _class(self, cls: type, constructed: bool) -> Iterator[tuple[str, Any]]:
+    def _class(self, cls: type, constructed: bool) -> Paths:
         """Follow the methods that users' code names, that Python calls, or that override ours."""
         self._note(cls.__name__, cls)
-        if constructed and _package(cls) in _PURE_PACKAGES and not _is_pure(cls):
-            raise _Unknown("has effects or randomness of its own")
-        ours = [base for base in cls.__mro__ if _package(base) == PACKAGE]
+        if constructed and package_of(cls) in PURE_PACKAGES and not is_pure(cls):
+            raise _Unknown(_IMPURE)
+        ours = [base for base in cls.__mro__ if package_of(base) == PACKAGE]
         skipped = {"__repr__", "__str__", "extra_repr", "reset_parameters"}
         skipped |= set() if constructed else {"__init__", "__post_init__", "__new__"}
+
+        def can_run(name: str, member: object) -> bool:
+            if name.startswith("__"):
+                return isinstance(member, types.FunctionType)
+            return self._mentions(name) or any(hasattr(own, name) for own in ours)
+
         for base in cls.__mro__:
-            if _package(base) not in _PURE_PACKAGES:
-                names = [
-                    name
-                    for name, member in vars(base).items()
-                    if (
-                        isinstance(member, types.FunctionType)
-                        if name.startswith("__")
-                        else self._mentions(name) or any(hasattr(own, name) for own in ours)
-                    )
-                ]
-                yield from self._named(vars(base), set(names) - skipped, f"{base.__name__}.{{}}")
+            if package_of(base) not in PURE_PACKAGES:
+                names = {name for name, member in vars(base).items() if can_run(name, member)}
+                yield from self._named(vars(base), names - skipped, f"{base.__name__}.")
 
     def _mentions(self, name: str) -> bool:
-        return name in self.names or not _REFLECTION.isdisjoint(self.names)
+        return name in self.names or not purity.REFLECTION.isdisjoint(self.names)
 
-    def _instance(self, label: str, thing: Any) -> Iterator[tuple[str, Any]]:
-        cls = type(thing)
-        plain = cls.__basicsize__ == _Plain.__basicsize__ or cls is types.SimpleNamespace
-        if not (plain and hasattr(thing, "__dict__")):
-            raise _Unknown("may have effects or randomness of its own")
-        self._watched += [vars(thing), vars(thing).values()]
+    def _instance(self, label: str, thing: Any) -> Paths:
+        if not purity.is_plain(thing):
+            raise _Unknown(_IMPURE)
+        self._holders.append(vars(thing))
         for name, member in vars(thing).items():
-            if self._mentions(name) or _we_might_read(member):
+            if self._mentions(name) or purity.we_might_read(member):
                 self._note(label, name)
                 yield label if name in ("_modules", "_parameters") else f"{label}.{name}", member
-        yield from self._class(cls, constructed=False)
+        yield from self._class(type(thing), constructed=False)
 
     def setting_number(self, holder: dict[str, Any], key: str) -> int | None:
         """Return the index in `settings` of a number that only our own code reads."""
-        if self._mentions(key) or "param_groups" in self.names:
+        if key in self.names or "param_groups" in self.names:
             return None
         places = [(id(other), name) for other, name, _ in self.settings]
         return places.index((id(holder), key)) if (id(holder), key) in places else None
@@ -258,71 +249,63 @@ class State:
         facts = self._facts.copy()
         for number in varying:
             if number < len(self.settings):
-                position = self.settings[number][2]
-                facts[position] = bool(facts[position][1])
+                position = self.settings[number].fact
+                value = facts[position][1]
+                facts[position] = tuple(map(bool, value)) if type(value) is tuple else bool(value)
         return facts
 
     def difference(self, other: "State") -> str | None:
         """Name the first thing that differs between two states."""
         pairs = itertools.zip_longest(self._facts, other._facts, self._labels, fillvalue="")
-        return next((label for ours, theirs, label in pairs if ours != theirs), None)
+        return next((self._located(label) for ours, theirs, label in pairs if ours != theirs), None)
 
-    def is_current(self) -> bool:
-        """Say whether a new walk would find the very same objects, at a fraction of its cost."""
+    def has_same_objects(self) -> bool:
+        """Say whether a new walk would find the same, settings aside, at a fraction of its cost."""
         return (
-            self._facts[0] == _modes()
-            and self._lengths == list(map(len, self._watched))
-            and all(map(operator.is_, self._members, itertools.chain.from_iterable(self._watched)))
-            and all(read() is seen for read, seen in self._probes)
-            and self._checksums == list(map(_checksum, self.raw))
+            self._facts[0] == (mode.grad_enabled, get_default_dtype())
+            and self._watch.is_current()
+            and (not self.raw or self._checksums == list(map(_checksum, self.raw)))
         )
 
+    def has_same_settings(self) -> bool:
+        return self._numbers.is_current()
 
-def _modes() -> tuple[bool, dtype]:
-    return mode.grad_enabled, get_default_dtype()
+    def update_settings(self) -> bool:
+        """Take in new values of the settings. Fail if their dicts have changed in other ways."""
+        for holder, (others, _) in self._tuned:
+            if others != self._others_in(holder)[0]:
+                return False
+        for holder, key, fact in self.settings:
+            self._facts[fact] = type(holder[key]), holder[key]
+        self._numbers = Watch([holder for holder, _ in self._tuned], [], [])
+        return True
+
+    def _others_in(self, holder: dict[str, Any]) -> tuple[list[int | None], list[Any]]:
+        """Return the addresses of a dict's other values, and those values to keep them alive."""
+        values = list(holder.values())
+        return [None if _is_setting(value) else id(value) for value in values], values
+
+
+def _is_setting(value: Any) -> bool:
+    items = value if type(value) is tuple and value else [value]
+    return all(isinstance(item, float | int | np.floating) for item in items)
+
+
+def _parts_of(thing: Any) -> tuple[Any, ...] | None:
+    """Return the objects that a wrapper is made of, or None if this is no wrapper."""
+    if isinstance(thing, Transparent):
+        return (thing.step,)
+    if isinstance(thing, types.MethodType | staticmethod | classmethod):
+        return thing.__func__, getattr(thing, "__self__", None)
+    if isinstance(thing, functools.partial):
+        return thing.func, *thing.args, thing.keywords
+    if isinstance(thing, property):
+        return thing.fget, thing.fset
+    if isinstance(thing, slice):
+        return thing.start, thing.stop, thing.step
+    owner = getattr(thing, "__self__", None)  # Of a built-in method, such as a list's append.
+    return None if isinstance(owner, types.ModuleType | None) else (owner,)
 
 
 def _checksum(array: Array) -> int:
     return zlib.crc32(array.tobytes())
-
-
-def _cell_contents(cell: types.CellType) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:
-        return _ABSENT
-
-
-def _package(thing: Any) -> str:
-    name = thing.__name__ if isinstance(thing, types.ModuleType) else thing.__module__
-    return str(name).partition(".")[0]
-
-
-def _is_pure(function: Any) -> bool:
-    home = getattr(function, "__module__", None) or ""
-    impure = function.__name__ in _IMPURE_NAMES or home.startswith("numpy.random")
-    return home.partition(".")[0] in _PURE_PACKAGES and not impure
-
-
-def _we_might_read(member: Any) -> bool:
-    """Say whether our own code could use an attribute that no code of the user's mentions."""
-    ours = any(_package(base) == PACKAGE for base in type(member).__mro__)
-    return ours or callable(member) or isinstance(member, _ATOMS + _CONTAINERS)
-
-
-@functools.lru_cache(maxsize=1024)
-def _read_code(code: types.CodeType) -> tuple[frozenset[str], frozenset[str], bool]:
-    """Return the names and strings in some code, the globals among them, and whether it imports."""
-    instructions = list(dis.get_instructions(code))
-    names = {*code.co_names}
-    used_globals = {i.argval for i in instructions if i.opname.endswith("_GLOBAL")}
-    imports = any(i.opname == "IMPORT_NAME" for i in instructions)
-    for constant in code.co_consts:
-        if isinstance(constant, str):
-            names.add(constant)
-        elif isinstance(constant, types.CodeType):
-            inner_names, inner_globals, inner_imports = _read_code(constant)
-            names |= inner_names
-            used_globals |= inner_globals
-            imports |= inner_imports
-    return frozenset(names), frozenset(used_globals), imports

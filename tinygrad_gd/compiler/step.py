@@ -1,181 +1,204 @@
-"""Deciding, for each batch, whether to replay a program, to trace one, or to run plain Python."""
+"""Deciding, for each call, whether to replay a program, to trace one, or to run plain Python."""
 
-import functools
 import itertools
 import sys
-import threading
 import traceback
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from types import ModuleType
 from typing import Any
-
-import numpy as np
 
 from ..engine.modes import mode
 from ..ops import Array
 from ..tensors import Tensor
-from .plan import Plan
-from .program import Program
+from ..tensors.tensor import wrap
+from . import backends
+from .purity import PACKAGE_FOLDER
+from .recording import Recording, arrays_of, run_traced
 from .replay import Replay
-from .schedule import schedule
-from .state import PACKAGE_FOLDER, State
+from .state import State, Transparent
 from .trace import Trace
+from .trees import describe, map_leaves
 
-_MOST_TRACES = 16
-_MOST_PLANS = 32
-_plans: dict[tuple[str, int], tuple[Plan, Program]] = {}
-_plans_lock = threading.Lock()
+_MOST_RECORDINGS, _MOST_STATES = 16, 3
+_FREE_DETOURS, _REPLAYS_PER_DETOUR = 20, 30
+_NO_TABLES: list[Array] = []
 
 
 class EagerFallbackWarning(UserWarning):
     """A step runs as plain Python: with the right results, but more slowly."""
 
 
-@functools.cache
-def native_backend() -> ModuleType | None:
-    try:
-        from . import native
-    except ModuleNotFoundError as error:
-        if not (error.name or "").startswith("llvmlite"):
-            raise
-        return None
-    return native
+class CompiledStep(Transparent):
+    """Runs a step, with the results and effects that calling it would have."""
 
-
-def _plan(program: Program, native: ModuleType | None) -> Plan:
-    """Return a program's plan, from the cache if possible. Its machine code is cached in turn."""
-    threads = native.thread_count() if native else 0
-    key, generates = (str(program), threads), native.generates if native else None
-    with _plans_lock:
-        # The program is kept because its listing names some objects by address.
-        found = _plans.pop(key, None) or (schedule(program, generates, max(threads, 1)), program)
-        _plans[key] = found
-        if len(_plans) > _MOST_PLANS:
-            del _plans[next(iter(_plans))]
-    return found[0]
-
-
-@dataclass
-class _Traced:
-    """A program, and the conditions under which replaying it is right."""
-
-    signature: object
-    facts: list[Any]
-    settings: set[int]
-    program: Program
-    constants: list[Array]
-    replay: Replay | None = None
-    bound_to: tuple[Array, ...] = ()
-
-
-class CompiledStep:
-    """Runs `step(*batch)`, which returns a loss, with the results that calling it would have."""
-
-    def __init__(self, step: Callable[..., Tensor], enabled: bool = True) -> None:
+    def __init__(self, step: Callable[..., Any], enabled: bool = True) -> None:
         self.step = step
-        self.backend = "eager"
+        self.backend = "eager"  # Of the latest replay, unless the step has been given up.
+        self.last_call = "eager"
         self.reason = None if enabled else "compiling was turned off"
-        self._traced: list[_Traced] = []
-        self._state: State | None = None
-        self._ready: dict[object, Replay] = {}
-        self._calls = self._unsettled = 0
+        self.recordings: list[Recording] = []
+        self.states: list[State] = []  # The current one first.
+        self._objects: list[Any] = []  # Arguments other than tensors and constants.
+        self._ready: dict[object, Recording] = {}
+        self._traces = self._unsettled = self._detours = self._replays = 0
 
     def shuffle_rows(self) -> Any:
         """Return the native form of the shuffle, if this step may run natively."""
-        native = None if self.reason else native_backend()
+        native = None if self.reason else backends.native_backend()
         return native and native.shuffle_rows
 
     def notice_changes(self) -> None:
         """Look at the state again. Call this after any Python that could have changed it."""
-        if self._state is not None and self.reason is None and not self._state.is_current():
-            self._look()
+        if self.reason is not None or not self.states:
+            return
+        for state in self.states:
+            if state.has_same_objects():
+                if state is self.states[0] and state.has_same_settings():
+                    return
+                if state.update_settings():
+                    self.states.remove(state)
+                    self._enter(state)
+                    return
+        self._look()
 
     def _look(self) -> State:
-        self._state = State(self.step, self._state.names if self._state else ())
+        names = self.states[0].names if self.states else None
+        return self._enter(State((self.step, self._objects), names))
+
+    def _enter(self, state: State) -> State:
+        self.states = [state, *self.states[: _MOST_STATES - 1]]
         self._ready.clear()
-        return self._state
+        return state
 
     def _give_up(self, reason: str) -> None:
         self.backend, self.reason = "eager", f"the step {reason}"
-        self._ready.clear()
-        message = f"Running eagerly, because {self.reason}. Pass compile=False to accept that."
+        self.recordings, self.states, self._ready = [], [], {}
+        message = f"Running eagerly, because {self.reason}."
         warnings.warn(message, EagerFallbackWarning, stacklevel=_users_stack_level())
 
-    def replay_for(self, signature: object, tables: list[Array]) -> Replay | None:
-        """Return a replay that is right for the state as it was last seen, if there is one."""
-        if signature in self._ready or self._state is None or self.reason is not None:
-            return self._ready.get(signature)
-        state = self._state
-        for traced in self._traced:
-            if traced.signature == signature and traced.facts == state.facts(traced.settings):
-                arrays = (*state.arrays, *tables)
-                if traced.replay is None or list(map(id, arrays)) != list(map(id, traced.bound_to)):
-                    native = native_backend()
-                    runner = native.NativeReplay if native else Replay
-                    plan = _plan(traced.program, native)
-                    traced.replay = runner(plan, state, traced.constants, tables)
-                    traced.bound_to = arrays
-                traced.replay.load_settings(state)
-                self.backend = traced.replay.backend
-                return self._ready.setdefault(signature, traced.replay)
-        return None
+    def _detour(self, reason: str) -> None:
+        """Count a call that cost more than plain Python. Too many mean that compiling is a loss."""
+        self._detours += 1
+        if self._detours > _FREE_DETOURS + self._replays // _REPLAYS_PER_DETOUR:
+            self._give_up(reason)
+
+    def _recording_for(self, signature: object, tables: list[Array]) -> Recording | None:
+        """Return a recording that is right for the state as it was last seen, if there is one."""
+        if signature not in self._ready and self.states:
+            state = self.states[0]
+            for recording in self.recordings:
+                if (recording.signature, recording.facts) == (
+                    signature,
+                    state.facts(recording.settings),
+                ):
+                    if not recording.is_differentiable:
+                        self.backend = recording.attach(state, tables).backend
+                    return self._ready.setdefault(signature, recording)
+        return self._ready.get(signature)
+
+    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        self.last_call = "eager"
+        if self.reason is not None or mode.trace is not None or mode.observer is not None:
+            return self.step(*args, **kwargs)
+        tensors: list[Tensor] = []
+        objects: list[Any] = []
+        signature = tuple(
+            [describe(x, tensors, objects) for x in ((args, kwargs) if kwargs else args)]
+        )
+        signature += (bool(kwargs),)
+        self._objects[:] = objects
+        self.notice_changes()
+        recording = self._ready.get(signature) or self._recording_for(signature, _NO_TABLES)
+        if recording is None:
+            return self._record(args, kwargs, signature, None)
+        if recording.is_differentiable or not recording.suits(tensors):
+            return self.step(*args, **kwargs)
+        if recording.would_overwrite():
+            self._detour("makes a new .grad or other tensor in each call, and the caller keeps it")
+            return self.step(*args, **kwargs)
+        succeeded, returned = recording.run(tensors)
+        if not succeeded:
+            return self._redo(args, kwargs, recording.replay)
+        self._replays += 1
+        self.last_call = self.backend
+        return returned
+
+    def _redo(self, args: Any, kwargs: Any, replay: Any) -> Any:
+        """Run in Python a step whose replay failed. Usually that raises the real error."""
+        returned = self.step(*args, **kwargs)
+        self._give_up(f"failed in replay but not in Python ({replay.failure or 'a check'})")
+        return returned
+
+    def _record(self, args: Any, kwargs: Any, signature: object, tables: list[Array] | None) -> Any:
+        """Run the step as Python, and keep its program if that can be replayed."""
+        self.notice_changes()
+        before = self.states[0] if self.states else self._look()
+        tensors: list[Tensor] = []
+        taken = {id(array) for array in before.arrays}
+
+        def separate(x: Any) -> Any:
+            """The trace tells arrays apart by identity, so no two inputs may be one object."""
+            if isinstance(x, Tensor):
+                if id(x._array) in taken and not x.requires_grad:
+                    x = wrap(x._array.view(), None, x._storage)
+                taken.add(id(x._array))
+                tensors.append(x)
+            return x
+
+        map_leaves((args, kwargs), separate)
+        if before.refusal:
+            self._give_up(before.refusal)
+        elif any(x.requires_grad and (not x.is_leaf or x._node.hooks) for x in tensors):  # type: ignore[union-attr]
+            return self.step(*args, **kwargs)  # Its gradient goes on into a graph that is not ours.
+        else:
+            self._detour("keeps meeting new shapes, arguments or settings")
+        if self.reason is not None:
+            return self.step(*args, **kwargs)
+
+        given, separated = [], iter(tensors)  # type: ignore[var-annotated]
+        describe((args, kwargs), given, [])
+        if list(map(id, given)) != list(map(id, tensors)):
+            args, kwargs = map_leaves(
+                (args, kwargs), lambda x: next(separated) if isinstance(x, Tensor) else x
+            )
+        trace = Trace(before, arrays_of(tensors), tables)
+        returned = run_traced(trace, self.step, args, kwargs)
+        after = self._look()
+        del self.states[1:]
+        self._traces += 1
+        # A first call creates gradients and optimiser state, and may read values to do so.
+        if (changed := after.refusal or before.difference(after)) is not None:
+            self._unsettled += 1
+            if after.refusal or self._unsettled == 3:
+                self._give_up(after.refusal or trace.refusal or f"changes {changed}")
+            return returned
+        self._unsettled = 0
+        recording = Recording(trace, after, signature, tensors, returned)
+        if recording.program is None and not recording.is_differentiable:
+            self._give_up(trace.refusal or "")
+        else:
+            self.recordings = [recording, *self.recordings[: _MOST_RECORDINGS - 1]]
+        return returned
+
+    # The rest is for `fit`, whose step returns a loss, and whose batches may be rows of tables.
 
     def __call__(self, batch: Sequence[Any]) -> float:
-        """Run one step on any batch."""
-        if self.reason is None and not all(type(x) is Tensor and x._node is None for x in batch):
-            self._give_up("is given something other than tensors without gradients")
-        if self.reason is not None:
-            return self.run_python(batch, None, None)
-        self.notice_changes()
-        signature = tuple((x._array.shape, x._array.dtype) for x in batch)
-        replay = self.replay_for(signature, [])
-        if replay is None:
-            return self.run_python(batch, signature, None)
-        replay.load_arguments([x._array for x in batch])
-        result = np.empty(1)
-        if replay.run(np.empty((1, 0), np.int64), result):
-            return float(result[0])
-        return self.redo(batch, replay)
+        return float(self.call(tuple(batch), {}))
+
+    def replay_for(self, signature: object, tables: list[Array]) -> Replay | None:
+        recording = None if mode.observer else self._recording_for(signature, tables)
+        self._replays += _REPLAYS_PER_DETOUR // 10
+        return None if recording is None or recording.is_differentiable else recording.replay
 
     def redo(self, batch: Sequence[Tensor], replay: Replay) -> float:
-        """Run in Python a step whose replay failed. Usually that raises the real error."""
-        loss = float(self.step(*batch))
-        self._give_up(f"failed in replay but not in Python ({replay.failure or 'a check'})")
-        return loss
+        return float(self._redo(batch, {}, replay))
 
-    def run_python(
-        self, batch: Sequence[Any], signature: object, tables: list[Array] | None
-    ) -> float:
+    def run_python(self, batch: Sequence[Any], signature: object, tables: list[Array]) -> float:
         """Run one step as Python, and trace it if that may pay."""
-        self._calls += 1
-        # The first step creates gradients and optimiser state, so no other is quite like it.
-        if self.reason is not None or self._calls == 1:
+        first, self._traces = not self._traces, self._traces or 1
+        if first or self.reason is not None or mode.observer or signature in self._ready:
             return float(self.step(*batch))
-        before = self._state or self._look()
-        if before.refusal or len(self._traced) == _MOST_TRACES:
-            self._give_up(before.refusal or "keeps meeting new shapes or settings")
-            return float(self.step(*batch))
-        trace = Trace(before, [x._array for x in batch], tables)
-        loss = self._trace(trace, batch)
-        after = self._look()
-        changed = after.refusal or before.difference(after)
-        program = None if changed else trace.finish(loss._array, after)
-        self._unsettled = self._unsettled + 1 if changed else 0
-        if program is not None:
-            facts = after.facts(trace.settings)
-            self._traced.append(_Traced(signature, facts, trace.settings, program, trace.constants))
-        elif trace.refusal or after.refusal or self._unsettled == 3:
-            self._give_up(trace.refusal or after.refusal or f"changes {changed}")
-        return float(loss)
-
-    def _trace(self, trace: Trace, batch: Sequence[Tensor]) -> Tensor:
-        outer, mode.trace = mode.trace, trace
-        try:
-            return self.step(*batch)
-        finally:
-            mode.trace = outer
+        return float(self._record(tuple(batch), {}, signature, tables))
 
 
 def _users_stack_level() -> int:

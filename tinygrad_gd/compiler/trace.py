@@ -4,6 +4,8 @@ Tensors keep their real arrays, and the trace notes which value of the program e
 So a traced step is an ordinary step: if it cannot be replayed, nothing has to be undone.
 """
 
+import itertools
+import sys
 import traceback
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +16,8 @@ from .. import ops
 from ..engine.modes import QUIET
 from ..ops import Array, Primitive
 from .program import INPUT, Program, Source, Value, contiguous_strides, element_strides
-from .state import PACKAGE_FOLDER, State
+from .purity import PACKAGE_FOLDER
+from .state import State
 from .tracer import KEPT_WHOLE, Tracer, literal
 
 
@@ -37,7 +40,7 @@ class Trace:
         self._written: list[Array] = []
         self._effects: list[Value] = []
         self._results: list[Value] = []
-        self._batch, self._batch_is_copy = batch, tables is not None
+        self.batch, self.gathers = batch, tables is not None
         self._state_inputs = [
             self._input(array, Source("state", i, element_strides(array)))
             for i, array in enumerate(state.arrays)
@@ -62,7 +65,7 @@ class Trace:
     def _varying(self, array: Array) -> Value | None:
         """Return the value that an array holds now, or None if it is a constant."""
         entry = self._entries.setdefault(id(array), _Entry(array, None, 0))
-        if any(np.may_share_memory(array, other) for other in self._written[entry.writes_seen :]):
+        if self.has_written(array, entry.writes_seen):
             self.refuse("reads a tensor after writing to another view of its memory")
         entry.writes_seen = len(self._written)
         return entry.value
@@ -80,8 +83,8 @@ class Trace:
 
     def refuse(self, reason: str) -> None:
         if self.refusal is None:
-            frames = [frame for frame, _ in traceback.walk_stack(None)]
-            inside = frames[: next((i for i, f in enumerate(frames) if _starts_trace(f)), 0)]
+            frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+            inside = itertools.takewhile(lambda f: f.f_code.co_name != "run_traced", frames)
             theirs = [f for f in inside if not f.f_code.co_filename.startswith(PACKAGE_FOLDER)]
             where = f" at {theirs[0].f_code.co_filename}:{theirs[0].f_lineno}" if theirs else ""
             self.refusal = reason + where
@@ -123,29 +126,28 @@ class Trace:
             self._input(array, Source("setting", number, (), -1 if index is None else index))
         return array
 
-    def finish(self, result: Array, after: State) -> Program | None:
+    def has_written(self, array: Array, since: int = 0) -> bool:
+        return any(np.may_share_memory(array, other) for other in self._written[since:])
+
+    def finish(self, results: list[Array], after: State) -> Program | None:
         """Return the program that takes the state from where it was to `after`, if there is one."""
         stores = []
         for old, array in zip(self._state_inputs, after.arrays):
             new = self._value(array)
             if new is not old:
                 stores.append((old, new))
-                others = [x for x in (*after.arrays, *after.raw, *self._batch) if x is not array]
+                others = [x for x in (*after.arrays, *after.raw, *self.batch) if x is not array]
                 if not array.flags.writeable or any(np.may_share_memory(array, x) for x in others):
                     self.refuse("changes a tensor that shares its memory with another")
-        written = [x for x in self._batch for y in self._written if np.may_share_memory(x, y)]
-        if written and not self._batch_is_copy:
-            self.refuse("changes its batch in place")
-        loss = self._value(result)
+        outputs = list(map(self._value, results))
+        if not all(value.size for value in (*outputs, *(old for old, _ in stores))):
+            self.refuse("computes with an empty tensor")
         if self.refusal is not None:
             return None
-        needed = set(_in_order([*self._effects, loss, *(v for store in stores for v in store)]))
+        roots = [*outputs, *(value for store in stores for value in store)]
+        needed = set(_in_order([*self._effects, *roots]))
         steps = [value for value in self._results if value in needed]
-        return Program(_in_order([*steps, loss, *(v for s in stores for v in s)]), stores, [loss])
-
-
-def _starts_trace(frame: Any) -> bool:
-    return (frame.f_code.co_name, frame.f_globals.get("__package__")) == ("_trace", __package__)
+        return Program(_in_order([*steps, *roots]), stores, outputs)
 
 
 def _look_inside(whole: Value) -> Value:

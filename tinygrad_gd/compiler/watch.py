@@ -1,0 +1,70 @@
+"""Noticing in a few microseconds that none of some Python objects has changed."""
+
+import gc
+import itertools
+import operator
+import sys
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..engine.node import Storage
+from ..tensors import Tensor
+
+_BOUNDARY = [object()]  # Between two holders, so that an item cannot pass unseen to the next.
+
+
+class Pin:
+    """The compiler's one reference to an object, however many steps are watching it.
+
+    So the object's reference count still tells whether the user has kept it.
+    """
+
+    __slots__ = ("thing", "__weakref__")
+    thing: Any
+
+
+_pins: weakref.WeakValueDictionary[int, Pin] = weakref.WeakValueDictionary()
+_pinned = operator.attrgetter("thing")
+
+
+def pin(thing: object) -> Pin:
+    found = _pins.setdefault(id(thing), Pin())
+    found.thing = thing
+    return found
+
+
+def reference_counts(pins: Sequence[Pin]) -> list[int]:
+    """Count the references to each pinned object. The pin and the counting are two of them."""
+    return list(map(sys.getrefcount, map(_pinned, pins)))
+
+
+class Watch:
+    """Remembers exactly which objects some containers hold, and what some look-ups give."""
+
+    def __init__(
+        self, holders: list[Any], keyed: list[Any], look_ups: list[Callable[[], Any]]
+    ) -> None:
+        self._holders = [x for holder in holders for x in (holder, _BOUNDARY)]
+        self._keyed, self._look_ups = keyed, look_ups
+        members = self._members()
+        self._addresses = _addresses(members)
+        # While they live, no other object can take one's address.
+        self._alive = [pin(x) if isinstance(x, Tensor | Storage) else x for x in members]
+
+    def _members(self) -> list[Any]:
+        members = gc.get_referents(*self._holders)  # Of a dict with string keys: its values.
+        if self._keyed:
+            members += itertools.chain(*self._keyed)
+        if self._look_ups:
+            members += map(operator.call, self._look_ups)
+        return members
+
+    def is_current(self) -> bool:
+        return _addresses(self._members()) == self._addresses
+
+
+def _addresses(objects: list[Any]) -> bytes:
+    return np.fromiter(objects, object, len(objects)).tobytes()

@@ -1,0 +1,128 @@
+"""`compile`: a function or module that behaves as the original does, only faster."""
+
+import functools
+import types
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+from ..engine.modes import mode
+from ..nn import Module
+from .plan import Call, Plan, Task, kernels_of, parts
+from .program import name_of
+from .state import Transparent
+from .step import CompiledStep
+
+
+def compile(model: Any = None, *, disable: bool = False, **options: Any) -> Any:
+    """Return a training step, any function of tensors, or a module, compiled.
+
+    Each call gives what the original would give, up to rounding, whatever has changed since the
+    last. What cannot be replayed runs as plain Python, with one warning that says why.
+    """
+    if chosen := [name for name, value in options.items() if value not in (None, False)]:
+        raise NotImplementedError(f"compile() has no option {chosen[0]}=. Leave it out.")
+    if model is None:
+        return functools.partial(compile, disable=disable)
+    if not callable(model):
+        raise TypeError(
+            f"compile() takes a function or a module, not a {type(model).__name__}. "
+            "Write compile(step), not compile(step(x, y))."
+        )
+    function = CompiledFunction(model, not disable)
+    return _compiled_module(model, function) if isinstance(model, Module) else function
+
+
+class CompiledFunction(Transparent):
+    def __init__(self, step: Callable[..., Any], enabled: bool) -> None:
+        functools.update_wrapper(self, step, updated=())
+        self.step, self._compiled = step, CompiledStep(step, enabled)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._compiled.call(args, kwargs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return compile, (self.step,)
+
+    @property
+    def backend(self) -> str:
+        """How the last call ran: "native", "numpy" or "eager"."""
+        return self._compiled.last_call
+
+    def report(self) -> str:
+        """Describe the programs and their kernels, the guards, and the reason for any fallback."""
+        compiled = self._compiled
+        lines = [f"The last call ran: {self.backend}."]
+        if compiled.reason:
+            lines.append(f"Fallback: {compiled.reason}.")
+        for state in compiled.states[:1]:
+            lines.append(
+                "Guards: the arguments' shapes, dtypes and constants; the grad mode; and "
+                f"{len(state.facts())} facts about the Python objects that the step can reach, "
+                f"among them {len(state.tensors)} tensors and {len(state.raw)} NumPy arrays."
+            )
+        for number, recording in enumerate(reversed(compiled.recordings), 1):
+            lines.append(f"Program {number}, for arguments {_shapes(recording.signature)}:")
+            if recording.is_differentiable:
+                lines.append(
+                    "  Fallback: it returns a graph for backward(). Use no_grad() to infer."
+                )
+            elif recording.plan is None:
+                lines.append("  Traced, and compiled when it is next needed.")
+            else:
+                lines += _tasks(recording.plan)
+        return "\n".join(lines)
+
+
+def _shapes(signature: Any) -> str:
+    described = [item for item in signature if isinstance(item, tuple)]
+    return ", ".join(
+        f"{x[1]}{list(x[0])}" if isinstance(x[0], tuple) else x[0].__name__ for x in described
+    )
+
+
+def _tasks(plan: Plan) -> list[str]:
+    settings = sum(source.kind == "setting" for source in plan.sources)
+    summary = f"  {plan.arena_bytes:,} bytes of temporaries; {settings} settings read at each call"
+    return [summary, *(f"  {_task(task)}" for task in plan.tasks)]
+
+
+def _task(task: Task) -> str:
+    if isinstance(task, Call):
+        return f"NumPy {name_of(task.op).partition('@')[0]} {list(task.out.shape)}"
+    if not (kernels := kernels_of(task)):
+        return "check"
+    kernel = kernels[0]
+    formulas = {*kernel.hot, *(formula for _, formula in kernel.stores)}
+    applied = {part for formula in formulas for part in parts(formula) if hasattr(part, "op")}
+    counts = Counter(sorted(name_of(part.op) for part in applied))
+    work = ", ".join(name if n == 1 else f"{name} ×{n}" for name, n in counts.items()) or "copy"
+    over = kernel.reduction and f" {kernel.reduction.combine.__name__} over {list(kernel.extent)}"
+    threads = f" on each of {len(kernels)} threads" if len(kernels) > 1 else ""
+    return f"kernel {list(kernel.shape)}{over or ''}{threads}: {work}"
+
+
+def _compiled_module(module: Module, function: CompiledFunction) -> Any:
+    """Return a twin with the very same attributes, so that either can be trained or saved."""
+
+    def call(self: Module, *args: Any, **kwargs: Any) -> Any:
+        # A forward pass for training must leave a graph behind, which only Python can build.
+        if mode.grad_enabled and any(parameter.requires_grad for parameter in self.parameters()):
+            function._compiled.last_call = "eager"
+            return module(*args, **kwargs)
+        return function(*args, **kwargs)
+
+    members = {
+        "__module__": __name__,
+        "__call__": call,
+        "__reduce_ex__": lambda self, protocol: (compile, (module,)),
+        "_orig_mod": module,
+        "backend": property(lambda self: function.backend),
+        "report": lambda self: function.report(),
+    }
+    twin: Any = object.__new__(type(type(module).__name__, (type(module),), members))
+    object.__setattr__(twin, "__dict__", vars(module))
+    return twin
