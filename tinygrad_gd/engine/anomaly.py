@@ -139,6 +139,8 @@ def flaw(value: Any) -> str | None:
 
 def describe(value: Any) -> str:
     """Write a small array in full, and a large one as its shape and range."""
+    if isinstance(value, dict):  # The gradients of a Function's several outputs.
+        return ", ".join(f"output {i}: {describe(_bare(x))}" for i, x in sorted(value.items()))
     if not isinstance(value, np.ndarray | np.generic):
         return "(not kept)" if value is GONE else repr(value)
     if math.prod(filter(None, value.shape)) <= 8:

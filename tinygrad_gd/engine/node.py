@@ -13,6 +13,7 @@ class Storage:
     """Counts the in-place writes to one block of memory. All its views share this counter."""
 
     version = 0
+    exported = False  # Set once NumPy has been handed this memory.
 
 
 # Turns a saved array back into a differentiable value, given its node and storage.

@@ -36,6 +36,7 @@ class Tensor(Methods):
     _node: Node | None  # Its place in the graph. None if it needs no gradient.
     _view: View | None  # How it was cut from another tensor, whose memory it shares.
     _grad: Tensor | None = None
+    _cut_under_no_grad = False  # A view that the graph does not know of, so cannot be written to.
 
     def __init__(self, *data: Any, requires_grad: bool = False) -> None:
         self._array = legacy_array(data, dtypes.numpy_dtype(None))
@@ -78,6 +79,7 @@ class Tensor(Methods):
             )
         self._node = self._view = None
         if wanted:
+            self._cut_under_no_grad = False
             self._node = Node(self._array.shape, self._array.dtype)
             self._node.keeper = weakref.ref(self)
 
@@ -131,6 +133,7 @@ class Tensor(Methods):
                 f"{tuple(other.shape)}. Call detach() first."
             )
         self._array, self._storage, self._view = other._array, other._storage, None
+        self._cut_under_no_grad = False
         if old is not None and not alike:
             self._node = Node(other._array.shape, other._array.dtype)
             self._node.keeper, self._node.hooks = old.keeper, old.hooks
@@ -151,7 +154,7 @@ class Tensor(Methods):
         vars(self).update(extras)
 
 
-_FIELDS = ("_array", "_storage", "_node", "_view")
+_FIELDS = ("_array", "_storage", "_node", "_view", "_cut_under_no_grad")
 
 
 def is_tensor(obj: object) -> bool:
@@ -196,6 +199,8 @@ def apply(op: Primitive, *args: Any) -> Tensor:
     recording = needs_grad and mode.grad_enabled
     if op.is_view and np.may_share_memory(out, arrays[0]):
         result._storage = args[0]._storage
+        if (needs_grad and not recording) or args[0]._cut_under_no_grad:
+            result._cut_under_no_grad = True
         if recording or not needs_grad:
             previous = args[0]._view
             base = previous.base if previous else args[0]
