@@ -4,6 +4,7 @@ Nothing here knows about `Tensor`. A rule is plain NumPy, so the same rule gives
 gradient when handed arrays and a differentiable one when handed tensors.
 """
 
+from .decompositions import *
 from .effects import *
 from .elementary import *
 from .indexing import *

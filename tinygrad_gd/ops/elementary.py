@@ -1,5 +1,7 @@
 """The less common functions of each element: trigonometry, rounding and remainders."""
 
+import math
+
 import numpy as np
 
 from .pointwise import add_backward, flat_backward, mask
@@ -100,6 +102,28 @@ def cosh(x: Array) -> Array:
 @cosh.gradient("x")
 def cosh_backward(grad: Array, x: Array) -> Array:
     return grad * np.sinh(x)
+
+
+@primitive
+def log_factorial(counts: Array) -> Array:
+    return np.vectorize(math.lgamma, [counts.dtype])(counts + 1)
+
+
+@primitive
+def root(x: Array, p: float) -> Array:
+    """Return the p-th root. At 0 its slope is taken to be 0, not infinite."""
+    return x ** (1 / p)
+
+
+@root.gradient("x")
+def root_backward(grad: Array, x: Array, p: float, out: Array) -> Array:
+    return grad * out / (p * (x + (x == 0)))
+
+
+@primitive
+def integer_power(base: Array, exponent: Array) -> Array:
+    """NumPy refuses negative exponents. They give fractions, which round to 0 unless |base| = 1."""
+    return base ** np.abs(exponent) * ((exponent >= 0) | (np.abs(base) == 1))
 
 
 @primitive

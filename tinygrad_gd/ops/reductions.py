@@ -86,3 +86,14 @@ def logsumexp(x: Array, axes: Shape, keepdims: bool) -> Array:
 @logsumexp.gradient("x")
 def logsumexp_backward(grad: Array, x: Array, axes: Shape, out: Array) -> Array:
     return restore_axes(grad, x.shape, axes) * np.exp(x - restore_axes(out, x.shape, axes))
+
+
+@primitive
+def euclidean_norm(x: Array, axes: Shape, keepdims: bool) -> Array:
+    return np.sqrt(sum(x * x, axes, keepdims))
+
+
+@euclidean_norm.gradient("x")
+def euclidean_norm_backward(grad: Array, x: Array, axes: Shape, out: Array) -> Array:
+    # At the origin there is no derivative; like PyTorch, we use 0.
+    return x * restore_axes(mask(grad / (out + (out == 0)), out != 0), x.shape, axes)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from .. import ops
-from .promotion import Operand, promote
+from .promotion import Operand, check_tensor, promote
 from .tensor import Tensor, apply, values
 
 __all__ = [
@@ -13,27 +13,27 @@ __all__ = [
 ]  # fmt: skip
 
 
-def eq(input: Operand, other: Operand) -> Tensor:
+def eq(input: Tensor, other: Operand) -> Tensor:
     return apply(ops.eq, *promote(input, other))
 
 
-def ne(input: Operand, other: Operand) -> Tensor:
+def ne(input: Tensor, other: Operand) -> Tensor:
     return apply(ops.ne, *promote(input, other))
 
 
-def lt(input: Operand, other: Operand) -> Tensor:
+def lt(input: Tensor, other: Operand) -> Tensor:
     return apply(ops.lt, *promote(input, other))
 
 
-def le(input: Operand, other: Operand) -> Tensor:
+def le(input: Tensor, other: Operand) -> Tensor:
     return apply(ops.le, *promote(input, other))
 
 
-def gt(input: Operand, other: Operand) -> Tensor:
+def gt(input: Tensor, other: Operand) -> Tensor:
     return apply(ops.gt, *promote(input, other))
 
 
-def ge(input: Operand, other: Operand) -> Tensor:
+def ge(input: Tensor, other: Operand) -> Tensor:
     return apply(ops.ge, *promote(input, other))
 
 
@@ -90,6 +90,7 @@ def isclose(
     input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> Tensor:
     """Say where |input − other| ≤ atol + rtol · |other|."""
+    check_tensor(other, "isclose")
     if min(rtol, atol) < 0:
         raise RuntimeError(f"Tolerances cannot be negative, but rtol={rtol} and atol={atol}.")
     return apply(ops.isclose, input, other, rtol, atol, equal_nan)

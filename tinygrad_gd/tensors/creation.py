@@ -60,6 +60,7 @@ def _plain(data: Any) -> Any:
 def tensor(data: Any, **options: Unpack[Options]) -> Tensor:
     """Return a copy of the data. Arrays keep their dtype; Python floats become float32.
 
+    >>> import numpy as np
     >>> tensor([1.0, 2.0]).dtype, tensor(np.array([1.0, 2.0])).dtype
     (torch.float32, torch.float64)
     """
@@ -133,27 +134,37 @@ def eye(n: int, m: int | None = None, **options: Unpack[Options]) -> Tensor:
 def arange(start: Any = 0, end: Any = None, step: Any = 1, **options: Unpack[Options]) -> Tensor:
     """Return start, start + step, ... before `end`. `arange(n)` counts from 0."""
     start, end, step = map(_number, (0, start, step) if end is None else (start, end, step))
+    if options.get("dtype") is dtypes.int64:
+        start, end, step = int(start), int(end), int(step)
     if step == 0 or not 0 <= (end - start) / step < np.inf:
         raise RuntimeError(f"arange() cannot get from {start} to {end} in steps of {step}.")
     counts = np.arange(np.ceil((end - start) / step), dtype=np.int64)
     return new_leaf(start + counts * step, common_dtype([start, end, step]), **options)
 
 
+def _evenly(start: Any, end: Any, steps: int, options: Options) -> NDArray[Any]:
+    ends = _number(start), _number(end)
+    start, end = ends if dtypes.numpy_dtype(options.get("dtype")).kind == "f" else map(int, ends)
+    return np.linspace(start, end, checked_shape((steps,))[0])
+
+
 def linspace(start: Any, end: Any, steps: int, **options: Unpack[Options]) -> Tensor:
-    return new_leaf(
-        np.linspace(_number(start), _number(end), checked_shape((steps,))[0]), **options
-    )
+    return new_leaf(_evenly(start, end, steps, options), **options)
 
 
 def logspace(
     start: Any, end: Any, steps: int, base: float = 10, **options: Unpack[Options]
 ) -> Tensor:
-    return new_leaf(base ** linspace(start, end, steps, dtype=dtypes.float64)._array, **options)
+    return new_leaf(base ** _evenly(start, end, steps, options), **options)
 
 
 def in_own_dtype(factory: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """Turn `zeros` into the method `new_zeros`, and so on."""
-    return lambda input, /, *args, **options: factory(*args, **like(input, options))
+
+    def method(input: Tensor, /, *args: Any, **options: Any) -> Tensor:
+        return factory(*args, **options | {"dtype": options.get("dtype") or input.dtype})
+
+    return method
 
 
 class TypedTensor(type):

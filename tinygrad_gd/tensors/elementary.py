@@ -1,4 +1,4 @@
-"""The less common functions of each element."""
+"""The less common functions of each element, and softmax."""
 
 import math
 from collections.abc import Callable
@@ -6,14 +6,16 @@ from collections.abc import Callable
 import numpy as np
 
 from .. import ops
+from . import dtypes
+from .arguments import axis_of, numpy_keywords
 from .pointwise import choose, masked_fill, maximum
-from .promotion import Operand, floating, promote
+from .promotion import check_tensor, converted, floating, promote
 from .tensor import Tensor, apply
 
 __all__ = [
     "expm1", "log2", "log10", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "rsqrt",
     "floor", "ceil", "trunc", "round", "frac", "logaddexp", "nan_to_num", "arcsin", "arccos",
-    "arctan", "arctan2",
+    "arctan", "arctan2", "erf", "softmax", "log_softmax",
 ]  # fmt: skip
 
 
@@ -27,16 +29,17 @@ def _of_floats(op: ops.Primitive) -> Callable[[Tensor], Tensor]:
 
 expm1, log2, log10 = _of_floats(ops.expm1), _of_floats(ops.log2), _of_floats(ops.log10)
 tan, asin, acos = _of_floats(ops.tan), _of_floats(ops.asin), _of_floats(ops.acos)
-sinh, cosh = _of_floats(ops.sinh), _of_floats(ops.cosh)
+sinh, cosh, erf = _of_floats(ops.sinh), _of_floats(ops.cosh), _of_floats(ops.erf)
 
 
-def atan2(input: Operand, other: Operand) -> Tensor:
+def atan2(input: Tensor, other: Tensor) -> Tensor:
     """Return the angle of the point (other, input)."""
+    check_tensor(other, "atan2")
     return apply(ops.atan2, *promote(input, other, to_float=True))
 
 
 def atan(input: Tensor) -> Tensor:
-    return atan2(input, 1)
+    return apply(ops.atan2, floating(input), 1)
 
 
 def rsqrt(input: Tensor) -> Tensor:
@@ -88,6 +91,27 @@ def nan_to_num(
     result = masked_fill(input, input.isnan(), nan or 0.0)
     result = masked_fill(result, input == math.inf, largest if posinf is None else posinf)
     return masked_fill(result, input == -math.inf, -largest if neginf is None else neginf)
+
+
+def _normalised(op: ops.Primitive, input: Tensor, dim: int, dtype: dtypes.dtype | None) -> Tensor:
+    input = converted(input, dtypes.numpy_dtype(dtype, input._array.dtype))
+    if input._array.dtype.kind != "f":
+        raise RuntimeError(f"{op.name}() needs floating point, not {input.dtype}. Call .float().")
+    axis = axis_of(dim, input.ndim)
+    if not input.numel():
+        return input.clone()
+    return apply(op, input, axis) if input.ndim else apply(op, input[None], axis)[0]
+
+
+@numpy_keywords
+def softmax(input: Tensor, dim: int, dtype: dtypes.dtype | None = None) -> Tensor:
+    """Return exp(x) / Σ exp(x) along `dim`, without overflow."""
+    return _normalised(ops.softmax, input, dim, dtype)
+
+
+@numpy_keywords
+def log_softmax(input: Tensor, dim: int, dtype: dtypes.dtype | None = None) -> Tensor:
+    return _normalised(ops.log_softmax, input, dim, dtype)
 
 
 arcsin, arccos, arctan, arctan2 = asin, acos, atan, atan2

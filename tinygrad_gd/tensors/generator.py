@@ -53,14 +53,14 @@ class Generator:
 
     def get_state(self) -> Tensor:
         unreplayable("reads a random generator's state")
-        words, used = (self.twister.state["state"][name] for name in ("key", "pos"))  # type: ignore[literal-required]
+        words, used = self.twister.state["state"]["key"], self.twister.state["state"]["pos"]
         state, spare = np.zeros(1, STATE), self.spare_normal
         state[0] = self._seed, 625 - used, 1, used, words, spare or 0, spare is not None
         return wrap(state.view(np.uint8))
 
     def set_state(self, new_state: Tensor) -> Self:
         raw = values(new_state).copy() if isinstance(new_state, Tensor) else np.empty(0)
-        fits = (raw.dtype, raw.shape) == (np.uint8, (STATE.itemsize,))
+        fits = raw.dtype == np.uint8 and raw.shape == (STATE.itemsize,)
         if not fits or not 1 <= (state := raw.view(STATE)[0])["left"] <= 625:
             raise RuntimeError(
                 f"A random state is the {STATE.itemsize} bytes that get_state() or get_rng_state() "

@@ -19,7 +19,9 @@ def is_watched(*operands: Any) -> bool:
     """Say whether a write that involves these operands must go into the graph or the trace."""
     if mode.trace is not None:
         return True
-    return mode.grad_enabled and any(isinstance(x, Tensor) and node_of(x) for x in operands)
+    return mode.grad_enabled and any(
+        isinstance(x, Tensor) and (node_of(x) or x._cut_under_no_grad) for x in operands
+    )
 
 
 def writable(target: Tensor) -> ops.Array:
@@ -35,6 +37,12 @@ def writable(target: Tensor) -> ops.Array:
 
 def write(target: Tensor, result: Tensor) -> Tensor:
     """Make `target` hold `result`, a newly computed tensor of the same shape and dtype."""
+    if mode.grad_enabled and target._cut_under_no_grad:
+        raise RuntimeError(
+            "A view was created in no_grad mode and is being modified inplace with grad mode "
+            "enabled, so its base's gradient would be wrong. Do both inside `with no_grad():` or "
+            "both outside, or write to view.detach()."
+        )
     if mode.grad_enabled and (node_of(target) or result._node):
         view = target._view
         base = view.base if view else target

@@ -65,12 +65,18 @@ def _length(input: Tensor, dim: int) -> tuple[int, int]:
     return axis, input._array.shape[axis]
 
 
+def _position(index: Any) -> int:
+    if isinstance(index, Tensor) and (index.ndim or index._array.dtype == bool):
+        raise TypeError(f"A position is one integer, not {index.dtype} of {tuple(index.shape)}.")
+    return operator.index(index)
+
+
 def select(input: Tensor, dim: int, index: int) -> Tensor:
-    return apply(ops.select, input, ops.along(_length(input, dim)[0], operator.index(index)))
+    return apply(ops.select, input, ops.along(_length(input, dim)[0], _position(index)))
 
 
 def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
-    (axis, n), start = _length(input, dim), operator.index(start)
+    (axis, n), start = _length(input, dim), _position(start)
     first = start + n if start < 0 else start
     if not 0 <= first <= first + length <= n:
         raise RuntimeError(f"{length} elements from {start} do not fit in a dimension of size {n}.")

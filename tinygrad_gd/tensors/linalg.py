@@ -4,7 +4,7 @@ from typing import Any
 
 from .. import ops
 from .pointwise import scaled
-from .promotion import Operand, operand
+from .promotion import Operand, operand, promote
 from .tensor import Tensor, apply
 
 __all__ = ["matmul", "mm", "bmm", "mv", "dot", "outer", "addmm", "baddbmm"]
@@ -31,7 +31,9 @@ def matmul(input: Operand, other: Operand) -> Tensor:
             "match the right one's rows. Transpose one with .T, or use * to multiply elementwise."
         )
     if a._array.dtype is not b._array.dtype:
-        check_same_dtype("matmul", left=a, right=b)
+        if isinstance(input, Tensor) and isinstance(other, Tensor):
+            check_same_dtype("matmul", left=input, right=other)
+        a, b = promote(a, b)  # With an ndarray, the rule is NumPy's.
     if len(b_shape) == 1:
         return matmul(a, b.unsqueeze(1)).squeeze(-1)
     if len(a_shape) == 1:
@@ -75,9 +77,11 @@ def outer(input: Tensor, vec2: Tensor) -> Tensor:
 
 
 def _add_product(input: Tensor, product: Tensor, beta: float, alpha: float) -> Tensor:
+    if not product.is_floating_point():
+        beta, alpha = int(beta), int(alpha)
     start = input.expand_as(product)
     start = scaled(start, beta) if beta else start.clone().zero_()  # 0 · NaN is ignored.
-    return start.add(product, alpha=alpha).type_as(product)
+    return start.add(product, alpha=alpha)
 
 
 def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Tensor:

@@ -1,4 +1,4 @@
-"""Diagonals and triangles."""
+"""Diagonals, triangles, the determinant and the inverse."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from .pointwise import masked_fill
 from .shapes import movedim
 from .tensor import Tensor, apply, wrap
 
-__all__ = ["tril", "triu", "diagonal", "diag_embed", "diag", "trace"]
+__all__ = ["tril", "triu", "diagonal", "diag_embed", "diag", "trace", "det", "inverse"]
 
 
 def _lower_triangle(input: Tensor, diagonal: int) -> np.ndarray:
@@ -54,3 +54,20 @@ def trace(input: Tensor) -> Tensor:
     if input.ndim != 2:
         raise RuntimeError(f"trace() takes a matrix, not shape {tuple(input.shape)}.")
     return diagonal(input).sum()
+
+
+def checked_matrices(a: Tensor, square: bool = True) -> Tensor:
+    if a.ndim < 2 or (square and a.size(-1) != a.size(-2)) or not a.is_floating_point():
+        raise RuntimeError(
+            f"Expected {'square ' * square}floating point matrices, but got {a.dtype} of shape "
+            f"{tuple(a.shape)}."
+        )
+    return a
+
+
+def det(input: Tensor) -> Tensor:
+    return apply(ops.det, checked_matrices(input))
+
+
+def inverse(input: Tensor) -> Tensor:
+    return apply(ops.inv, checked_matrices(input))

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from .. import left_out
 from . import (
     comparisons,
     conversion,
@@ -18,6 +19,7 @@ from . import (
     joining,
     linalg,
     matrices,
+    norms,
     numpy_protocol,
     pointwise,
     printing,
@@ -52,6 +54,8 @@ def _where(input: Tensor, condition: Tensor, other: Any) -> Tensor:
 
 class Methods:
     """Type checkers and editors see this as the base class of `Tensor`."""
+
+    _cut_under_no_grad = False
 
     backward = gradients.backward
     retain_grad = gradients.retain_grad
@@ -118,6 +122,9 @@ class Methods:
     round, round_ = elementary.round, in_place(elementary.round)
     frac, frac_ = elementary.frac, in_place(elementary.frac)
     nan_to_num, nan_to_num_ = elementary.nan_to_num, in_place(elementary.nan_to_num)
+    erf, erf_ = elementary.erf, in_place(elementary.erf)
+    softmax = elementary.softmax
+    log_softmax = elementary.log_softmax
     logaddexp = elementary.logaddexp
 
     eq = comparisons.eq
@@ -147,7 +154,8 @@ class Methods:
     mean = reductions.mean
     var = reductions.var
     std = reductions.std
-    norm = reductions.norm
+    norm = norms.norm
+    dist = norms.dist
     amax = reductions.amax
     amin = reductions.amin
     max = reductions.max
@@ -181,6 +189,8 @@ class Methods:
     addmm, addmm_ = linalg.addmm, in_place(linalg.addmm)
     tril, tril_ = matrices.tril, in_place(matrices.tril)
     triu, triu_ = matrices.triu, in_place(matrices.triu)
+    det = matrices.det
+    inverse = matrices.inverse
     diagonal = matrices.diagonal
     diag = matrices.diag
     diag_embed = matrices.diag_embed
@@ -293,6 +303,6 @@ class Methods:
     __primitive__ = staticmethod(apply)
 
 
-for name, method in vars(Methods).items():
+for name, method in (vars(Methods) | left_out.METHODS).items():
     if name not in vars(Tensor) and name != "__weakref__":
         setattr(Tensor, name, method)

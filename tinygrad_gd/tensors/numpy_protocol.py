@@ -1,10 +1,13 @@
 """What NumPy's functions do when handed a tensor. This is what makes rules differentiable."""
 
-from collections.abc import Callable
+import functools
+import inspect
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
+from .. import ops
 from . import (
     comparisons,
     creation,
@@ -16,82 +19,169 @@ from . import (
     reductions,
     shapes,
 )
-from .promotion import converted
-from .tensor import Tensor
-
-
-def _sum(a: Tensor, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
-    return reductions.sum(a if dtype is None else _astype(a, dtype), axis, keepdims)
+from .einsum import einsum
+from .promotion import common_dtype, converted, promote
+from .tensor import Tensor, apply
 
 
 def _astype(x: Tensor, dtype: Any) -> Tensor:
-    return converted(x, dtypes.DTYPES[np.dtype(dtype)].dtype)
+    return x if dtype is None else converted(x, dtypes.DTYPES[np.dtype(dtype)].dtype)
 
 
-def _where(condition: Any, x: Any, y: Any) -> Tensor:
-    return pointwise.where(creation.as_tensor(condition), x, y)
+def _reduction(function: Callable[..., Tensor], default: int | None = None) -> Callable[..., Any]:
+    def reduce(a: Tensor, axis: Any = default, dtype: Any = None, *, keepdims: bool = False) -> Any:
+        # To NumPy, no axes means no reduction.
+        return _astype(a, dtype) if axis == () else function(_astype(a, dtype), axis, keepdims)
+
+    return reduce
 
 
-DIFFERENTIABLE: dict[Any, Callable[..., Any]] = {
-    np.add: pointwise.add,
-    np.subtract: pointwise.sub,
-    np.multiply: pointwise.mul,
-    np.divide: pointwise.div,
-    np.negative: pointwise.neg,
+def _mean(a: Tensor, axis: Any, keepdims: bool) -> Tensor:
+    return reductions.mean(a if a.is_floating_point() else a.double(), axis, keepdims)
+
+
+def _spread(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    return lambda a, axis=None, *, ddof=0, keepdims=False: function(
+        a, axis, keepdim=keepdims, correction=ddof
+    )
+
+
+def _alike(arrays: Any) -> list[Tensor]:
+    tensors = [creation.as_tensor(x) for x in arrays]
+    return [converted(x, common_dtype(tensors)) for x in tensors]
+
+
+def _dot(a: Any, b: Any) -> Tensor:
+    a, b = _alike([a, b])
+    if b.ndim > 2:
+        raise NotImplementedError("np.dot of a stack of matrices has no gradient here. Use @.")
+    return linalg.matmul(a, b) if a.ndim and b.ndim else pointwise.mul(a, b)
+
+
+def _norm(x: Tensor, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Tensor:
+    from ..linalg import norm  # It is built on this package.
+
+    return norm(x, ord, axis, keepdims)
+
+
+# These always give a tensor. Derivative rules may use any of them.
+TENSOR_FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.power: pointwise.pow,
-    np.absolute: pointwise.abs,
     np.matmul: linalg.matmul,
+    np.maximum: lambda a, b: apply(ops.maximum, *promote(a, b)),
+    np.minimum: lambda a, b: apply(ops.minimum, *promote(a, b)),
+    np.rint: elementary.round,
+    np.positive: lambda x: x.clone(),
     np.equal: comparisons.eq,
     np.not_equal: comparisons.ne,
     np.less: comparisons.lt,
     np.less_equal: comparisons.le,
     np.greater: comparisons.gt,
     np.greater_equal: comparisons.ge,
-    np.invert: comparisons.bitwise_not,
-    np.where: _where,
-    np.sum: _sum,
+    np.where: lambda condition, x, y: pointwise.choose(
+        _astype(creation.as_tensor(condition), bool), x, y
+    ),
+    np.clip: lambda a, a_min=None, a_max=None: pointwise.clamp(a, a_min, a_max),
+    np.round: lambda a, decimals=0: elementary.round(a, decimals=decimals),
+    np.sum: _reduction(reductions.sum),
+    np.prod: _reduction(reductions.prod),
+    np.mean: _reduction(_mean),
+    **dict.fromkeys([np.max, np.amax], _reduction(reductions.amax)),
+    **dict.fromkeys([np.min, np.amin], _reduction(reductions.amin)),
+    np.add.reduce: _reduction(reductions.sum, 0),
+    np.maximum.reduce: _reduction(reductions.amax, 0),
+    np.minimum.reduce: _reduction(reductions.amin, 0),
     np.astype: _astype,
-    np.reshape: lambda a, shape: shapes.reshape(a, shape),
-    np.broadcast_to: lambda array, shape: shapes.broadcast_to(array, shape),
+    np.reshape: lambda a, shape: a.reshape(shape),
+    np.transpose: lambda a, axes=None: a.T if axes is None else a.permute(axes),
+    np.swapaxes: lambda a, axis1, axis2: a.transpose(axis1, axis2),
+    np.squeeze: lambda a, axis=None: a.squeeze(axis),
+    np.broadcast_to: lambda array, shape: array.expand(shape),
     np.zeros_like: lambda a: creation.zeros_like(a),
     np.ones_like: lambda a: creation.ones_like(a),
     np.shape: lambda a: tuple(a.shape),
-    np.concatenate: lambda arrays, axis=0: joining.cat(arrays, axis),
-    np.stack: lambda arrays, axis=0: joining.stack(arrays, axis),
-    np.transpose: lambda a, axes=None: a.T if axes is None else a.permute(axes),
-    np.ndim: shapes.dim,
+    np.ndim: lambda a: a.ndim,
 }
 for family in pointwise, elementary, comparisons:  # The ufuncs that NumPy and PyTorch name alike.
     for name in family.__all__:
         if isinstance(ufunc := getattr(np, name, None), np.ufunc):
-            DIFFERENTIABLE.setdefault(ufunc, getattr(family, name))
+            TENSOR_FUNCTIONS.setdefault(ufunc, getattr(family, name))
+
+# These give a tensor if there is a gradient to keep. Otherwise they give an array, which is what
+# a program that gathers its predictions with np.concatenate gets from PyTorch.
+GRADIENT_KEEPERS: dict[Any, Callable[..., Any]] = {
+    np.concatenate: lambda arrays, axis=0: joining.cat(_alike(arrays), axis),
+    np.stack: lambda arrays, axis=0: joining.stack(_alike(arrays), axis),
+    np.hstack: lambda tup: joining.hstack(_alike(tup)),
+    np.vstack: lambda tup: joining.vstack(_alike(tup)),
+    np.dot: _dot,
+    np.outer: lambda a, b: linalg.outer(*(shapes.ravel(x) for x in _alike([a, b]))),
+    np.einsum: lambda subscripts, *operands: einsum(subscripts, _alike(operands)),
+    np.var: _spread(reductions.var),
+    np.std: _spread(reductions.std),
+    np.cumsum: lambda a, axis=None: (a.ravel() if axis is None else a).cumsum(axis or 0),
+    np.linalg.norm: _norm,
+    np.ravel: lambda a: a.ravel(),
+    np.expand_dims: lambda a, axis: a.unsqueeze(axis),
+}
+
+# These give indices or truth values, so they have no gradient to lose.
+NO_GRADIENT = {np.argmax, np.argmin, np.argsort, np.allclose, np.isclose, np.array_equal, np.size}
 
 
-def _on_values(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
-    """Run any other NumPy function on plain arrays, provided that no gradient is lost."""
+def _tensors(value: Any) -> Iterator[Tensor]:
+    if isinstance(value, Tensor):
+        yield value
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _tensors(item)
 
-    def unwrap(value: Any) -> Any:
-        if isinstance(value, list | tuple):
-            return (list if isinstance(value, list) else tuple)(map(unwrap, value))
-        if isinstance(value, Tensor) and value.requires_grad:
-            raise TypeError(
-                f"NumPy's {function.__name__} would lose the gradient of this tensor. Use the "
-                "tinygrad_gd function, or pass tensor.detach() for the values alone."
-            )
-        return value.numpy() if isinstance(value, Tensor) else value
 
-    return function(*unwrap(args), **{name: unwrap(value) for name, value in kwargs.items()})
+def _unwrap(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return (list if isinstance(value, list) else tuple)(map(_unwrap, value))
+    return value.numpy(force=True) if isinstance(value, Tensor) else value
+
+
+@functools.cache
+def _takes(function: Callable[..., Any], count: int, keywords: tuple[str, ...]) -> bool:
+    try:
+        inspect.signature(function).bind(*range(count), **dict.fromkeys(keywords))
+    except TypeError:
+        return False
+    return True
+
+
+def _dispatch(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    """Run our form of a NumPy function, or else NumPy's own, provided that no gradient is lost."""
+    ours = TENSOR_FUNCTIONS.get(function)
+    if ours is not None and _takes(ours, len(args), tuple(kwargs)):
+        return ours(*args, **kwargs)
+    if function not in NO_GRADIENT and any(
+        x.requires_grad for x in _tensors([*args, *kwargs.values()])
+    ):
+        ours = GRADIENT_KEEPERS.get(function)
+        if ours is not None and _takes(ours, len(args), tuple(kwargs)):
+            return ours(*args, **kwargs)
+        raise TypeError(
+            f"NumPy's {function.__name__}, called like this, would lose the gradient of a tensor. "
+            "Use the tinygrad_gd function, or pass tensor.detach() for the values alone."
+        )
+    return function(*_unwrap(args), **{name: _unwrap(value) for name, value in kwargs.items()})
 
 
 def array_ufunc(_: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-    if method == "__call__" and not kwargs and ufunc in DIFFERENTIABLE:
-        return DIFFERENTIABLE[ufunc](*inputs)
-    return _on_values(ufunc if method == "__call__" else getattr(ufunc, method), inputs, kwargs)
+    if method != "__call__":
+        return _dispatch(getattr(ufunc, method), inputs, kwargs)
+    if ufunc in _OF_TWO_TENSORS or any(isinstance(x, list | tuple) for x in inputs):
+        inputs = tuple(map(creation.as_tensor, inputs))
+    return _dispatch(ufunc, inputs, kwargs)
+
+
+_OF_TWO_TENSORS = {np.arctan2, np.logaddexp, np.logical_and, np.logical_or, np.logical_xor}
 
 
 def array_function(
     _: Tensor, function: Callable[..., Any], types: Any, args: Any, kwargs: dict[str, Any]
 ) -> Any:
-    if function in DIFFERENTIABLE:
-        return DIFFERENTIABLE[function](*args, **kwargs)
-    return _on_values(function, args, kwargs)
+    return _dispatch(function, args, kwargs)

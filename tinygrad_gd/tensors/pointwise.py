@@ -1,11 +1,11 @@
 """Arithmetic and functions of each element."""
 
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
 from .. import ops
-from .promotion import Operand, common_dtype, converted, floating, operand, promote
+from .promotion import Operand, check_tensor, common_dtype, converted, floating, operand, promote
 from .tensor import Tensor, apply, wrap
 
 __all__ = [
@@ -45,7 +45,7 @@ def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> 
         return floor_divide(input, other)
     if common_dtype([operand(input), operand(other)]).kind == "f":
         return div(input, other).trunc()
-    return floor_divide(sub(input, fmod(input, other)), other)
+    return floor_divide(sub(input, apply(ops.remainder, *_divisible(input, other), np.fmod)), other)
 
 
 def _divisible(input: Operand, other: Operand) -> tuple[Any, Any]:
@@ -65,7 +65,7 @@ def remainder(input: Operand, other: Operand) -> Tensor:
     return apply(ops.remainder, *_divisible(input, other), np.remainder)
 
 
-def fmod(input: Operand, other: Operand) -> Tensor:
+def fmod(input: Tensor, other: Operand) -> Tensor:
     """Return the remainder that has the sign of `input`."""
     return apply(ops.remainder, *_divisible(input, other), np.fmod)
 
@@ -79,7 +79,12 @@ def neg(input: Tensor) -> Tensor:
 
 
 def pow(input: Operand, exponent: Operand) -> Tensor:
-    return apply(ops.pow, *promote(input, exponent))
+    base, power = promote(input, exponent)
+    if not isinstance(power, Tensor) or power._array.dtype.kind == "f":
+        return apply(ops.pow, base, power)
+    if isinstance(exponent, int) and exponent < 0:
+        raise RuntimeError(f"Integers cannot be raised to {exponent}. Call .float() first.")
+    return apply(ops.integer_power, base, power)
 
 
 def square(input: Tensor) -> Tensor:
@@ -132,18 +137,20 @@ def relu(input: Tensor) -> Tensor:
 
 
 def sign(input: Tensor) -> Tensor:
-    return apply(ops.sign, input)
+    return input.clone() if input._array.dtype == bool else apply(ops.sign, input)
 
 
 def abs(input: Tensor) -> Tensor:
     return apply(ops.abs, input)
 
 
-def maximum(input: Operand, other: Operand) -> Tensor:
+def maximum(input: Tensor, other: Tensor) -> Tensor:
+    check_tensor(other, "maximum")
     return apply(ops.maximum, *promote(input, other))
 
 
-def minimum(input: Operand, other: Operand) -> Tensor:
+def minimum(input: Tensor, other: Tensor) -> Tensor:
+    check_tensor(other, "minimum")
     return apply(ops.minimum, *promote(input, other))
 
 
@@ -172,6 +179,10 @@ def choose(condition: Tensor, input: Operand, other: Operand) -> Tensor:
     return apply(ops.where, condition, *promote(input, other))
 
 
+@overload
+def where(condition: Tensor) -> tuple[Tensor, ...]: ...
+@overload
+def where(condition: Tensor, input: Operand, other: Operand) -> Tensor: ...
 def where(condition: Tensor, input: Any = None, other: Any = None) -> Any:
     """Choose `input` or `other` for each element; or, given neither, say where it holds."""
     if input is None and other is None:

@@ -51,12 +51,15 @@ def converted(tensor: Tensor, dtype: np.dtype[Any]) -> Tensor:
     return tensor if tensor._array.dtype == dtype else apply(ops.cast, tensor, dtype)
 
 
+def check_tensor(value: Any, function: str) -> None:
+    if not isinstance(value, Tensor):
+        raise TypeError(
+            f"{function}() takes a Tensor, not {type(value).__name__}. Use tinygrad_gd.tensor()."
+        )
+
+
 def floating(tensor: Tensor) -> Tensor:
     """Return the tensor, in the default dtype if it holds integers or truth values."""
-    if not isinstance(tensor, Tensor):
-        raise TypeError(
-            f"Expected a Tensor, not {type(tensor).__name__}. Use tinygrad_gd.tensor()."
-        )
     return tensor if tensor._array.dtype.kind == "f" else converted(tensor, numpy_dtype(None))
 
 

@@ -10,13 +10,13 @@ import numpy as np
 from .. import ops
 from . import dtypes
 from .arguments import Dims, axes_of, axis_of, numpy_keywords
-from .pointwise import choose, maximum, minimum
+from .pointwise import maximum, minimum
 from .promotion import converted, floating
 from .sorting import ValuesAndIndices, picked
 from .tensor import Tensor, apply
 
 __all__ = [
-    "sum", "mean", "var", "std", "norm", "amax", "amin", "max", "min", "argmax", "argmin", "any",
+    "sum", "mean", "var", "std", "amax", "amin", "max", "min", "argmax", "argmin", "any",
     "all", "prod", "cumsum", "cumprod", "logsumexp", "count_nonzero",
 ]  # fmt: skip
 
@@ -108,24 +108,7 @@ def var(
 @functools.wraps(var, assigned=())
 def std(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     """Return the square root of `var`."""
-    return _root(var(input, *args, **kwargs), 2)
-
-
-def _root(power: Tensor, p: float) -> Tensor:
-    """Return the p-th root, with a gradient of 0 at 0 instead of an infinite one."""
-    zero = power == 0
-    return choose(zero, 0.0, choose(zero, 1.0, power) ** (1 / p))
-
-
-@numpy_keywords
-def norm(input: Tensor, p: float | str = "fro", dim: Dims = None, keepdim: bool = False) -> Tensor:
-    """Return the p-norm of the elements along `dim`: by default, the Euclidean length."""
-    p = 2 if p == "fro" else p
-    if isinstance(p, str) or p <= 0:
-        raise NotImplementedError(f"norm() takes a positive p or 'fro', not {p!r}.")
-    if p == math.inf:
-        return amax(input.abs(), dim, keepdim)
-    return _root(sum((input if p == 2 else input.abs()) ** p, dim, keepdim), p)
+    return apply(ops.root, var(input, *args, **kwargs), 2)
 
 
 @numpy_keywords

@@ -64,7 +64,7 @@ def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
 
 @numpy_keywords
 def squeeze(input: Tensor, dim: Dims = None) -> Tensor:
-    axes = axes_of(dim, input.ndim)
+    axes = () if dim in ((), []) else axes_of(dim, input.ndim)
     return reshape(input, [n for axis, n in enumerate(input.shape) if n != 1 or axis not in axes])
 
 

@@ -15,17 +15,18 @@ __all__ = [
 ]  # fmt: skip
 
 
-def describe_fields(result: Any) -> str:
+def describe_fields(result: Any, name: str = "") -> str:
     """Print a named tuple of tensors as PyTorch does."""
-    fields = ",\n".join(f"{name}={value!r}" for name, value in zip(result._fields, result))
-    return f"torch.return_types.{type(result).__name__}(\n{fields})"
+    fields = ",\n".join(f"{field}={value!r}" for field, value in zip(result._fields, result))
+    return f"torch.return_types.{name or type(result).__name__}(\n{fields})"
 
 
 class ValuesAndIndices(NamedTuple):
     values: Tensor
     indices: Tensor
 
-    __repr__ = describe_fields
+    def __repr__(self) -> str:
+        return describe_fields(self)
 
     def __reduce__(self) -> Any:
         return _result, (type(self).__name__, *self)
@@ -143,7 +144,8 @@ class Histogram(NamedTuple):
     hist: Tensor
     bin_edges: Tensor
 
-    __repr__ = describe_fields
+    def __repr__(self) -> str:
+        return describe_fields(self, "histogram")
 
 
 def histogram(

@@ -1,0 +1,64 @@
+"""The parts of PyTorch that are missing on purpose, and errors that say so."""
+
+import sys
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+_GROUPS = {
+    "it runs on the CPU only": "xpu mps mtia cuda.* accelerator.* backends.*",
+    "it computes in float32 or float64": "amp autocast GradScaler float16 half bfloat16 "
+    "HalfTensor cuda.amp Tensor.half Tensor.bfloat16",
+    "it has one compiler, tinygrad_gd.compile": "jit fx export onnx",
+    "it has no quantisation": "ao quantization quantize_per_tensor qint8 quint8",
+    "its tensors are dense and unnamed": "sparse sparse_coo_tensor sparse_csr_tensor nested masked "
+    "Tensor.to_sparse Tensor.names Tensor.rename",
+    "it has no complex numbers (linalg.eigh takes symmetric matrices)": "fft complex complex64 "
+    "complex128 cfloat cdouble polar view_as_complex view_as_real linalg.eig linalg.eigvals",
+    "it runs in parallel through nn.parallel.DistributedDataParallel alone": "multiprocessing "
+    "nn.DataParallel distributed.rpc",
+    "NumPy owns the threads; set OPENBLAS_NUM_THREADS before starting": "set_num_threads "
+    "get_num_threads",
+    "it is a small library without tools of that kind": "profiler hub utils.tensorboard "
+    "utils.cpp_extension autograd.profiler",
+    "it has PyTorch's public names only": "_C nn.modules serialization.safe_globals",
+}
+_REASONS = {name: reason for reason, names in _GROUPS.items() for name in names.split()}
+
+
+def _explanation(path: str) -> str | None:
+    package, _, name = path.partition(".")
+    reason = _REASONS.get(name) or _REASONS.get(name.rpartition(".")[0] + ".*")
+    if package != __package__ or reason is None or name.endswith("__"):
+        return None
+    return f"{name} is left out of {package} on purpose: {reason}."
+
+
+def missing(owner: str, name: str) -> NoReturn:
+    plain = f"module {owner!r} has no attribute {name!r}"
+    raise AttributeError(_explanation(f"{owner}.{name}") or plain)
+
+
+def explain_missing(module: str) -> Callable[[str], Any]:
+    """Return a `__getattr__` for a module."""
+    return lambda name: missing(module, name)
+
+
+class _Finder:
+    """Python asks this last, about a module that it found nowhere."""
+
+    @staticmethod
+    def find_spec(name: str, path: Any = None, target: Any = None) -> None:
+        if explanation := _explanation(name):
+            raise ImportError(explanation)
+
+
+class _MissingMethod:
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __get__(self, *owner: object) -> NoReturn:
+        missing(f"{__package__}.Tensor", self.name)
+
+
+METHODS = {name[7:]: _MissingMethod(name[7:]) for name in _REASONS if name.startswith("Tensor.")}
+sys.meta_path.append(_Finder)

@@ -1,0 +1,158 @@
+"""Linear algebra on matrices, or stacks of them. All of it is differentiable."""
+
+from typing import Any, NamedTuple
+
+from . import ops
+from .left_out import explain_missing
+from .ops import LinAlgError
+from .tensors import cat, dtypes, matmul, zeros
+from .tensors.arguments import Dims, axes_of, numpy_keywords
+from .tensors.linalg import check_same_dtype
+from .tensors.matrices import checked_matrices, det
+from .tensors.matrices import inverse as inv
+from .tensors.norms import matrix_norm, singular_values, vector_norm
+from .tensors.sorting import describe_fields
+from .tensors.tensor import Tensor, apply
+
+__all__ = [
+    "LinAlgError", "norm", "vector_norm", "matrix_norm", "matmul", "solve", "inv", "pinv", "det",
+    "slogdet", "cholesky", "eigh", "eigvalsh", "svd", "svdvals", "lstsq",
+]  # fmt: skip
+
+__getattr__ = explain_missing(__name__)
+
+
+@numpy_keywords
+def norm(
+    input: Tensor,
+    ord: float | str | None = None,
+    dim: Dims = None,
+    keepdim: bool = False,
+    *,
+    dtype: dtypes.dtype | None = None,
+) -> Tensor:
+    """Return a vector norm over one dim, or a matrix norm over two."""
+    if ord is None:
+        return vector_norm(input, 2, dim, keepdim, dtype=dtype)
+    if isinstance(ord, str) or len(axes_of(dim, input.ndim)) > 1:
+        return matrix_norm(input, ord, dim or axes_of(None, input.ndim), keepdim, dtype=dtype)
+    return vector_norm(input, ord, dim, keepdim, dtype=dtype)
+
+
+def _is_vectors(A: Tensor, B: Tensor) -> bool:
+    check_same_dtype("Solving", A=A, B=B)
+    return B.ndim == 1 or B.shape == A.shape[:-1]
+
+
+def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
+    """Return the X for which A X = B; or X A = B, if not `left`."""
+    if not left:
+        return solve(A.mT, B.mT[None])[0].transpose(-2, -1)
+    if _is_vectors(checked_matrices(A), B):
+        return apply(ops.solve, A, B.unsqueeze(-1)).squeeze(-1)
+    return apply(ops.solve, A, B)
+
+
+def _cutoff(A: Tensor, rcond: float | None) -> float:
+    """Singular values below this fraction of the largest count as 0."""
+    return dtypes.finfo(A.dtype).eps * max(A.shape[-2:]) if rcond is None else float(rcond)
+
+
+def pinv(
+    A: Tensor,
+    rcond: float | None = None,
+    hermitian: bool = False,
+    *,
+    atol: float | None = None,
+    rtol: float | None = None,
+) -> Tensor:
+    if hermitian or atol is not None:
+        raise NotImplementedError("pinv() has neither hermitian= nor atol=. Leave them out.")
+    return apply(ops.pinv, checked_matrices(A, False), _cutoff(A, rcond if rtol is None else rtol))
+
+
+class SignAndLog(NamedTuple):
+    sign: Tensor
+    logabsdet: Tensor
+
+    def __repr__(self) -> str:
+        return describe_fields(self, "linalg_slogdet")
+
+
+def slogdet(A: Tensor) -> SignAndLog:
+    return SignAndLog(apply(ops.det_sign, checked_matrices(A)), apply(ops.log_abs_det, A))
+
+
+def cholesky(A: Tensor, *, upper: bool = False) -> Tensor:
+    """Return the lower triangular L for which L Lᵀ = A."""
+    return cholesky(A.mT).mT if upper else apply(ops.cholesky, checked_matrices(A))
+
+
+class Eigensystem(NamedTuple):
+    eigenvalues: Tensor
+    eigenvectors: Tensor
+
+    def __repr__(self) -> str:
+        return describe_fields(self, "linalg_eigh")
+
+
+def eigh(A: Tensor, UPLO: str = "L") -> Eigensystem:
+    """Decompose a symmetric matrix, given by its lower or upper triangle. Eigenvalues ascend."""
+    stacked = apply(ops.eigh, checked_matrices(A), UPLO)
+    return Eigensystem(stacked[..., 0, :].clone(), stacked[..., 1:, :].clone())
+
+
+def eigvalsh(A: Tensor, UPLO: str = "L") -> Tensor:
+    return eigh(A, UPLO).eigenvalues
+
+
+class Factors(NamedTuple):
+    U: Tensor
+    S: Tensor
+    Vh: Tensor
+
+    def __repr__(self) -> str:
+        return describe_fields(self, "linalg_svd")
+
+
+def svd(A: Tensor, full_matrices: bool = True) -> Factors:
+    """Return the factors of A = U diag(S) Vh. Singular values descend."""
+    u, s, v = apply(ops.svd, checked_matrices(A, False)).split([A.size(-2), 1, A.size(-1)], -2)
+    u, v = (cat([x, apply(ops.complement, x)] if full_matrices else [x], -1) for x in (u, v))
+    return Factors(u, s.squeeze(-2).clone(), v.mT)
+
+
+def svdvals(A: Tensor) -> Tensor:
+    return singular_values(checked_matrices(A, False)).clone()
+
+
+class LeastSquares(NamedTuple):
+    solution: Tensor
+    residuals: Tensor
+    rank: Tensor
+    singular_values: Tensor
+
+    def __repr__(self) -> str:
+        return describe_fields(self, "linalg_lstsq")
+
+
+def lstsq(A: Tensor, B: Tensor, rcond: float | None = None, *, driver: Any = None) -> LeastSquares:
+    """Return the shortest X that minimises |A X − B|.
+
+    Every driver solves by the pseudo-inverse. As in PyTorch, it decides which fields are empty.
+    """
+    if driver not in (None, "gelsy", "gels", "gelsd", "gelss"):
+        raise RuntimeError(f"driver is 'gelsy', 'gels', 'gelsd' or 'gelss', not {driver!r}.")
+    (m, n), vectors = checked_matrices(A, False).shape[-2:], _is_vectors(A, B)
+    B = B.unsqueeze(-1) if vectors else B
+    if A.ndim != B.ndim:
+        raise RuntimeError(f"A of shape {tuple(A.shape)} does not fit B of {tuple(B.shape)}.")
+    X, sizes = pinv(A, rcond) @ B, svdvals(A.detach())
+    rank, nothing = (sizes > _cutoff(A, rcond) * sizes[..., :1]).sum(-1), zeros(0, dtype=A.dtype)
+    overdetermined = driver not in (None, "gelsy") and m > n and (rank == n).all()
+    return LeastSquares(
+        X.squeeze(-1) if vectors else X,
+        ((A @ X - B) ** 2).sum(-2) if overdetermined else X.reshape(-1)[:0].clone(),
+        nothing.long() if driver == "gels" else rank,
+        sizes if driver in ("gelsd", "gelss") else nothing,
+    )

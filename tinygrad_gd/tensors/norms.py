@@ -1,0 +1,110 @@
+"""The lengths of vectors and the sizes of matrices."""
+
+import math
+from typing import Any
+
+from .. import ops
+from . import dtypes
+from .arguments import Dims, axes_of, axis_of, numpy_keywords
+from .pointwise import masked_fill
+from .promotion import converted
+from .reductions import amax, amin, sum
+from .tensor import Tensor, apply
+
+__all__ = ["norm", "dist", "cdist"]
+
+
+def _real(x: Tensor, dtype: dtypes.dtype | None) -> Tensor:
+    x = converted(x, dtypes.numpy_dtype(dtype, x._array.dtype))
+    if x._array.dtype.kind != "f":
+        raise RuntimeError(f"A norm needs floating point, not {x.dtype}. Call .float() first.")
+    return x
+
+
+def _largest(x: Tensor, dim: Dims, keepdim: bool) -> Tensor:
+    return amax(x, dim, keepdim) if x.numel() else sum(x, dim, keepdim)
+
+
+@numpy_keywords
+def vector_norm(
+    x: Tensor,
+    ord: float = 2,
+    dim: Dims = None,
+    keepdim: bool = False,
+    *,
+    dtype: dtypes.dtype | None = None,
+) -> Tensor:
+    """Return (Σ |x|ᵖ)^(1/p) for p = ord. Order 0 counts the elements that are not 0."""
+    x = _real(x, dtype)
+    if ord == 2:
+        return apply(ops.euclidean_norm, x, axes_of(dim, x.ndim), keepdim)
+    if math.isinf(ord):
+        return (_largest if ord > 0 else amin)(x.abs(), dim, keepdim)
+    if ord in (0, 1):
+        return sum(x.abs() if ord else x.sign().abs(), dim, keepdim)
+    if ord > 1:
+        powers = x.abs() ** ord
+    else:  # At 0 the slope is infinite, so keep the power away from there.
+        zero = x == 0
+        powers = masked_fill(masked_fill(x.abs(), zero, 1) ** ord, zero, 0 if ord > 0 else math.inf)
+    return apply(ops.root, sum(powers, dim, keepdim), ord)
+
+
+def singular_values(a: Tensor) -> Tensor:
+    return apply(ops.svd, a)[..., a.size(-2), :]
+
+
+@numpy_keywords
+def matrix_norm(
+    input: Tensor,
+    ord: float | str = "fro",
+    dim: Any = (-2, -1),
+    keepdim: bool = False,
+    *,
+    dtype: dtypes.dtype | None = None,
+) -> Tensor:
+    """Return the Frobenius or nuclear norm, or the most (±: least) that a matrix stretches."""
+    x = _real(input, dtype)
+    if x.ndim < 2 or len(axes_of(dim, x.ndim)) != 2:
+        raise RuntimeError(f"A matrix norm needs two dims, but got {dim} of {tuple(x.shape)}.")
+    if ord == "fro":
+        return vector_norm(x, 2, dim, keepdim)
+    if ord not in ("nuc", 1, -1, 2, -2, math.inf, -math.inf):
+        raise RuntimeError(f"A matrix norm's ord is 'fro', 'nuc', ±1, ±2 or ±inf, not {ord!r}.")
+    matrices = x.movedim(dim, (-2, -1))
+    if ord in ("nuc", 2, -2):
+        sizes = singular_values(matrices)
+    else:
+        sizes = sum(matrices.abs(), -2 if ord in (1, -1) else -1)
+    result = (sum if isinstance(ord, str) else _largest if ord > 0 else amin)(sizes, -1, False)
+    return result.reshape(_kept_shape(x, dim)) if keepdim else result
+
+
+def _kept_shape(x: Tensor, dim: Any) -> list[int]:
+    axes = [axis_of(d, x.ndim) for d in dim]
+    return [1 if axis in axes else n for axis, n in enumerate(x.shape)]
+
+
+@numpy_keywords
+def norm(
+    input: Tensor,
+    p: float | str | None = "fro",
+    dim: Dims = None,
+    keepdim: bool = False,
+    dtype: dtypes.dtype | None = None,
+) -> Tensor:
+    """Return the p-norm of the elements along `dim`: by default, the Euclidean length."""
+    if p is None or p == "fro":
+        p = 2
+    if isinstance(p, str):
+        return matrix_norm(input, p, dim or axes_of(None, input.ndim), keepdim, dtype=dtype)
+    return vector_norm(input, p, dim, keepdim, dtype=dtype)
+
+
+def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
+    return vector_norm(input - other, p)
+
+
+def cdist(x1: Tensor, x2: Tensor, p: float = 2, compute_mode: Any = None) -> Tensor:
+    """Return the distance from each row of x1 to each row of x2, always from their differences."""
+    return vector_norm(x1.unsqueeze(-2) - x2.unsqueeze(-3), p, -1)
