@@ -271,6 +271,8 @@ class Call(Primitive):
 
         super().__init__(forward)
         self.name, self.function, self.positions = function.__name__, function, positions
+        names = inspect.getfullargspec(function.forward).args
+        self.argument_names = names[function.setup_context is Function.setup_context :]
 
 
 def _snapshot(arg: Any) -> Any:

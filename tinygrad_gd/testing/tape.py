@@ -1,12 +1,31 @@
 """A record of the differentiable ops in one run, which can be run again in float64."""
 
+import inspect
+import os
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
-from ..engine.modes import mode
-from ..ops import Primitive
+import numpy as np
+
+from .. import ops
+from ..engine.modes import mode, set_grad_enabled
+from ..engine.node import Node
+from ..ops import Array, Primitive
 from ..tensors import Tensor
+from ..tensors.tensor import apply, node_of, wrap
+from .nests import leaves
+from .subject import TensorFunction
+
+_LIBRARIES = (os.path.dirname(os.path.dirname(__file__)) + os.sep, np.__path__[0] + os.sep)
+
+
+def users_line() -> tuple[str, int]:
+    frame = sys._getframe()
+    while frame.f_back and frame.f_code.co_filename.startswith(_LIBRARIES):
+        frame = frame.f_back
+    return frame.f_code.co_filename, frame.f_lineno
 
 
 @contextmanager
@@ -24,3 +43,143 @@ def observing(observer: Callable[[Primitive, tuple[Any, ...], Tensor], None]) ->
         yield
     finally:
         mode.observer = outer
+
+
+class Step(NamedTuple):
+    op: Primitive
+    args: tuple[Any, ...]  # A node stands for a value of the graph. All else is a constant.
+    outputs: list[Node]
+    place: tuple[str, int]
+
+    @property
+    def variables(self) -> list[int]:
+        return [i for i, arg in enumerate(self.args) if isinstance(arg, Node)]
+
+    @property
+    def names(self) -> list[str]:
+        own = getattr(self.op, "argument_names", None)
+        return inspect.getfullargspec(self.op.forward).args if own is None else list(own)
+
+    def rule(self, position: int) -> Any:
+        """Return the function that gives an argument's gradient."""
+        if hasattr(self.op, "function"):
+            return self.op.function.backward
+        rule = self.op.rules[len(self.args)][position]
+        return rule and getattr(rule.function, "func", rule.function)
+
+    def run(self, inputs: list[Tensor]) -> list[Tensor]:
+        remaining = iter(inputs)
+        args = [next(remaining) if isinstance(arg, Node) else arg for arg in self.args]
+        if not hasattr(self.op, "function"):
+            return [apply(self.op, *args)]
+        try:  # The user's Function gets copies, since it may write to them.
+            return list(self.op.forward(*(_copy(arg, np.float64) for arg in args)))
+        except RuntimeError:  # It uses float32 tensors of its own.
+            return list(self.op.forward(*(_copy(arg, np.float32) for arg in args)))
+
+
+def _copy(arg: Any, dtype: Any) -> Any:
+    if not isinstance(arg, Tensor):
+        return arg
+    return apply(ops.cast, arg, np.dtype(dtype) if arg.is_floating_point() else arg._array.dtype)
+
+
+class Tape:
+    """Masks, indices, random draws and detached values are constants of the record.
+
+    Replaying it therefore gives exactly the function that `backward()` differentiates.
+    """
+
+    def __init__(
+        self, function: TensorFunction, point: list[Array], reset: Callable[[], None]
+    ) -> None:
+        inputs = [wrap(array).requires_grad_() for array in point]
+        self.point, self.reset = point, reset
+        self.inputs = [x._node for x in inputs]
+        self.recorded = dict(zip(self.inputs, point))  # Each node's value, in the caller's dtype.
+        self.steps: list[Step] = []
+        with set_grad_enabled(True), observing(self._observe):
+            results = function(inputs)
+            results = [apply(ops.clone, out) if out.requires_grad else out for out in results]
+        for result in results:  # Even an output outside the graph gets a step, to be a constant of.
+            if node_of(result) not in self.recorded:
+                result._node = Node(result._array.shape, result._array.dtype)
+                self._add(ops.clone, (self._argument(result.detach()),), result)
+        self.outputs = [result._node for result in results]
+        needed, steps = set(self.outputs), []
+        for step in reversed(self.steps):
+            if not needed.isdisjoint(step.outputs):
+                needed.update(step.args[i] for i in step.variables)
+                steps.append(step)
+        self.steps = steps[::-1]
+
+    def _observe(self, op: Primitive, args: tuple[Any, ...], result: Tensor) -> None:
+        if result._node is None:
+            return
+        if hasattr(op, "function") and self.steps and self.steps[-1].op is op:
+            self.steps[-1].outputs.append(result._node)
+            self.recorded[result._node] = result._array.copy()
+        elif any(isinstance(arg, Tensor) and arg._node in self.recorded for arg in args):
+            self._add(op, tuple(map(self._argument, args)), result)
+
+    def _add(self, op: Primitive, args: tuple[Any, ...], result: Any) -> None:
+        self.steps.append(Step(op, args, [result._node], users_line()))
+        self.recorded[result._node] = result._array.copy()
+
+    def _argument(self, arg: Any) -> Any:
+        if not isinstance(arg, Tensor):
+            return np.dtype(np.float64) if isinstance(arg, np.dtype) and arg.kind == "f" else arg
+        array = arg._array
+        if arg._node not in self.recorded:
+            return wrap(array.astype(np.float64 if array.dtype.kind == "f" else array.dtype))
+        if np.array_equal(array, self.recorded[arg._node], equal_nan=True):
+            return arg._node
+        # It was overwritten through `.data` or under no_grad, which adds a constant.
+        added = wrap(array.astype(np.float64) - self.recorded[arg._node])
+        self._add(ops.add, (arg._node, added), wrap(array, Node(array.shape, array.dtype)))
+        return self.steps[-1].outputs[0]
+
+    def run(self, step: Step, inputs: list[Tensor]) -> list[Tensor]:
+        if hasattr(step.op, "function"):
+            self.reset()  # It may draw random numbers.
+        return step.run(inputs)
+
+    def values(self, inputs: list[Tensor], steps: list[Step]) -> dict[Node | None, Tensor]:
+        values = dict(zip(self.inputs, inputs))
+        for step in steps:
+            results = self.run(step, [values[step.args[i]] for i in step.variables])
+            values.update(zip(step.outputs, (result.double() for result in results)))
+        return values
+
+    def replay(self, inputs: list[Tensor], steps: list[Step] | None = None) -> list[Tensor]:
+        values = self.values(inputs, steps or self.steps)
+        return [values[node] for node in self.outputs]
+
+    def with_constants_of(self, other: "Tape") -> list[Step] | None:
+        """Return our steps with another run's constants, or None if it took another path.
+
+        Masks and indices stay ours: they change only by jumps, which are not part of a slope.
+        """
+        if [_outline(step) for step in self.steps] != [_outline(step) for step in other.steps]:
+            return None
+        steps = []
+        for ours, theirs in zip(self.steps, other.steps):
+            args = tuple(b if _drifted(a, b) else a for a, b in zip(ours.args, theirs.args))
+            same = all(a is b for a, b in zip(args, ours.args))
+            steps.append(ours if same else ours._replace(args=args))
+        return steps
+
+
+def _outline(step: Step) -> tuple[Any, ...]:
+    return step.op.name, step.variables, [getattr(arg, "shape", None) for arg in step.args]
+
+
+def _drifted(old: Any, new: Any) -> bool:
+    """Say whether a constant has changed, other than from whole numbers to whole numbers."""
+    for pair in zip(leaves(old), leaves(new)):
+        a, b = (np.asarray(x._array if isinstance(x, Tensor) else x) for x in pair)
+        if a.dtype.kind == b.dtype.kind == "f" and not np.array_equal(a, b, equal_nan=True):
+            both = np.concatenate([a, b], None)
+            if not ((both == np.round(both)) & ((np.abs(both) < 2**16) | np.isinf(both))).all():
+                return True
+    return False

@@ -1,0 +1,193 @@
+"""Comparing a claimed Jacobian with differences: quickly, and with care only where that fails."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..ops import Array
+from .ladder import Line, Slopes, climb
+from .subject import EPS64, Settings, Subject
+
+
+class Finding(NamedTuple):
+    """Evidence about one input. The matrices have a row for each element in `elements`."""
+
+    verdict: str  # "wrong" or "undecided"
+    input: int
+    elements: Array
+    analytic: Array
+    numeric: Array
+    margin: Array
+    flagged: Array
+
+
+class Comparison:
+    """Holds the claimed Jacobian, seen through `weights`: one output a row, or a random few rows.
+
+    One more row mixes the others with both signs, to expose a rule that is not linear in its
+    incoming gradient.
+    """
+
+    def __init__(self, subject: Subject, settings: Settings) -> None:
+        self.subject, self.settings = subject, settings
+        self.random = np.random.Generator(np.random.PCG64(0))  # The user's streams are not used.
+        self.live = np.isfinite(subject.value)  # A masked score of −∞ has no slope to check.
+        self.all_live = bool(self.live.all())
+        outputs, inputs = len(subject.value), sum(x.size for x in subject.point)
+        self.by_output = outputs <= min(128, settings.exhaustive) and outputs * inputs < 2**17
+        # Positive weights keep a sum of convex kinks convex.
+        weights = np.eye(outputs) if self.by_output else self.random.uniform(0.5, 1.5, (2, outputs))
+        self.weights = weights * self.live
+        count = len(weights)
+        mixture = self.random.uniform(0.3, 0.9, count) * (-1.0) ** np.arange(1, count + 1)
+        self.mixing = np.concatenate([np.eye(count), mixture[None]])
+        self.height = np.sqrt(self.weights**2 @ np.where(self.live, subject.value, 0) ** 2)
+        pulled = zip(*map(subject.pull, self.mixing @ self.weights))
+        self.rows = [np.array(rows).reshape(count + 1, rows[0].size) for rows in pulled]
+
+    def agrees(self) -> bool:
+        """Say whether plain central differences confirm everything, to seven digits."""
+        return all(self._quick(i, self._directions(i))[0].all() for i in range(len(self.rows)))
+
+    def examine(self) -> Finding | None:
+        """Return evidence against the first wrong input, or else about an undecided one."""
+        undecided = None
+        for i in range(len(self.rows)):
+            finding = self.examine_input(i)
+            if finding is not None and finding.verdict == "wrong":
+                return finding
+            undecided = undecided or finding
+        return undecided
+
+    def examine_input(self, i: int) -> Finding | None:
+        directions = self._directions(i)
+        passed, numeric, margin = self._quick(i, directions)
+        if passed.all():
+            return None
+        elements = np.flatnonzero(self._sizes(i))
+        large = self._is_large(i)
+        if large:
+            whole, sample = directions[0], self.random.choice(elements, 6)
+            elements = np.array([self._narrow_down(i, whole), *sample])
+            directions = self._units(i, elements)
+            passed, numeric, margin = self._quick(i, directions)
+        wrong, unsettled = np.zeros((2, *numeric.shape), bool)
+        kinked = False
+        for tried, k in enumerate(np.flatnonzero(~passed)):
+            if tried >= 32 and wrong.any():
+                break  # That is evidence enough.
+            slopes = self._climb(i, directions[k])
+            numeric[k], margin[k], wrong[k] = slopes[:3]
+            unsettled[k], kinked, passed[k] = ~slopes.settled, kinked or slopes.kinked, True
+        if large and not (wrong.any() or kinked):  # Then nothing yet explains the disagreement.
+            slopes = self._climb(i, whole)
+            unsettled[0] |= slopes.wrong | ~slopes.settled
+        if not (wrong.any() or unsettled.any()):
+            return None
+        verdict, flagged = ("wrong", wrong) if wrong.any() else ("undecided", unsettled)
+        evidence = elements, self.rows[i].T[elements], numeric, margin, flagged
+        return Finding(verdict, i, *(part[passed] for part in evidence))
+
+    def change(self, i: int, offset: Array) -> Array:
+        """Return how each output changes when input i moves. NaN means that it cannot go there."""
+        subject = self.subject
+        point = subject.point.copy()
+        point[i] = np.asarray(point[i] + offset.reshape(point[i].shape))
+        try:
+            change = subject.evaluate(point) - subject.value
+        except (ArithmeticError, RuntimeError, ValueError):
+            change = np.full(len(subject.value), np.nan)
+        return change if self.all_live else np.where(self.live, change, 0)
+
+    def _weighted_change(self, i: int, offset: Array) -> Array:
+        change = self.change(i, offset)
+        change = change if self.by_output else self.weights @ change
+        return change + _along(self.rows[i][:-1], offset) if self.subject.remainder else change
+
+    def _is_large(self, i: int) -> bool:
+        return bool(self.subject.point[i].size > self.settings.exhaustive)
+
+    def _sizes(self, i: int) -> Array:
+        """Return a power of two near each element, so that steps are exact. 0 means: stay put."""
+        x = np.abs(self.subject.point[i]).ravel()
+        movable = np.isfinite(x) & ~self.subject.frozen.get(i, np.False_).ravel()
+        if not x.all():
+            x = np.where(x == 0, x[movable].sum() / max(np.count_nonzero(x), 1) or 1, x)
+        return np.ldexp(movable * 0.5, np.frexp(x)[1])
+
+    def _units(self, i: int, elements: Array) -> Array:
+        units = np.zeros((len(elements), self.subject.point[i].size))
+        units[np.arange(len(elements)), elements] = 1
+        return units
+
+    def _directions(self, i: int) -> Array:
+        sizes = self._sizes(i)
+        if not (self._is_large(i) and sizes.any()):
+            return self._units(i, np.flatnonzero(sizes))
+        draws = self.random.integers(-128, 128, len(sizes)) + 0.5
+        # Each element moves in proportion to itself, so that none crosses zero.
+        return (sizes / sizes.max() * (draws + np.copysign(127.5, draws)) / 256)[None]
+
+    def _quick(self, i: int, directions: Array) -> tuple[Array, Array, Array]:
+        """Return for each direction whether it agrees, the central differences, and their margin."""
+        rows, sizes, eps = self.rows[i], self._sizes(i), self.settings.eps
+        if not directions.size:
+            return np.ones(0, bool), directions, directions
+        claimed = _along(rows, directions)
+        typical = np.sqrt(_along(rows * rows, directions * directions))
+        lengths = np.maximum(((directions != 0) * sizes).max(1), np.median(sizes) / 4)
+        fractions = [2.0**-17] if self.subject.precision == EPS64 else [2.0**-12]
+        if len(directions) == 1 < np.count_nonzero(directions) and self.subject.precision == EPS64:
+            fractions += [2.0**-21, 2.0**-24]  # A large network has a kink within most steps.
+        for fraction in fractions:
+            steps = (np.full_like(lengths, eps) if eps else lengths * fraction)[:, None]
+            changes = [
+                self._weighted_change(i, offset) - self._weighted_change(i, -offset)
+                for offset in directions * steps
+            ]
+            numeric = np.array(changes) @ self.mixing.T / (2 * steps)
+            rounding = 4 * EPS64 * (np.abs(self.mixing) @ self.height) / steps
+            margin = 1e-7 * typical + 1e-9 * typical.max(1, keepdims=True) + rounding
+            sharp = rounding <= 1e-5 * typical.max() + 1e-8
+            passed = ((np.abs(numeric - claimed) <= margin) & sharp & np.isfinite(margin)).all(1)
+            if passed.all():
+                break
+        return passed, numeric, margin
+
+    def _narrow_down(self, i: int, direction: Array) -> int:
+        """Halve the direction again and again, keeping the half that disagrees more."""
+        step = self._sizes(i).max() * self.subject.precision ** (1 / 3)
+
+        def gaps(part: Array) -> Array:
+            offset = np.zeros_like(direction)
+            offset[part] = direction[part] * step
+            change = self._weighted_change(i, offset) - self._weighted_change(i, -offset)
+            return self.mixing @ change / 2 - _along(self.rows[i], offset)
+
+        elements = np.flatnonzero(direction)
+        while len(elements) > 1:
+            halves = np.array_split(elements, 2)
+            elements = halves[np.argmax([np.abs(gaps(half)).max() for half in halves])]
+        return int(elements[0])
+
+    def _climb(self, i: int, direction: Array) -> Slopes:
+        size = self._sizes(i)[direction != 0].max()
+        line = Line(
+            lambda t: self._weighted_change(i, t * direction),
+            size, self.height, self.subject.precision, self.mixing,
+        )  # fmt: skip
+        scale = max(np.abs(rows[np.isfinite(rows)]).max(initial=0) for rows in self.rows)
+        claimed, settings = _along(self.rows[i], direction), self.settings
+        slopes = climb(line, claimed, scale, settings.atol + settings.nondet_tol, settings.rtol)
+        if self.all_live or np.isfinite(claimed).all():
+            return slopes
+        nothing = np.zeros_like(slopes.wrong)  # Where a value is not finite, no slope need be.
+        return slopes._replace(wrong=nothing, settled=nothing)
+
+
+def _along(rows: Array, directions: Array) -> Array:
+    """Return the slopes along directions. A NaN spoils only those that move its element."""
+    finite = np.isfinite(rows)
+    if finite.all():
+        return directions @ rows.T
+    return np.where((directions != 0) @ ~finite.T, np.nan, directions @ np.where(finite, rows, 0).T)

@@ -1,0 +1,196 @@
+"""From "the numbers differ" to the op that is at fault.
+
+A gradient is right if each op's rule is right and no value bypasses the graph. So when the whole
+function disagrees with its differences, as even a right one does at a kink or in float32, we check
+those two things.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ..engine.modes import no_grad
+from ..ops import Array
+from ..tensors.tensor import wrap
+from . import mistakes
+from .comparison import Comparison, Finding
+from .report import GradcheckError, report
+from .subject import EPS32, EPS64, Settings, TensorFunction, flatten, subject_of
+from .tape import Step, Tape, users_line
+
+
+@dataclass
+class Search:
+    function: TensorFunction
+    point: list[Array]
+    labels: list[tuple[Any, str]]  # Each input's position among the user's arguments, and its name.
+    settings: Settings
+    reset: Callable[[], None] = lambda: None
+    frozen: dict[int, Array] = field(default_factory=dict)
+
+    def run(self) -> GradcheckError | None:
+        subject = subject_of(self.function, self.point, self.settings)
+        subject.frozen, value = self.frozen, subject.value
+        whole = Comparison(subject, self.settings)
+        usable = not np.isnan(value).any() and (whole.live.any() or not value.size)
+        if usable and whole.agrees():
+            return None
+        tape = self.record(self.point)
+        for _ in range(4):
+            if not np.allclose(subject.evaluate(self.point), value, 0, self.settings.nondet_tol, True):
+                return self._find_randomness(tape)
+        if not usable:
+            return self._find_nan(tape)
+        if any(array.itemsize < 8 for array in tape.recorded.values()):
+            subject.precision = EPS32
+        # From here on many small checks follow, so large inputs are sampled sooner.
+        self.settings = replace(self.settings, exhaustive=min(self.settings.exhaustive, 256))
+        replayed = subject_of(tape.replay, self.point, self.settings)
+        replayed.frozen = self.frozen
+        graph = Comparison(replayed, self.settings)
+
+        error = self._find_op(tape)
+        finite = all(np.isfinite(rows).all() for rows in graph.rows)
+        if (error.verdict == "undecided") if error else not finite:
+            error = self._second_opinion(graph, error)
+        if error is not None and error.verdict == "wrong" and subject.precision == EPS32:
+            return error
+        leak = self._find_leak(tape, graph)
+        hooked = [step for step in tape.steps if any(node.hooks for node in step.outputs)]
+        if leak is None and not hooked:
+            return error
+        if error is None or error.verdict != "wrong":
+            remainder = replace(replayed, evaluate=partial(self._bypass, tape), remainder=True)
+            remainder.precision = subject.precision
+            missing = Comparison(remainder, self.settings)
+            if leak is not None and (finding := missing.examine()):
+                error = self._about_input(missing, finding, leak, mistakes.CUT)
+        if (error is None and not hooked) or (error and subject.precision == EPS32):
+            return error
+        # The function itself has the last word: a rule may make up for a value that was detached.
+        finding = whole.examine()
+        if finding is not None and error is None:
+            return self._about_input(whole, finding, hooked[0].place, mistakes.HOOK)
+        return error if finding else None
+
+    def record(self, point: list[Array]) -> Tape:
+        return Tape(self.function, point, self.reset)
+
+    def _find_op(self, tape: Tape) -> GradcheckError | None:
+        """Check each op alone, on the values that it met."""
+        undecided = None
+        for step, point in self.operands(tape):
+            subject = subject_of(partial(tape.run, step), point, self.settings)
+            comparison = Comparison(subject, replace(self.settings, eps=None))
+            finding = comparison.examine()
+            if finding is not None and (finding.verdict == "wrong" or undecided is None):
+                undecided = self._about_op(tape, step, comparison, finding)
+                if finding.verdict == "wrong":
+                    break
+        return undecided
+
+    def operands(self, tape: Tape) -> list[tuple[Step, list[Array]]]:
+        with no_grad():
+            values = tape.values([wrap(x) for x in self.point], tape.steps)
+        steps = [step for step in tape.steps if step.variables]
+        return [(s, [values[s.args[i]]._array for i in s.variables]) for s in steps]
+
+    def _second_opinion(self, graph: Comparison, doubt: GradcheckError | None) -> GradcheckError | None:
+        """An op that cannot be judged alone may not matter, or may be the source of a NaN."""
+        finding = graph.examine()
+        if finding is None:
+            return None
+        place = (doubt.file or "", doubt.line or 0) if doubt else users_line()
+        if finding.verdict == "wrong" and not np.isfinite(finding.analytic).all():
+            return self._about_input(graph, finding, place, mistakes.NOT_FINITE, doubt and doubt.op)
+        return doubt or self._about_input(graph, finding._replace(verdict="undecided"), place, None)
+
+    def _bypass(self, tape: Tape, point: list[Array]) -> Array:
+        """Return the outputs if only what the graph takes for constants follows the input."""
+        other = self.record(point)
+        steps, inputs = tape.with_constants_of(other), [wrap(x) for x in self.point]
+        with no_grad():
+            return flatten(tape.replay(inputs, steps) if steps else other.replay(inputs))
+
+    def _find_leak(self, tape: Tape, graph: Comparison) -> tuple[str, int] | None:
+        """Return the line of the constant that does most to the outputs when the input moves."""
+        for floor in 0, 1:  # Small inputs may need more than a relative nudge to show.
+            point = [
+                np.asarray(x - np.copysign(np.abs(x) + floor, x) * graph.random.uniform(1, 2, x.shape) / 4096)
+                for x in self.point
+            ]
+            point = [np.where(np.isfinite(x), moved, x) for x, moved in zip(self.point, point)]
+            try:
+                if np.array_equal(self._bypass(tape, point), graph.subject.value, equal_nan=True):
+                    continue
+                steps = tape.with_constants_of(self.record(point)) or tape.steps
+            except (ArithmeticError, RuntimeError, ValueError):  # The nudge left the domain.
+                return users_line()
+            effects = {users_line(): 0.0}
+            for k, step in enumerate(steps):
+                if step is not tape.steps[k]:
+                    mixed = [*tape.steps[:k], step, *tape.steps[k + 1 :]]
+                    outputs = flatten(tape.replay([wrap(x) for x in self.point], mixed))
+                    effect = np.nansum(np.abs(outputs - graph.subject.value))
+                    effects[step.place] = effects.get(step.place, 0) + effect
+            return max(effects, key=effects.__getitem__)
+        return None
+
+    def _find_randomness(self, tape: Tape) -> GradcheckError:
+        headline = "The function is not deterministic, so it has no gradient to check."
+        other = self.record(self.point)
+        for ours, theirs in zip(tape.steps, other.steps):
+            a, b = tape.recorded[ours.outputs[0]], other.recorded[theirs.outputs[0]]
+            if not np.array_equal(a, b, equal_nan=True):
+                op = ours.op.name if hasattr(ours.op, "function") else None
+                return report(headline, ours.place, mistakes.RANDOM, op=op)
+        return report(headline, users_line(), mistakes.RANDOM)
+
+    def _find_nan(self, tape: Tape) -> GradcheckError:
+        headline = "Cannot tell whether the gradient is right: the function's value is not finite."
+        spoiled = (s for s in tape.steps if not np.isfinite(tape.recorded[s.outputs[0]]).all())
+        place = next((step.place for step in spoiled), users_line())
+        return report(headline, place, verdict="undecided")
+
+    def _about_op(
+        self, tape: Tape, step: Step, comparison: Comparison, finding: Finding
+    ) -> GradcheckError:
+        position = step.variables[finding.input]
+        label = f"input {position}" + "".join(f" ({n})" for n in step.names[position : position + 1])
+        if step.args[position] in tape.inputs:
+            source = self.labels[tape.inputs.index(step.args[position])][1]
+            label += "" if source.startswith("input ") else f", which is {source}"
+        wrong = finding.verdict == "wrong"
+        return report(
+            headline(finding, f"{step.op.name} for its {label}"),
+            step.place,
+            mistakes.diagnose(comparison, finding, step.args) if wrong else None,
+            (comparison, finding),
+            rule=step.rule(position), verdict=finding.verdict, op=step.op.name, input=position,
+        )  # fmt: skip
+
+    def _about_input(
+        self,
+        comparison: Comparison,
+        finding: Finding,
+        place: tuple[str, int],
+        mistake: mistakes.Mistake | None,
+        op: str | None = None,
+    ) -> GradcheckError:
+        position, label = self.labels[finding.input]
+        return report(
+            headline(finding, f"the function for {label}{f', through {op}' if op else ''}"),
+            place,
+            mistake if finding.verdict == "wrong" else None,
+            (comparison, finding),
+            verdict=finding.verdict, op=op, input=position,
+        )  # fmt: skip
+
+
+def headline(finding: Finding, what: str) -> str:
+    if finding.verdict == "wrong":
+        return f"Wrong gradient from {what}."
+    return f"Cannot tell whether the gradient from {what} is right. Try a less extreme input."
