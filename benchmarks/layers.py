@@ -1,0 +1,139 @@
+"""Time each layer and loss, forward and backward, on a small and a large input, beside PyTorch."""
+
+import argparse
+
+import numpy as np
+import torch
+from timing import figure, print_table, race
+
+import tinygrad_gd as tg
+
+ROWS = (8, 32), (1024, 1024)
+IMAGES = (4, 4, 8, 8), (64, 32, 28, 28)
+SIGNALS = (4, 4, 16), (64, 32, 256)
+SEQUENCES = (8, 4, 16), (64, 32, 128)
+HEADS = (2, 2, 8, 8), (16, 4, 128, 32)
+
+
+def alone(x):
+    return (x,)
+
+
+def with_labels(x):
+    return x, np.random.default_rng(1).integers(x.shape[1], size=len(x))
+
+
+def with_chances(x):
+    return 1 / (1 + np.exp(-x)), np.random.default_rng(1).random(x.shape, np.float32)
+
+
+def thrice(x):
+    return x, x.copy(), x.copy()
+
+
+def tokens(x):
+    return (np.random.default_rng(1).integers(len(x), size=len(x)),)
+
+
+# name: (the layer, given `nn` and the size of axis 1 and of the last; the shapes; the arguments)
+CASES = {
+    "Linear": (lambda nn, c, w: nn.Linear(w, w), ROWS, alone),
+    "Conv1d": (lambda nn, c, w: nn.Conv1d(c, c, 3), SIGNALS, alone),
+    "Conv2d": (lambda nn, c, w: nn.Conv2d(c, c, 3, padding=1), IMAGES, alone),
+    "Conv2d, stride 2": (lambda nn, c, w: nn.Conv2d(c, 2 * c, 3, 2, 1), IMAGES, alone),
+    "Conv2d, depthwise": (lambda nn, c, w: nn.Conv2d(c, c, 3, groups=c), IMAGES, alone),
+    "ConvTranspose2d": (lambda nn, c, w: nn.ConvTranspose2d(c, c // 2, 4, 2, 1), IMAGES, alone),
+    "MaxPool1d": (lambda nn, c, w: nn.MaxPool1d(2), SIGNALS, alone),
+    "MaxPool2d": (lambda nn, c, w: nn.MaxPool2d(2), IMAGES, alone),
+    "AvgPool2d": (lambda nn, c, w: nn.AvgPool2d(2), IMAGES, alone),
+    "AdaptiveAvgPool2d": (lambda nn, c, w: nn.AdaptiveAvgPool2d(3), IMAGES, alone),
+    "AdaptiveMaxPool2d": (lambda nn, c, w: nn.AdaptiveMaxPool2d(3), IMAGES, alone),
+    "BatchNorm1d": (lambda nn, c, w: nn.BatchNorm1d(c), ROWS, alone),
+    "BatchNorm2d": (lambda nn, c, w: nn.BatchNorm2d(c), IMAGES, alone),
+    "InstanceNorm2d": (lambda nn, c, w: nn.InstanceNorm2d(c), IMAGES, alone),
+    "GroupNorm": (lambda nn, c, w: nn.GroupNorm(2, c), IMAGES, alone),
+    "LayerNorm": (lambda nn, c, w: nn.LayerNorm(w), SEQUENCES, alone),
+    "Dropout": (lambda nn, c, w: nn.Dropout(), ROWS, alone),
+    "Dropout2d": (lambda nn, c, w: nn.Dropout2d(), IMAGES, alone),
+    "Embedding": (lambda nn, c, w: nn.Embedding(w, w), ROWS, tokens),
+    "ReflectionPad2d": (lambda nn, c, w: nn.ReflectionPad2d(1), IMAGES, alone),
+    "Upsample": (lambda nn, c, w: nn.Upsample(None, 2), IMAGES, alone),
+    "Upsample, bilinear": (lambda nn, c, w: nn.Upsample(None, 2, "bilinear"), IMAGES, alone),
+    **{
+        name: (lambda nn, c, w, name=name: getattr(nn, name)(), ROWS, alone)
+        for name in ("ReLU", "LeakyReLU", "ELU", "GELU", "SiLU", "Softplus", "Sigmoid", "Tanh")
+    },
+    "Softmax": (lambda nn, c, w: nn.Softmax(1), ROWS, alone),
+    "LogSoftmax": (lambda nn, c, w: nn.LogSoftmax(1), ROWS, alone),
+    **{
+        name: (lambda nn, c, w, name=name: getattr(nn, name)(), ROWS, with_chances)
+        for name in ("MSELoss", "L1Loss", "SmoothL1Loss", "BCELoss", "BCEWithLogitsLoss")
+    },
+    "NLLLoss": (lambda nn, c, w: nn.NLLLoss(), ROWS, with_labels),
+    "CrossEntropyLoss": (lambda nn, c, w: nn.CrossEntropyLoss(), ROWS, with_labels),
+    "attention": (lambda nn, c, w: nn.functional.scaled_dot_product_attention, HEADS, thrice),
+    "MultiheadAttention": (lambda nn, c, w: nn.MultiheadAttention(w, 4), SEQUENCES, thrice),
+    "TransformerEncoderLayer": (
+        lambda nn, c, w: nn.TransformerEncoderLayer(w, 4, 4 * w),
+        SEQUENCES,
+        alone,
+    ),
+    **{
+        name: (lambda nn, c, w, name=name: getattr(nn, name)(w, w), SEQUENCES, alone)
+        for name in ("RNN", "GRU", "LSTM")
+    },
+}
+
+
+def passes(lib, make, shape, arguments):
+    """Return two timers: for the forward pass, and for the forward and backward passes together."""
+    layer = make(lib.nn, shape[1], shape[-1])
+    arrays = arguments(np.random.default_rng(0).standard_normal(shape, np.float32))
+    inputs = [lib.tensor(array) for array in arrays]
+    leaves = inputs if arguments is thrice else [x for x in inputs[:1] if x.is_floating_point()]
+    leaves = [x.requires_grad_() for x in leaves] + list(getattr(layer, "parameters", list)())
+
+    def output():
+        result = layer(*inputs)
+        return result[0] if isinstance(result, tuple) else result
+
+    seed = lib.randn(tuple(output().shape))
+
+    def forward(count):
+        for _ in range(count):
+            output()
+
+    def both(count):
+        for _ in range(count):
+            for leaf in leaves:
+                leaf.grad = None
+            output().backward(seed)
+
+    return forward, both
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help="only layers whose name contains one of these")
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+    rows = []
+    for name, (make, shapes, arguments) in CASES.items():
+        if any(part in name for part in options.names or [""]):
+            rows.append([name])
+            for shape in shapes:
+                contenders = [
+                    ((lib, kind), run)
+                    for lib in (tg, torch)
+                    for kind, run in enumerate(passes(lib, make, shape, arguments))
+                ]
+                best = race(contenders, 0.03, options.rounds)
+                for kind in range(2):
+                    ours, theirs = 1e6 * best[tg, kind], 1e6 * best[torch, kind]
+                    rows[-1].append(f"{figure(ours)} / {figure(theirs)} = {ours / theirs:.1f}")
+    sizes = [f"{size}, {kind}" for size in ("small", "large") for kind in ("forward", "both")]
+    print_table(["µs, ours / PyTorch's", *sizes], rows)
+
+
+if __name__ == "__main__":
+    main()
