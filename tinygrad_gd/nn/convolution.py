@@ -46,8 +46,9 @@ class _Conv(Module):
         self.kernel_size = per_axis("kernel_size", kernel_size, self._rank, 1)
         self.stride = per_axis("stride", stride, self._rank, 1)
         self.dilation = per_axis("dilation", dilation, self._rank, 1)
-        named = isinstance(padding, str) and not self.transposed
-        self.padding: Any = padding if named else per_axis("padding", padding, self._rank, 0)
+        self.padding: Any = padding
+        if not isinstance(padding, str):
+            self.padding = per_axis("padding", padding, self._rank, 0)
         self.padding_mode, self.output_padding = padding_mode, (0,) * self._rank
         try:
             self._widths()
@@ -77,8 +78,9 @@ class _Conv(Module):
 
     def extra_repr(self) -> str:
         zeros, ones = (0,) * self._rank, (1,) * self._rank
-        usual = {"kernel_size": None, "stride": None, "padding": zeros, "dilation": ones}
-        usual |= {"output_padding": zeros, "groups": 1, "bias": True, "padding_mode": "zeros"}
+        usual: dict[str, Any] = {"kernel_size": None, "stride": None, "padding": zeros}
+        usual |= {"dilation": ones, "output_padding": zeros, "groups": 1, "bias": True}
+        usual |= {"padding_mode": "zeros"}
         own = vars(self) | {"bias": self.bias is not None}
         unusual = (f"{name}={own[name]}" for name, value in usual.items() if own[name] != value)
         return f"{self.in_channels}, {self.out_channels}, {', '.join(unusual)}"

@@ -44,11 +44,18 @@ class Embedding(Module):
 
     @classmethod
     def from_pretrained(
-        cls, embeddings: Tensor, freeze: bool = True, *args: Any, **kwargs: Any
+        cls,
+        embeddings: Tensor,
+        freeze: bool = True,
+        padding_idx: int | None = None,
+        max_norm: float | None = None,
+        norm_type: float = 2.0,
+        scale_grad_by_freq: bool = False,
+        sparse: bool = False,
     ) -> Self:
-        """Wrap a table, sharing its memory. Other arguments are the layer's, from padding_idx."""
-        given: dict[str, Any] = {"_weight": embeddings, "_freeze": freeze}
-        return cls(len(embeddings), embeddings.shape[-1], *args, **kwargs, **given)
+        """Wrap a table, sharing its memory."""
+        settings = padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse
+        return cls(len(embeddings), embeddings.shape[-1], *settings, embeddings, freeze)
 
     def reset_parameters(self) -> None:
         init.normal_(self.weight)

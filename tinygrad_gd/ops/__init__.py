@@ -4,6 +4,8 @@ Nothing here knows about `Tensor`. A rule is plain NumPy, so the same rule gives
 gradient when handed arrays and a differentiable one when handed tensors.
 """
 
+from . import memory as memory
+from .convolution import *
 from .decompositions import *
 from .effects import *
 from .elementary import *
@@ -15,5 +17,6 @@ from .neural import *
 from .pointwise import *
 from .primitives import *
 from .reductions import *
+from .resampling import *
 from .scans import *
 from .sliding import *

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from .pointwise import add_backward, mask
+from .pointwise import add_backward, mask, sigmoid
 from .primitives import Array, Shape, primitive
 from .reductions import amax, sum
 
@@ -21,7 +21,8 @@ def _total(x: Array, axis: int) -> Array:
 @primitive
 def softmax(x: Array, axis: int) -> Array:
     powers = np.exp(_below_maximum(x, axis))
-    return powers / _total(powers, axis)
+    powers /= _total(powers, axis)
+    return powers
 
 
 @primitive
@@ -29,7 +30,8 @@ def masked_softmax(x: Array, axis: int) -> Array:
     """Like softmax, but a row that is all −∞ gives zeros and not NaN."""
     top = np.maximum(amax(x, (axis % x.ndim,), True), np.finfo(x.dtype).min) if x.size else 0
     powers = np.exp(x - top)
-    return powers / np.maximum(_total(powers, axis), 1)  # Any other row has e⁰ in its total.
+    powers /= np.maximum(_total(powers, axis), 1)  # Any other row has e⁰ in its total.
+    return powers
 
 
 @softmax.gradient("x")
@@ -72,10 +74,14 @@ def erf(x: Array) -> Array:
     if x.dtype == np.float64:
         t = np.minimum(t, 36)  # From x = 6, erf rounds to 1.
         t = t / (t + 8)
-    p, *others = _ERF_64 if x.dtype == np.float64 else _ERF_32
+    highest, *others, constant = _ERF_64 if x.dtype == np.float64 else _ERF_32
+    p = t * highest
     for coefficient in others:
-        p = p * t + coefficient
-    return np.tanh(p * x)
+        p += coefficient
+        p *= t
+    p += constant
+    p *= x
+    return np.tanh(p)
 
 
 @erf.gradient("x")
@@ -85,12 +91,41 @@ def erf_backward(grad: Array, x: Array) -> Array:
 
 @primitive
 def normal_cdf(x: Array) -> Array:
-    return erf(x * math.sqrt(0.5)) * 0.5 + 0.5
+    cdf = erf(x * math.sqrt(0.5))
+    cdf += 1
+    cdf *= 0.5
+    return cdf
 
 
 @normal_cdf.gradient("x")
 def normal_cdf_backward(grad: Array, x: Array) -> Array:
-    return np.exp(x * x * -0.5) * grad * (1 / math.sqrt(2 * math.pi))
+    return normal_pdf(x) * grad
+
+
+@primitive
+def normal_pdf(x: Array) -> Array:
+    exponent = x * x
+    exponent += math.log(2 * math.pi)
+    exponent *= -0.5
+    return np.exp(exponent)
+
+
+@normal_pdf.gradient("x")
+def normal_pdf_backward(grad: Array, x: Array, out: Array) -> Array:
+    return -grad * x * out
+
+
+@primitive
+def softplus(x: Array, beta: float, threshold: float) -> Array:
+    scaled = x * beta
+    excess = mask(np.log1p(np.exp(-np.abs(scaled))), scaled <= threshold)  # exp cannot overflow.
+    return (mask(scaled, scaled > min(0, threshold)) + excess) / beta
+
+
+@softplus.gradient("x")
+def softplus_backward(grad: Array, x: Array, beta: float, threshold: float) -> Array:
+    scaled = x * beta
+    return grad * np.where(scaled > threshold, 1, sigmoid(scaled))
 
 
 @primitive
@@ -149,8 +184,17 @@ def inverse_deviation_backward(grad: Array, out: Array) -> Array:
 
 
 @primitive
+def moving_average(average: Array, statistics: Array, momentum: Array, factor: float) -> Array:
+    """Move the average towards factor · the mean of the statistics over their first axis."""
+    total = np.add.reduce(statistics, 0).reshape(average.shape)
+    return average * (1 - momentum) + total * (momentum * (factor / statistics.shape[0]))
+
+
+@primitive
 def scale_shift(x: Array, scale: Array, shift: Array) -> Array:
-    return x * scale + shift
+    result = x * scale
+    result += shift
+    return result
 
 
 @scale_shift.gradient("x")
@@ -173,16 +217,15 @@ def first_max(x: Array, countdown: Array) -> Array:
 
 
 @first_max.gradient("x")
-def first_max_backward(grad: Array, x: Array, countdown: Array, out: Array) -> Array:
-    spread = np.reshape(countdown, (*countdown.shape, *[1] * out.ndim))
-    return mask(np.broadcast_to(grad, x.shape), spread == first_match(x, countdown, out))
+def first_max_backward(grad: Array, x: Array, countdown: Array) -> Array:
+    return mask(np.broadcast_to(grad, x.shape), is_first_max(x, countdown))
 
 
 @primitive
-def first_match(x: Array, countdown: Array, top: Array) -> Array:
-    """Return the countdown's number for the first element that equals `top`, or is NaN."""
-    spread = np.reshape(countdown, countdown.shape + (1,) * top.ndim)
-    return np.maximum.reduce(((x == top) | (x != x)) * spread, tuple(range(countdown.ndim)))
+def is_first_max(x: Array, countdown: Array) -> Array:
+    numbers = countdown.reshape(countdown.shape + (1,) * (x.ndim - countdown.ndim))
+    candidates = ((x == first_max(x, countdown)) | (x != x)) * numbers  # NaN is the maximum.
+    return first_max(candidates, countdown) == numbers
 
 
 @primitive
@@ -202,14 +245,32 @@ def labels_fit(labels: Array, count: int, ignored: int) -> Array:
 
 
 @primitive
-def negative_log_likelihood(log_p: Array, chosen: Array, axes: Shape, divisor: Array) -> Array:
-    """Return minus the sum of the chosen log-probabilities, over the divisor."""
-    return sum(mask(log_p, chosen), axes, False) / -divisor
+def negative_log_likelihood(
+    log_p: Array, labels: Array, classes: Array, ignored: int, reduction: str
+) -> Array:
+    """Return −log_p[row, labels[row]] for a matrix, reduced over the rows that are not ignored."""
+    counted = labels != ignored
+    if isinstance(log_p, np.ndarray) and log_p.size:
+        picked = log_p[np.arange(len(labels)), labels * counted]
+    else:
+        picked = sum(mask(log_p, labels[:, None] == classes), (1,), False)
+    losses = mask(-picked, counted)
+    if reduction == "none":
+        return losses
+    total = np.add.reduce(losses)
+    return total / np.add.reduce(counted, 0, log_p.dtype) if reduction == "mean" else total
 
 
 @negative_log_likelihood.gradient("log_p")
 def negative_log_likelihood_backward(
-    grad: Array, chosen: Array, axes: Shape, divisor: Array
+    grad: Array, labels: Array, classes: Array, ignored: int, reduction: str
 ) -> Array:
-    kept = [1 if axis in axes else n for axis, n in enumerate(chosen.shape)]
-    return mask(np.broadcast_to(np.reshape(grad / -divisor, kept), chosen.shape), chosen)
+    counted = labels != ignored
+    if reduction == "mean":
+        grad = grad / sum(np.astype(counted, grad.dtype), (0,), False)
+    shares = np.where(counted, -grad, 0)
+    if isinstance(shares, np.ndarray) and classes.size:
+        result = np.zeros((len(labels), len(classes)), shares.dtype)
+        result[np.arange(len(labels)), labels * counted] = shares
+        return result
+    return np.where(labels[:, None] == classes, shares[:, None], 0)

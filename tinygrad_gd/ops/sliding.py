@@ -3,27 +3,35 @@
 import functools
 import itertools
 import math
+import operator
 from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from .movement import permute
 from .primitives import Array, Shape, primitive, view_primitive
 
 Widths = tuple[tuple[int, int], ...]
 
 
+@functools.lru_cache(maxsize=512)
+def window_positions(size: Shape, kernel: Shape, stride: Shape, dilation: Shape) -> Shape:
+    """Return how many windows fit along each axis."""
+    spans = [d * (k - 1) + 1 for k, d in zip(kernel, dilation, strict=True)]
+    if min(*kernel, *stride, *dilation) < 1 or any(span > n for span, n in zip(spans, size)):
+        raise RuntimeError(
+            f"The kernel spans {tuple(spans)}, but the padded input is only {tuple(size)}. Use a "
+            "smaller kernel, more padding, or fewer layers that shrink the input."
+        )
+    return tuple((n - span) // s + 1 for n, span, s in zip(size, spans, stride, strict=True))
+
+
 def _strided_windows(x: Array, kernel: Shape, stride: Shape, dilation: Shape) -> Array:
     """Stepping to the next window and stepping within one are both just strides through x."""
     lead = x.ndim - len(kernel)
-    positions, between, within = [], [], []
-    for length, step, k, s, d in zip(x.shape[lead:], x.strides[lead:], kernel, stride, dilation):
-        if min(k, s, d) < 1 or d * (k - 1) >= length:  # as_strided itself checks nothing.
-            raise ValueError(f"no windows of size {kernel}, stride {stride}, dilation {dilation}")
-        positions.append((length - d * (k - 1) - 1) // s + 1)
-        between.append(step * s)
-        within.append(step * d)
-    shape = (*x.shape[:lead], *positions, *kernel)
+    shape = *x.shape[:lead], *window_positions(x.shape[lead:], kernel, stride, dilation), *kernel
+    between, within = (map(operator.mul, x.strides[lead:], step) for step in (stride, dilation))
     return as_strided(x, shape, (*x.strides[:lead], *between, *within))
 
 
@@ -64,6 +72,21 @@ def fold(columns: Array, shape: Shape, stride: Shape, dilation: Shape) -> Array:
 @fold.gradient("columns")
 def fold_backward(grad: Array, columns_shape: Shape, stride: Shape, dilation: Shape) -> Array:
     return windows(grad, tuple(columns_shape[-len(stride) :]), stride, dilation)
+
+
+@primitive
+def unfold(x: Array, kernel: Shape, stride: Shape, dilation: Shape) -> Array:
+    """Copy the windows to shape (*kernel, *leading, *positions): leading axes reduce fastest."""
+    axes = tuple(range(x.ndim + len(kernel)))
+    return np.copy(
+        permute(windows(x, kernel, stride, dilation), axes[x.ndim :] + axes[: x.ndim]), order="C"
+    )
+
+
+@unfold.gradient("x")
+def unfold_backward(grad: Array, x_shape: Shape, stride: Shape, dilation: Shape) -> Array:
+    axes, rank = tuple(range(grad.ndim)), len(stride)
+    return fold(permute(grad, axes[rank:] + axes[:rank]), x_shape, stride, dilation)
 
 
 def _inside(shape: Shape, widths: Widths) -> tuple[slice, ...]:
@@ -134,7 +157,9 @@ def _plan(subscripts: str, a: Shape, b: Shape) -> tuple[_Layout, _Layout, bool, 
     stack = sorted(set(first) & set(second) & set(result))
     inner = sorted(set(first) - set(result))
     rows, columns = sorted(set(first) - set(second)), sorted(set(second) - set(first))
-    swap = rows[-1:] > columns[-1:]
+    # The fastest letter should end up last. If it is summed away, BLAS prefers more rows.
+    height, width = (math.prod(sizes[letter] for letter in group) for group in (rows, columns))
+    swap = height < width if inner[-1:] > max(rows[-1:], columns[-1:]) else rows[-1:] > columns[-1:]
     if swap:
         first, second, rows, columns = second, first, columns, rows
 

@@ -11,6 +11,7 @@ from ...tensors.arguments import axis_of
 from ...tensors.inplace import in_place
 from ...tensors.promotion import floating
 from ...tensors.tensor import apply
+from .arguments import input_shape
 
 __all__ = [
     "relu", "relu6", "hardtanh", "leaky_relu", "elu", "selu", "gelu", "silu", "mish", "softplus",
@@ -19,9 +20,12 @@ __all__ = [
 
 
 def _activate(function: Callable[..., Tensor], input: Tensor, inplace: bool, *args: Any) -> Tensor:
-    if inplace:
-        return in_place(lambda old: function(floating(old), *args))(input)
-    return function(floating(input), *args)
+    input_shape(input)
+    if not input.is_floating_point():
+        raise RuntimeError(
+            f"This activation needs floating point, not {input.dtype}. Call .float()."
+        )
+    return in_place(function)(input, *args) if inplace else function(input, *args)
 
 
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
@@ -85,8 +89,7 @@ def logsigmoid(input: Tensor) -> Tensor:
 
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """Return log(1 + exp(beta · x)) / beta, or x itself where beta · x passes the threshold."""
-    scaled = floating(input) * -beta
-    return where(scaled < -threshold, input, logsigmoid(scaled) / -beta)
+    return apply(ops.softplus, floating(input), float(beta), float(threshold))
 
 
 def _along(op: ops.Primitive, input: Tensor, dim: int | None, dtype: dtypes.dtype | None) -> Tensor:

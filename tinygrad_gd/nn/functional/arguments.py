@@ -1,7 +1,7 @@
 """Checks that several layers share."""
 
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 from ...ops import Shape
@@ -13,7 +13,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 def per_axis(name: str, sizes: Sizes, rank: int, least: int | None = None) -> Shape:
     """Return one integer for each of `rank` axes, given one for each or one for all."""
-    given = tuple(map(operator.index, sizes if isinstance(sizes, Iterable) else [sizes]))
+    given: Any = sizes
+    given = tuple(map(operator.index, given if hasattr(given, "__len__") else [given]))
     if len(given) not in (1, rank):
         raise RuntimeError(
             f"{name} takes one integer, or one for each of {rank} axes: not {sizes}."
@@ -24,6 +25,7 @@ def per_axis(name: str, sizes: Sizes, rank: int, least: int | None = None) -> Sh
 
 
 def input_shape(input: Tensor) -> Shape:
+    """Return the shape, or say that the input is not a tensor."""
     if not isinstance(input, Tensor):
         raise TypeError(
             f"A layer takes a Tensor, not {type(input).__name__}. Convert the data with "
@@ -42,15 +44,6 @@ def spatial_shape(what: str, input: Tensor, rank: int) -> Shape:
             f"{axes}), empty only in the batch, but got {shape}. unsqueeze() adds a missing axis."
         )
     return shape[-rank:]
-
-
-def check_window_fits(padded: Sequence[int], kernel: Shape, dilation: Shape) -> None:
-    span = tuple(d * (k - 1) + 1 for k, d in zip(kernel, dilation))
-    if any(map(operator.gt, span, padded)):
-        raise RuntimeError(
-            f"The kernel spans {span}, but the padded input is only {tuple(padded)}. Use a smaller "
-            "kernel, more padding, or fewer layers that shrink the input."
-        )
 
 
 def in_each_rank(make: Callable[[int], Function]) -> list[Function]:

@@ -1,6 +1,8 @@
 """Attention: each query takes an average of the values, weighted by how well their keys match."""
 
+import functools
 import math
+from typing import Any
 
 import numpy as np
 
@@ -41,7 +43,7 @@ def scaled_dot_product_attention(
     scores = (query * (1 / math.sqrt(q[-1] or 1) if scale is None else scale)) @ key.mT
     dtype = scores._array.dtype
     if is_causal:
-        scores = scores + wrap(np.where(np.tri(q[-2], k[-2], 0, bool), 0, -np.inf).astype(dtype))
+        scores = scores + wrap(_causal_mask(q[-2], k[-2], dtype))
     if attn_mask is not None:
         if attn_mask._array.dtype == bool:
             attn_mask = where(attn_mask, 0.0, -math.inf)
@@ -49,6 +51,11 @@ def scaled_dot_product_attention(
             raise RuntimeError(f"attn_mask must be bool or floating point, not {attn_mask.dtype}.")
         scores = scores + converted(attn_mask, dtype).expand(scores.shape)
     return dropout(apply(ops.masked_softmax, scores, -1), dropout_p) @ value
+
+
+@functools.lru_cache(maxsize=4)
+def _causal_mask(queries: int, keys: int, dtype: np.dtype[Any]) -> ops.Array:
+    return np.triu(np.full((queries, keys), -np.inf, dtype), 1)
 
 
 def _repeat_heads(x: Tensor, heads: int) -> Tensor:

@@ -3,8 +3,8 @@
 import numpy as np
 
 from ... import ops
-from ...tensors import Tensor
-from ...tensors.promotion import converted
+from ...tensors import Tensor, where
+from ...tensors.promotion import converted, floating
 from ...tensors.tensor import apply, wrap
 from .activations import log_softmax
 from .arguments import input_shape
@@ -39,31 +39,33 @@ def _label_loss(
     reduction: str,
     smoothing: float = 0,
 ) -> Tensor:
-    axis = _class_axis(log_p)
-    shape, dtype = log_p._array.shape, log_p._array.dtype
+    axis, shape = _class_axis(log_p), log_p._array.shape
     count, expected = shape[axis], shape[:axis] + shape[axis + 1 :]
     if input_shape(labels) != expected and (expected or labels.shape != (1,)):
         raise ValueError(
             f"Scores of shape {shape} need labels of shape {expected}, not {tuple(labels.shape)}: "
-            "the classes are on axis 1. Flatten to (rows, classes) and (rows,), or squeeze() labels."
+            "the classes are on axis 1. Flatten the scores to (rows, classes), and the labels to "
+            "(rows,)."
         )
+    if len(shape) != 2:
+        rows = log_p.movedim(axis, -1).reshape(labels.numel(), count)
+        loss = _label_loss(rows, labels.reshape(-1), weight, ignore_index, reduction, smoothing)
+        return loss.reshape(expected) if reduction == "none" else loss
     check_indices("Class labels", labels, count, IndexError, ignore_index)
-    labels = labels.reshape(*shape[:axis], 1, *shape[axis + 1 :])
-    classes = np.arange(count).reshape(-1, *[1] * (len(shape) - axis - 1))
-    chosen, counted = labels == wrap(classes), labels != ignore_index
-    if 0 <= ignore_index < count:
-        chosen = chosen & counted
-    axes = (axis,) if reduction == "none" else tuple(range(len(shape)))
-    divisor: Tensor | float = 1.0
-    if reduction == "mean":  # Each label counts as much as its class weighs.
-        shares = converted(counted if weight is None else chosen, dtype)
-        divisor = apply(ops.sum, _weighted(shares, weight, axis), axes, False)
-    log_p = _weighted(log_p, weight, axis)
-    loss = apply(ops.negative_log_likelihood, log_p, chosen, axes, divisor)
-    if not smoothing:
-        return loss
-    uniform = apply(ops.negative_log_likelihood, log_p, counted.expand(shape), axes, divisor)
-    return (1 - smoothing) * loss + smoothing / count * uniform
+    rest = labels, wrap(np.arange(count)), ignore_index
+    if weight is None and not smoothing:
+        return apply(ops.negative_log_likelihood, log_p, *rest, reduction)
+
+    log_p, counted = _weighted(log_p, weight, 1), labels != ignore_index
+    losses = apply(ops.negative_log_likelihood, log_p, *rest, "none")
+    if smoothing:
+        losses = (1 - smoothing) * losses - smoothing * where(counted, log_p.mean(1), 0.0)
+    if reduction != "mean":
+        return reduced(losses, reduction)
+    if weight is None:
+        return losses.sum() / counted.sum()
+    weights = converted(weight, log_p._array.dtype).expand(shape)  # A label counts as its class.
+    return losses.sum() / -apply(ops.negative_log_likelihood, weights, *rest, "sum")
 
 
 def nll_loss(
@@ -77,7 +79,7 @@ def nll_loss(
 ) -> Tensor:
     """Return the mean of −input[row, target[row]], for an input of log-probabilities."""
     reduction = chosen_reduction(size_average, reduce, reduction)
-    return _label_loss(input, target, weight, ignore_index, reduction)
+    return _label_loss(floating(input), target, weight, ignore_index, reduction)
 
 
 def cross_entropy(
@@ -100,8 +102,8 @@ def cross_entropy(
         return _label_loss(log_p, target, weight, ignore_index, reduction, label_smoothing)
     if not target.is_floating_point() or ignore_index >= 0:
         raise RuntimeError(
-            f"A target of the input's shape {tuple(input.shape)} holds probabilities, so it must be "
-            f"floating point with no ignore_index, but got {target.dtype} and {ignore_index}."
+            f"A target of the input's shape {tuple(input.shape)} holds probabilities, so it must "
+            f"be floating point with no ignore_index, but got {target.dtype} and {ignore_index}."
         )
     if label_smoothing:
         target = target * (1 - label_smoothing) + label_smoothing / input.shape[axis]

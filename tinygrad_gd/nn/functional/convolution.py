@@ -1,4 +1,4 @@
-"""Convolution: each window of the input, contracted with the weight."""
+"""Convolution, and its transpose."""
 
 from collections.abc import Callable
 
@@ -6,7 +6,7 @@ from ... import ops
 from ...tensors import Tensor
 from ...tensors.linalg import check_same_dtype
 from ...tensors.tensor import apply
-from .arguments import Sizes, check_window_fits, in_each_rank, per_axis, spatial_shape
+from .arguments import Sizes, in_each_rank, per_axis, spatial_shape
 from .resizing import pad_last_axes
 
 __all__ = ["conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d"]
@@ -48,28 +48,6 @@ def _check_operands(
     check_same_dtype("A convolution", input=input, weight=weight, bias=bias)
 
 
-def _grouped(input: Tensor, rank: int, groups: int) -> tuple[Tensor, tuple[str, str, str]]:
-    """Return the input as (batch, groups, channels, ...), and the subscripts of a convolution.
-
-    Those are the windows', the weight's and the output's. g is the group, c and d the channel in
-    and out, pqr the window's position and ijk the place in it. NumPy copies fastest in long runs,
-    so a large batch goes last in memory, as z; a small one goes first, as o.
-    """
-    *batch, channels = input._array.shape[:-rank]
-    count = batch[0] if batch else 1
-    x = input.reshape(count, groups, channels // groups, *input._array.shape[-rank:])
-    n, position, place = "z" if count >= 8 else "o", "pqr"[:rank], "ijk"[:rank]
-    if n == "z":
-        x = x.permute(*range(1, x.ndim), 0).clone().permute(-1, *range(x.ndim - 1))
-    return x, (f"{n}gc{position}{place}", f"gdc{place}", f"{n}gd{position}")
-
-
-def _ungrouped(output: Tensor, batch: ops.Shape, bias: Tensor | None) -> Tensor:
-    _, groups, channels, *size = output._array.shape
-    output = output.contiguous().reshape(*batch, groups * channels, *size)
-    return output if bias is None else output + bias.reshape(-1, *[1] * len(size))
-
-
 def _convolution(rank: int) -> Callable[..., Tensor]:
     def conv(
         input: Tensor,
@@ -86,13 +64,11 @@ def _convolution(rank: int) -> Callable[..., Tensor]:
         kernel = weight._array.shape[2:]
         stride = per_axis("stride", stride, rank, 1)
         dilation = per_axis("dilation", dilation, rank, 1)
-        x, subscripts = _grouped(input, rank, groups)
+        batched = input.ndim == weight.ndim
+        x = input if batched else input.unsqueeze(0)
         x = pad_last_axes(x, padding_widths(padding, kernel, stride, dilation))
-        check_window_fits(x._array.shape[-rank:], kernel, dilation)
-        patches = apply(ops.windows, x, kernel, stride, dilation)
-        weight = weight.reshape(groups, -1, *weight._array.shape[1:])
-        output = apply(ops.contract, patches, weight, "{},{}->{}".format(*subscripts))
-        return _ungrouped(output, input._array.shape[: -rank - 1], bias)
+        output = apply(ops.convolve, x, weight, bias, stride, dilation)
+        return output if batched else output.squeeze(0)
 
     return conv
 
@@ -123,12 +99,13 @@ def _transposed_convolution(rank: int) -> Callable[..., Tensor]:
             )
         if any(n + e <= 2 * p for n, e, p in zip(full, extra, padding)):
             raise RuntimeError(f"padding={padding} leaves nothing of an output of size {full}.")
-        x, subscripts = _grouped(input, rank, groups)
-        weight = weight.reshape(groups, -1, *weight._array.shape[1:])
-        patches = apply(ops.contract, x, weight, "{2},{1}->{0}".format(*subscripts))
-        output = apply(ops.fold, patches, (*patches._array.shape[:3], *full), stride, dilation)
+        batched = input.ndim == weight.ndim
+        x = input if batched else input.unsqueeze(0)
+        shape = len(x), groups * weight._array.shape[1], *full
+        output = apply(ops.convolve_transposed, x, weight, shape, stride, dilation)
         output = pad_last_axes(output, tuple((-p, e - p) for p, e in zip(padding, extra)))
-        return _ungrouped(output, input._array.shape[: -rank - 1], bias)
+        output = output.contiguous() if bias is None else output + bias.reshape(-1, *[1] * rank)
+        return output if batched else output.squeeze(0)
 
     return conv_transpose
 

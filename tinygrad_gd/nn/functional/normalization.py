@@ -9,6 +9,7 @@ from ... import ops
 from ...engine.modes import no_grad
 from ...tensors import Tensor
 from ...tensors.arguments import Dims
+from ...tensors.inplace import write
 from ...tensors.linalg import check_same_dtype
 from ...tensors.promotion import floating, promote
 from ...tensors.tensor import apply
@@ -24,8 +25,8 @@ def _check_members(what: str, input: Tensor, shape: ops.Shape, **members: Tensor
     for name, member in members.items():
         if member is not None and member._array.shape != shape:
             raise RuntimeError(
-                f"{what} of an input of shape {tuple(input.shape)} needs a {name} of shape {shape}, "
-                f"not {tuple(member.shape)}. Give the layer the size of the axis it normalises."
+                f"{what} of an input of shape {tuple(input.shape)} needs a {name} of shape "
+                f"{shape}, not {tuple(member.shape)}. Give the layer the size of that axis."
             )
     check_same_dtype(what, input=input, **members)
 
@@ -106,6 +107,7 @@ def _tracked_norm(
     input, axes = floating(input), (*first_axes, *range(2, input.ndim))
     if (mean is None) != (var is None) or (mean is None and not training):
         raise ValueError(f"{what} needs both running_mean and running_var, or in training neither.")
+    momentum = momentum if isinstance(momentum, Tensor) else float(momentum)
     if eps < 0:
         raise ValueError(f"{what} needs an eps that is not negative, but got {eps}.")
     if training:
@@ -113,26 +115,28 @@ def _tracked_norm(
         if count == 1:
             raise ValueError(
                 "Expected more than 1 value per channel when training, but the input has shape "
-                f"{tuple(input.shape)}. Call model.eval() to predict, or pass drop_last=True to the "
-                "DataLoader if this is a last batch of one."
+                f"{tuple(input.shape)}. Call model.eval() to predict, or pass drop_last=True to "
+                "the DataLoader if this is a last batch of one."
             )
         centered = apply(ops.center, input, axes)
         variance = apply(ops.mean_square, centered, axes)
         if running_mean is not None and running_var is not None and input.numel():
             with no_grad():
-                _track(running_mean, apply(ops.sum, input, axes, True), count, momentum)
-                _track(running_var, variance, (count - 1) / count, momentum)  # Unbiased.
+                total = apply(ops.sum, input, axes, True)
+                unbiased = count / (count - 1)
+                write(
+                    running_mean,
+                    apply(ops.moving_average, running_mean, total, momentum, 1 / count),
+                )
+                write(
+                    running_var,
+                    apply(ops.moving_average, running_var, variance, momentum, unbiased),
+                )
     else:
         assert mean is not None and var is not None
         centered, variance = input - mean.detach(), var.detach()
     scale = apply(ops.inverse_deviation, variance, float(eps))
     return _affine(centered, scale if weight is None else scale * weight, bias)
-
-
-def _track(average: Tensor, statistic: Tensor, divisor: float, momentum: float | Tensor) -> None:
-    rows = len(statistic)  # Instance norm has one statistic for each example.
-    total = statistic.reshape(-1) if rows == 1 else statistic.reshape(rows, -1).sum(0)
-    average.mul_(1.0 - momentum).add_(total * (momentum / (rows * divisor)))
 
 
 def batch_norm(

@@ -1,18 +1,18 @@
 """Pooling: the maximum or the mean of each window."""
 
-import copy
+import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ... import ops
 from ...tensors import Tensor
-from ...tensors.promotion import converted
+from ...tensors.promotion import converted, floating
 from ...tensors.tensor import apply, wrap
-from .arguments import Sizes, check_window_fits, in_each_rank, per_axis, spatial_shape
-from .resizing import adaptive_spans, area_shares, mix_along, pad_last_axes
+from .arguments import Sizes, in_each_rank, per_axis, spatial_shape
+from .resizing import adaptive_parts, copying, pad_last_axes, resizing_stencil
 
 __all__ = [
     "max_pool1d", "max_pool2d", "max_pool3d", "avg_pool1d", "avg_pool2d", "avg_pool3d",
@@ -23,48 +23,44 @@ __all__ = [
 OutputSize = int | Sequence[int | None]
 
 
-class _Windows:
-    """Where the windows lie on an input of a given size."""
-
-    def __init__(
-        self,
-        size: ops.Shape,
-        kernel: Sizes,
-        stride: Sizes | None,
-        padding: Sizes,
-        dilation: Sizes,
-        ceil_mode: bool,
-    ) -> None:
-        rank = len(size)
-        self.kernel = per_axis("kernel_size", kernel, rank, 1)
-        self.stride = (
-            self.kernel if stride in (None, (), []) else per_axis("stride", stride, rank, 1)
-        )
-        self.padding = per_axis("padding", padding, rank, 0)
-        self.dilation = per_axis("dilation", dilation, rank, 1)
-        widths = []
-        for n, k, s, p, d in zip(size, self.kernel, self.stride, self.padding, self.dilation):
-            if p > k // 2:
-                raise RuntimeError(f"padding={padding} is more than half of kernel_size={kernel}.")
-            # ceil_mode keeps a last window that overhangs, unless it would hold only padding.
-            room = n + 2 * p - d * (k - 1) - 1
-            overhang = -room % s if ceil_mode and room + -room % s < n + p else 0
-            widths.append((p, p + overhang))
-        self.widths = tuple(widths)
-        check_window_fits(
-            [n + sum(pair) for n, pair in zip(size, widths)], self.kernel, self.dilation
-        )
+class _Windows(NamedTuple):
+    kernel: ops.Shape
+    stride: ops.Shape
+    dilation: ops.Shape
+    widths: ops.Widths
 
     def of(self, input: Tensor, fill: float) -> Tensor:
         padded = pad_last_axes(input, self.widths, fill)
-        patches = apply(ops.windows, padded, self.kernel, self.stride, self.dilation)
-        return _kernel_first(patches, len(self.kernel))
+        return apply(ops.unfold, padded, self.kernel, self.stride, self.dilation)
 
 
-def _kernel_first(patches: Tensor, rank: int) -> Tensor:
-    """Copy windows to shape (*kernel, ...): NumPy reduces a leading axis far faster than a last."""
-    axes = tuple(range(patches.ndim))
-    return apply(ops.clone, apply(ops.permute, patches, axes[-rank:] + axes[:-rank]))
+def _windows(size: ops.Shape, ceil_mode: bool, *settings: Any) -> _Windows:
+    """Say where the windows lie, given kernel_size, stride, padding and dilation."""
+    return _lay_out(size, ceil_mode, *[tuple(s) if type(s) is list else s for s in settings])
+
+
+@functools.lru_cache(maxsize=256, typed=True)
+def _lay_out(
+    size: ops.Shape,
+    ceil_mode: bool,
+    kernel: Sizes,
+    stride: Sizes | None,
+    padding: Sizes,
+    dilation: Sizes,
+) -> _Windows:
+    kernel = per_axis("kernel_size", kernel, len(size), 1)
+    stride = kernel if stride in (None, ()) else per_axis("stride", stride or 0, len(size), 1)
+    padding = per_axis("padding", padding, len(size), 0)
+    dilation = per_axis("dilation", dilation, len(size), 1)
+    widths = []
+    for n, k, s, p, d in zip(size, kernel, stride, padding, dilation):
+        if p > k // 2:
+            raise RuntimeError(f"padding={padding} is more than half of kernel_size={kernel}.")
+        # ceil_mode keeps a last window that overhangs, unless it would hold only padding.
+        room = n + 2 * p - d * (k - 1) - 1
+        overhang = -room % s if ceil_mode and room + -room % s < n + p else 0
+        widths.append((p, p + overhang))
+    return _Windows(kernel, stride, dilation, tuple(widths))
 
 
 def _maxima(
@@ -78,7 +74,7 @@ def _maxima(
     patches = windows_of(input, -math.inf if dtype.kind == "f" else np.iinfo(dtype).min)
     kernel = patches._array.shape[: len(size)]
     count = math.prod(kernel)
-    numbers = np.arange(count, 0, -1, np.uint8 if count < 256 else np.int32)
+    numbers = np.arange(count, 0, -1, np.dtype(np.uint8 if count < 256 else np.int32))
     countdown = wrap(numbers.reshape(kernel))
     top = apply(ops.first_max, patches, countdown)
     if not return_indices:
@@ -103,7 +99,7 @@ def _max_pool(rank: int) -> Callable[..., Any]:
     ) -> Any:
         """Return the maximum of each window. Of equal elements, the first gets the gradient."""
         size = spatial_shape("max_pool", input, rank)
-        windows = _Windows(size, kernel_size, stride, padding, dilation, ceil_mode)
+        windows = _windows(size, ceil_mode, kernel_size, stride, padding, dilation)
         return _maxima(windows.of, input, size, return_indices)
 
     return max_pool
@@ -121,17 +117,16 @@ def _avg_pool(rank: int) -> Callable[..., Tensor]:
     ) -> Tensor:
         """Return the mean of each window."""
         size = spatial_shape("avg_pool", input, rank)
-        windows = _Windows(size, kernel_size, stride, padding, 1, ceil_mode)
+        windows = _windows(size, ceil_mode, kernel_size, stride, padding, 1)
         if divisor_override == 0:
             raise RuntimeError("divisor_override cannot be 0. Leave it None to take the mean.")
         axes, dtype = tuple(range(rank)), input._array.dtype
         divisor: Tensor | int = divisor_override or math.prod(windows.kernel)
         if not divisor_override and (ceil_mode or not count_include_pad):
-            padding = windows.padding if count_include_pad else (0,) * rank
-            ones = wrap(np.ones([n + 2 * p for n, p in zip(size, padding)], dtype))
-            counter = copy.copy(windows)
-            counter.widths = tuple((a - p, b - p) for (a, b), p in zip(windows.widths, padding))
-            divisor = counter.of(ones, 0).sum(axes)
+            counted = [before if count_include_pad else 0 for before, _ in windows.widths]
+            ones = wrap(np.ones([n + 2 * p for n, p in zip(size, counted)], dtype))
+            uncounted = tuple((a - p, b - p) for (a, b), p in zip(windows.widths, counted))
+            divisor = windows._replace(widths=uncounted).of(ones, 0).sum(axes)
         return converted(apply(ops.sum, windows.of(input, 0), axes, False) / divisor, dtype)
 
     return avg_pool
@@ -146,6 +141,13 @@ def _output_size(size: ops.Shape, wanted: OutputSize) -> ops.Shape:
     return per_axis("output_size", wanted, len(size), 0)
 
 
+@functools.lru_cache(maxsize=64)
+def _side_by_side(n: int, m: int) -> tuple[ops.Stencil | None, int]:
+    """Return a stencil, if one is needed, that lays m parts end to end; and their length."""
+    elements, _ = adaptive_parts(n, m)
+    return copying(n, elements.ravel()) if n % m else None, elements.shape[1]
+
+
 def _adaptive_max_pool(rank: int) -> Callable[..., Any]:
     def adaptive_max_pool(
         input: Tensor, output_size: OutputSize, return_indices: bool = False
@@ -153,35 +155,35 @@ def _adaptive_max_pool(rank: int) -> Callable[..., Any]:
         """Cut the last axes into `output_size` nearly equal parts, and return their maxima."""
         size = spatial_shape("adaptive_max_pool", input, rank)
         wanted = _output_size(size, output_size)
-        if all(m and n % m == 0 for n, m in zip(size, wanted)):
-            kernel = [n // m for n, m in zip(size, wanted)]
-            return _maxima(
-                _Windows(size, kernel, None, 0, 1, False).of, input, size, return_indices
-            )
-        key = []
-        for axis, (n, m) in enumerate(zip(size, wanted)):
-            start, stop = adaptive_spans(n, m)
-            # A short part repeats its last element, to be as long as the others.
-            sources = np.minimum(start + np.arange((stop - start).max(initial=1)), stop - 1)
-            others = [other for other in range(2 * rank) if other % rank != axis]
-            key.append(wrap(np.expand_dims(sources, others)))
-        return _maxima(
-            lambda x, _: _kernel_first(x[(..., *key)], rank), input, size, return_indices
-        )
+        if 0 in wanted:
+            empty = pad_last_axes(input, tuple((0, m - n) for n, m in zip(size, wanted))).clone()
+            return (empty, empty.long()) if return_indices else empty
+        stencils, kernel = zip(*map(_side_by_side, size, wanted))
+
+        def parts(x: Tensor, fill: float) -> Tensor:
+            for axis, stencil in enumerate(stencils, x.ndim - rank):
+                x = x if stencil is None else apply(ops.resample, x, stencil, axis)
+            return apply(ops.unfold, x, kernel, kernel, (1,) * rank)
+
+        return _maxima(parts, input, size, return_indices)
 
     return adaptive_max_pool
 
 
 def _adaptive_avg_pool(rank: int) -> Callable[..., Tensor]:
+    average = _avg_pool(rank)
+
     def adaptive_avg_pool(input: Tensor, output_size: OutputSize) -> Tensor:
         """Cut the last axes into `output_size` nearly equal parts, and return their means."""
         size = spatial_shape("adaptive_avg_pool", input, rank)
         wanted = _output_size(size, output_size)
         if wanted == (1,) * rank:
             return input.mean(tuple(range(-rank, 0)), True)
-        for axis in range(-1, -rank - 1, -1):
-            input = mix_along(input, axis, area_shares(size[axis], wanted[axis]))
-        return input.contiguous()
+        if all(m and n % m == 0 for n, m in zip(size, wanted)):
+            return average(input, [n // m for n, m in zip(size, wanted)])
+        for axis, (n, m) in enumerate(zip(size, wanted), input.ndim - rank):
+            input = apply(ops.resample, floating(input), resizing_stencil("area", n, m), axis)
+        return input
 
     return adaptive_avg_pool
 

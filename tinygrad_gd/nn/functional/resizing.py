@@ -1,5 +1,6 @@
 """Padding and resampling."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -9,7 +10,8 @@ from numpy.typing import NDArray
 
 from ... import ops
 from ...tensors import Tensor
-from ...tensors.tensor import apply, wrap
+from ...tensors.promotion import floating
+from ...tensors.tensor import apply
 from .arguments import Sizes, input_shape, per_axis
 
 __all__ = ["pad", "interpolate"]
@@ -24,16 +26,6 @@ def pad_last_axes(input: Tensor, widths: ops.Widths, value: float = 0) -> Tensor
         kept = (slice(max(-before, 0), after if after < 0 else None) for before, after in widths)
         input = input[(..., *kept)]
     return input
-
-
-def take_along(input: Tensor, axis: int, sources: NDArray[Any]) -> Tensor:
-    return input[(*[slice(None)] * axis, wrap(sources))]
-
-
-def mix_along(input: Tensor, axis: int, shares: NDArray[Any]) -> Tensor:
-    """Replace an axis by weighted sums along it: `shares` has shape (new length, old length)."""
-    matrix = wrap(shares.T.astype(input._array.dtype))
-    return (input.transpose(axis, -1) @ matrix).transpose(axis, -1)
 
 
 def pad(
@@ -64,23 +56,28 @@ def pad(
             f"(channels,), but got value={value} and pad={tuple(pad)} for shape {shape}."
         )
     for axis, (before, after) in zip(axes, widths):
-        input = take_along(input, axis, _padding_sources(mode, shape[axis], before, after))
-    return input.contiguous()
+        input = apply(ops.resample, input, _padding_stencil(mode, shape[axis], before, after), axis)
+    return input
 
 
-def _padding_sources(mode: str, n: int, before: int, after: int) -> NDArray[Any]:
-    """Say which of n elements each element of the padded axis copies."""
+def copying(n: int, sources: NDArray[Any]) -> ops.Stencil:
+    """Return the stencil that takes the given ones of n elements."""
+    return ops.Stencil((len(sources), n), np.arange(len(sources)), sources)
+
+
+@functools.lru_cache(maxsize=64)
+def _padding_stencil(mode: str, n: int, before: int, after: int) -> ops.Stencil:
     places = np.arange(-before, n + after)
-    if mode == "replicate":
-        return np.clip(places, 0, n - 1)
+    if mode == "replicate" and n:
+        return copying(n, np.clip(places, 0, n - 1))
     if max(before, after) > (most := n - (mode == "reflect")):
         raise RuntimeError(
             f"mode={mode!r} can add at most {most} to an axis of length {n}, not {before, after}."
         )
     if mode == "reflect":
-        return np.asarray(n - 1 - abs(n - 1 - abs(places)))
+        return copying(n, n - 1 - abs(n - 1 - abs(places)))
     start = max(-before, 0)  # What wraps around is what is left after cutting.
-    return start + (places - start) % (n - start + min(after, 0))
+    return copying(n, start + (places - start) % (n - start + min(after, 0)))
 
 
 _LINEAR_RANKS = {"linear": 1, "bilinear": 2, "trilinear": 3}
@@ -114,41 +111,42 @@ def interpolate(
     new = per_axis("The output size", size, len(old), 1)
     if scale_factor is None or recompute_scale_factor:
         factors = [m / n for n, m in zip(old, new)]
-    for axis, (n, m, factor) in enumerate(zip(old, new, factors), 2):
-        if mode.startswith("nearest"):
-            input = take_along(input, axis, _nearest_sources(mode, n, m, factor))
-        elif mode == "area":
-            input = mix_along(input, axis, area_shares(n, m))
-        else:
-            input = mix_along(input, axis, _smooth_shares(mode, n, m, factor, align_corners))
-    return input.contiguous()
+    if 0 in old:
+        raise RuntimeError(f"There is nothing to interpolate in shape {tuple(input.shape)}.")
+    x = input if mode.startswith("nearest") else floating(input)
+    for axis, sizes in reversed(list(enumerate(zip(old, new, factors), 2))):
+        x = apply(ops.resample, x, resizing_stencil(mode, *sizes, align_corners), axis)
+    return x
 
 
-def _nearest_sources(mode: str, n: int, m: int, factor: float) -> NDArray[Any]:
-    places = np.arange(m, dtype=np.float32) + (0.5 if mode == "nearest-exact" else 0)
-    return np.minimum((places * np.float32(1 / factor)).astype(np.int64), n - 1)
+def adaptive_parts(n: int, m: int) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Cut n elements into m nearly equal parts, which may overlap.
 
-
-def adaptive_spans(n: int, m: int) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Return where each of m nearly equal parts of n elements starts and stops. They may overlap."""
+    Return each part's elements as a row, filled up by repeating the last, and their weights in
+    the part's mean.
+    """
     edges = np.arange(m + 1)[:, None] * n
-    return edges[:-1] // m, -(-edges[1:] // m)
+    start, stop = edges[:-1] // m, -(-edges[1:] // m)
+    elements = start + np.arange((stop - start).max(initial=1))
+    return np.minimum(elements, stop - 1), (elements < stop) / (stop - start)
 
 
-def area_shares(n: int, m: int) -> NDArray[Any]:
-    start, stop = adaptive_spans(n, m)
-    return np.asarray(((start <= np.arange(n)) & (np.arange(n) < stop)) / (stop - start))
-
-
-def _smooth_shares(mode: str, n: int, m: int, factor: float, corners: bool | None) -> NDArray[Any]:
-    """Weigh the four elements around each new place. Those beyond an edge repeat the edge."""
-    places = np.linspace(0, n - 1, m) if corners else (np.arange(m) + 0.5) / factor - 0.5
-    neighbours = np.floor(places[:, None]).astype(np.int64) + np.arange(-1, 3)
-    d = abs(places[:, None] - neighbours)
+@functools.lru_cache(maxsize=64)
+def resizing_stencil(
+    mode: str, n: int, m: int, factor: float = 1, corners: bool | None = None
+) -> ops.Stencil:
+    """Return the stencil that turns n elements into m."""
+    if mode.startswith("nearest"):  # PyTorch finds these places in float32.
+        centers = np.arange(m, dtype=np.float32) + (0.5 if mode == "nearest-exact" else 0)
+        return copying(n, np.minimum((centers * np.float32(1 / factor)).astype(np.int64), n - 1))
+    rows = np.arange(m)[:, None]
+    if mode == "area":
+        return ops.Stencil((m, n), rows, *adaptive_parts(n, m))
+    places = rows * ((n - 1) / max(m - 1, 1)) if corners else (rows + 0.5) / factor - 0.5
+    neighbours = np.floor(places).astype(np.int64) + np.arange(-1, 3)
+    d = abs(places - neighbours)
     if mode == "bicubic":  # Keys' kernel, with a = −0.75.
         weights = np.where(d <= 1, (1.25 * d - 2.25) * d * d + 1, -0.75 * (d - 1) * (d - 2) ** 2)
     else:
         weights = np.maximum(1 - d, 0)
-    shares = np.zeros((m, n))
-    np.add.at(shares, (np.arange(m)[:, None], np.clip(neighbours, 0, n - 1)), weights)
-    return shares
+    return ops.Stencil((m, n), rows, np.clip(neighbours, 0, n - 1), weights)  # The edge repeats.

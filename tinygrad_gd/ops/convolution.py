@@ -1,0 +1,131 @@
+"""Convolution: each window of the input, contracted with the weight.
+
+An input has shape (batch, groups · c, *size), and a weight (groups · d, c, *kernel). In the
+subscripts, g is the group, pqr the window's position, ijk the place in it, and z the example.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from .movement import reshape
+from .primitives import Array, Shape, primitive
+from .reductions import sum
+from .sliding import contract, fold, window_positions, windows
+
+
+def _subscripts(pattern: str, rank: int, batch_last: bool) -> str:
+    """Write out a pattern over {patches}, {weight} and {output}. The letter o sorts before p."""
+    n, position, place = "z" if batch_last else "o", "pqr"[:rank], "ijk"[:rank]
+    patches, output = f"{n}gc{position}{place}", f"{n}gd{position}"
+    return pattern.format(patches=patches, weight=f"gdc{place}", output=output)
+
+
+def _split(x: Array, axis: int, groups: int) -> Array:
+    shape = tuple(x.shape)
+    return reshape(x, (*shape[:axis], groups, shape[axis] // groups, *shape[axis + 1 :]))
+
+
+def _batch_last(x: Array) -> bool:
+    """NumPy copies fastest in long runs. With the batch last in memory, a row is that much longer."""
+    return isinstance(x, np.ndarray) and len(x) >= 8
+
+
+def _patches(x: Array, groups: int, kernel: Shape, stride: Shape, dilation: Shape) -> Array:
+    if _batch_last(x):
+        x = x.transpose(*range(1, x.ndim), 0).copy().transpose(-1, *range(x.ndim - 1))
+    return windows(_split(x, 1, groups), kernel, stride, dilation)
+
+
+def _parts(x: Array, patch_elements: int) -> list[slice]:
+    """Cut the batch so that each part's windows, once copied out, are still in the cache."""
+    step = 16 * max(1, 2**14 // patch_elements)
+    return [slice(start, start + step) for start in range(0, len(x), step)]
+
+
+def _in_parts(function: Callable[[Array], Array], x: Array, shape: Shape, patches: int) -> Array:
+    """Return function(x), with its groups merged to give the shape, in contiguous memory."""
+    if not isinstance(x, np.ndarray):
+        return reshape(function(x), shape)
+    result = np.empty(shape, x.dtype)
+    for part in _parts(x, patches):
+        piece = function(x[part])
+        result[part].reshape(piece.shape)[...] = piece
+    return result
+
+
+@primitive
+def convolve(x: Array, weight: Array, bias: Array, stride: Shape, dilation: Shape) -> Array:
+    groups, kernel = x.shape[1] // weight.shape[1], weight.shape[2:]
+    size = window_positions(x.shape[2:], kernel, stride, dilation)
+
+    def part(x: Array) -> Array:
+        subscripts = _subscripts("{patches},{weight}->{output}", len(kernel), _batch_last(x))
+        patches = _patches(x, groups, kernel, stride, dilation)
+        return contract(patches, _split(weight, 0, groups), subscripts)
+
+    shape = x.shape[0], weight.shape[0], *size
+    output = _in_parts(part, x, shape, math.prod((x.shape[1], *size, *kernel)))
+    if bias is not None:
+        output += bias.reshape((-1, *[1] * len(size)))
+    return output
+
+
+@primitive
+def convolve_transposed(
+    y: Array, weight: Array, shape: Shape, stride: Shape, dilation: Shape
+) -> Array:
+    """The adjoint of `convolve`: each element of y adds a scaled kernel to zeros of the shape."""
+    groups, kernel = shape[1] // weight.shape[1], weight.shape[2:]
+
+    def part(y: Array) -> Array:
+        subscripts = _subscripts("{output},{weight}->{patches}", len(kernel), _batch_last(y))
+        patches = contract(_split(y, 1, groups), _split(weight, 0, groups), subscripts)
+        return fold(patches, (*patches.shape[:3], *shape[2:]), stride, dilation)
+
+    return _in_parts(part, y, shape, math.prod((shape[1], *y.shape[2:], *kernel)))
+
+
+@convolve.gradient("x")
+def convolve_backward_x(
+    grad: Array, weight: Array, x_shape: Shape, stride: Shape, dilation: Shape
+) -> Array:
+    return convolve_transposed(grad, weight, x_shape, stride, dilation)
+
+
+@convolve.gradient("weight")
+def convolve_backward_weight(
+    grad: Array, x: Array, weight_shape: Shape, stride: Shape, dilation: Shape
+) -> Array:
+    groups, kernel = x.shape[1] // weight_shape[1], weight_shape[2:]
+
+    def part(x: Array, grad: Array) -> Array:
+        subscripts = _subscripts("{patches},{output}->{weight}", len(kernel), _batch_last(x))
+        patches = _patches(x, groups, kernel, stride, dilation)
+        return contract(patches, _split(grad, 1, groups), subscripts)
+
+    if not isinstance(x, np.ndarray) or not len(x):
+        return reshape(part(x, grad), weight_shape)
+    parts = _parts(x, math.prod((x.shape[1], *grad.shape[2:], *kernel)))
+    return functools.reduce(np.add, (part(x[p], grad[p]) for p in parts)).reshape(weight_shape)
+
+
+@convolve.gradient("bias")
+def convolve_backward_bias(grad: Array) -> Array:
+    return sum(grad, (0, *range(2, grad.ndim)), False)
+
+
+@convolve_transposed.gradient("y")
+def convolve_transposed_backward_y(
+    grad: Array, weight: Array, stride: Shape, dilation: Shape
+) -> Array:
+    return convolve(grad, weight, None, stride, dilation)
+
+
+@convolve_transposed.gradient("weight")
+def convolve_transposed_backward_weight(
+    grad: Array, y: Array, weight_shape: Shape, stride: Shape, dilation: Shape
+) -> Array:
+    return convolve_backward_weight(y, grad, weight_shape, stride, dilation)
