@@ -78,13 +78,12 @@ class _Detector:
         given = [flaw(array) for array in arrays]
         if found == "infinity" and any(given):
             return
-        frames = _library_frames()
-        if any(frame.f_code is backpropagate.__code__ for frame in frames):
+        if any(frame.f_code is backpropagate.__code__ for frame in _library_frames()):
             return  # A rule is running on tensors. `check_backward` knows whose rule it is.
         verb = "was given" if found in given else "made"
         raise RuntimeError(
             f"{op.name} {verb} {found} in the forward pass.\n{describe_inputs(op, arrays)}\n"
-            f"  result = {describe(result._array)}\n  at {_line(frames[-1].f_back)}"
+            f"  result = {describe(result._array)}\n  at {_line(user_frame())}"
         )
 
 
@@ -108,7 +107,12 @@ def note_line(node: Node | None) -> None:
     if mode.notes_lines:
         unreplayable("runs under anomaly detection")
         if node is not None:
-            node.line = _line(_library_frames()[-1].f_back)
+            node.line = _line(user_frame())
+
+
+def user_frame() -> FrameType | None:
+    """Return the innermost call that is not ours or NumPy's."""
+    return _library_frames()[-1].f_back
 
 
 def _library_frames() -> list[FrameType]:
@@ -148,10 +152,15 @@ def describe(value: Any) -> str:
             return f"[{', '.join(map(describe, value))}]"
         return f"{value + 0:.4g}" if value.dtype.kind == "f" else str(value)  # -0 + 0 is 0.
     finite = value[np.isfinite(value)]
-    parts = [f"from {describe(finite.min())} to {describe(finite.max())}"] if finite.size else []
+    parts = []
+    if finite.size:
+        low, high = finite.min(), finite.max()
+        parts.append(
+            f"of {describe(low)}" if low == high else f"from {describe(low)} to {describe(high)}"
+        )
     counts = (np.isnan(value).sum(), "NaN"), (np.isinf(value).sum(), "infinite")
-    parts += [f"{count} {kind}" for count, kind in counts if count]
-    return f"{'×'.join(map(str, value.shape))} array {', '.join(parts)}".strip()
+    parts += [f"with {count} {kind}" for count, kind in counts if count]
+    return " ".join(["×".join(map(str, value.shape)), "values", *parts])
 
 
 def describe_inputs(op: Primitive, arguments: list[Any]) -> str:

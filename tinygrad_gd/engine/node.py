@@ -1,12 +1,13 @@
 """The recorded graph: one node for each value that needs a gradient."""
 
 import itertools
+import weakref
 from collections.abc import Callable, Container, Sequence
 from typing import Any, TypeAlias
 
 from ..ops import OUT, Array, Primitive, Rule, Shape
 
-_serial_numbers = itertools.count()
+next_serial = itertools.count().__next__
 
 
 class Storage:
@@ -38,11 +39,12 @@ class Node:
     after_backward: Callable[[], None] | None = None  # Called once every `.grad` is filled.
     op: Primitive | None = None
     line: str | None = None  # The user's line that made it, noted only under anomaly detection.
+    calls: tuple[tuple[Callable[[], Any], int, int], ...] = ()  # See `signed`.
 
     def __init__(self, shape: Shape, dtype: Any) -> None:
         self.shape = shape
         self.dtype = dtype
-        self.serial = next(_serial_numbers)
+        self.serial = next_serial()
 
     def name(self) -> str:
         return "AccumulateGrad"
@@ -87,7 +89,7 @@ class OpNode(Node):
         saved: list[tuple[Node, Rule, list[Any], list[Stamp]]],
         operands: list[Operand],
     ) -> None:
-        self.shape, self.dtype, self.serial = out.shape, out.dtype, next(_serial_numbers)
+        self.shape, self.dtype, self.serial = out.shape, out.dtype, next_serial()
         self.op = op
         self.operands = operands
         self.parents = parents
@@ -127,6 +129,17 @@ class OpNode(Node):
     def next_functions(self) -> tuple[tuple[Node | None, int], ...]:
         rules = self.op.rules[len(self.operands)]
         return tuple((operand[0], 0) for operand, rule in zip(self.operands, rules) if rule)
+
+
+def signed(module: object, start: int, output: Any) -> Any:
+    """Note on a module's output that the module made the nodes from serial `start` until now."""
+    node = getattr(output, "_node", None)
+    if node is not None and node.serial > start and node.parents:
+        node.calls += ((weakref.ref(module), start, next_serial()),)
+    elif isinstance(output, (tuple, list, dict)):
+        for part in output.values() if isinstance(output, dict) else output:
+            signed(module, start, part)
+    return output
 
 
 def _look_up(reference: Any, storage: Storage | None, version: int) -> Any:

@@ -11,7 +11,7 @@ from .. import ops
 from ..engine.anomaly import check_backward
 from ..engine.modes import mode
 from ..engine.node import Node
-from ..engine.walk import backpropagate
+from ..engine.walk import Watch, backpropagate
 from ..ops import Array
 from .inplace import add_
 from .tensor import Tensor, apply, node_of, wrap
@@ -61,13 +61,15 @@ def differentiate(
     targets: dict[Node, Tensor] | None,
     retain_graph: bool | None,
     create_graph: bool,
+    watch: Watch | None = None,
 ) -> dict[Node, Tensor]:
     """Return gradients by node, each in memory of its own."""
     # Rules run fastest on bare arrays. Handed tensors, they build a graph or a trace.
     on_tensors = create_graph or mode.trace is not None
     seeds = [(required_node(root), _seed(root, given, on_tensors)) for root, given in roots]
     retain_graph = create_graph if retain_graph is None else retain_graph
-    watch = check_backward if mode.checks_values else None
+    if mode.checks_values and watch is None:
+        watch = check_backward
     outer, mode.grad_enabled = mode.grad_enabled, create_graph
     try:
         found = backpropagate(seeds, targets, retain_graph, wrap if on_tensors else None, watch)
@@ -94,8 +96,10 @@ def _seed(root: Tensor, given: Tensor | None, on_tensors: bool) -> Array:
                 f"backward() starts from one number, but this tensor has shape {array.shape}. "
                 "Reduce it first, as in loss.mean().backward(), or pass gradient= of that shape."
             )
-        one = np.array(1, array.dtype, ndmin=array.ndim)
-        return wrap(one) if on_tensors else one[()]  # A NumPy scalar is faster than a 0-d array.
+        if not on_tensors and not array.ndim:
+            return array.dtype.type(1)  # A NumPy scalar is faster than a 0-d array.
+        one = np.ones_like(array)
+        return wrap(one) if on_tensors else one
     if not isinstance(given, Tensor):
         raise TypeError(f"The gradient must be a Tensor, not {type(given).__name__}.")
     if given.shape != array.shape:
