@@ -99,7 +99,8 @@ def test_fit_stays_compiled_with_sequence_layers_lazy_layers_and_clipping(backen
 def test_module_is_freed_without_the_cycle_collector():
     gc.disable()
     try:
-        assert weakref.ref(small_net()[0].weight)() is None
+        weight = weakref.ref(small_net()[0].weight)
+        assert weight() is None
     finally:
         gc.enable()
 

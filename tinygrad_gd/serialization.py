@@ -144,13 +144,14 @@ class _Unreadable(Exception):
 def _parse(data: bytes) -> Any:
     if not data:
         raise _Unreadable("it is empty. Save it again or, for a file object, call seek(0) first.")
-    if data[8:9] != b"{" and data.startswith((b"PK\x03\x04", b"\x80")):
+    foreign = data[8:9] not in (b"{", b"")  # Ours has 8 bytes of length, and then a JSON header.
+    if foreign and data.startswith((b"PK\x03\x04", b"\x80")):
         raise _Unreadable(
             "it is a pickle or a zip archive, as PyTorch's torch.save writes, and opening a pickle "
             "can run code. Convert it where PyTorch is installed: "
             'safetensors.torch.save_file(torch.load(path), "model.safetensors").'
         )
-    if data[8:9] not in (b"{", b""):
+    if foreign:
         raise _Unreadable(
             f"it is not a safetensors file, but starts with {data[:24]!r}. Check the path, and "
             "that the whole file was downloaded."

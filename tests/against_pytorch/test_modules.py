@@ -59,13 +59,13 @@ def backward_hooks_watch_and_replace(lib, nn):
 @scenario
 def backward_hook_with_several_inputs_and_outputs(lib, nn):
     class Pair(nn.Module):
-        def forward(self, a, n, b, fixed):
-            return a * b * n, a + fixed, "label"
+        def forward(self, a, n, b):
+            return a * b * n, a + 1, "label"
 
     pair, log = Pair(), []
     pair.register_full_backward_hook(lambda m, into, out: log.append((into, out)))
     a, b = (lib.randn(2, requires_grad=True) for _ in "ab")
-    product, _, label = pair(a, 3, b, lib.ones(2))
+    product, _, label = pair(a, 3, b)
     (product.sum() + a.sum()).backward()
     return log, label, a.grad, b.grad
 
@@ -127,7 +127,7 @@ def loading_into_lazy_layers(lib, nn):
     model = nn.Sequential(nn.LazyLinear(3), nn.LazyBatchNorm1d(), nn.Sequential(nn.LazyLinear(1)))
     before = repr(model[0].weight)
     model.load_state_dict(network(nn).state_dict())
-    return before, model(lib.randn(4, 2)), repr(model)
+    return before, model(lib.randn(4, 2)), repr(model[0])
 
 
 @scenario

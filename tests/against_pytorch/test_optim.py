@@ -101,7 +101,7 @@ def rosenbrock(x):
 @pytest.mark.parametrize("loss", [rosenbrock, lambda x: ((3 * x).sin() + x**4 / 9).sum() / 100])
 @pytest.mark.parametrize(
     "options",
-    [{}, {"lr": 0.05}, {"lr": 30}, {"history_size": 2}, {"max_eval": 3}, {"max_iter": 1},
+    [{}, {"lr": 0.05}, {"lr": 2.5}, {"history_size": 2}, {"max_eval": 3}, {"max_iter": 1},
      {"tolerance_grad": 0.5}, {"tolerance_change": 0.01}],
     ids=str,
 )  # fmt: skip

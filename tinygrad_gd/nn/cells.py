@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 from ..tensors import Tensor, dtypes, empty
+from ..tensors.linalg import check_same_dtype
 from . import functional as F
 from . import init
 from .module import Module
@@ -91,6 +92,7 @@ class Recurrent(Module):
                 f"Expected hidden state of shape {' and '.join(map(str, shapes))} for this input, "
                 f"but got {' and '.join(map(str, got))}. batch_first does not apply to the state."
             )
+        check_same_dtype(type(self).__name__, input=input, h=state[0], c=state[-1])
         return state
 
     def extra_repr(self) -> str:

@@ -1,11 +1,14 @@
 """Recurrent layers: a cell's step, run along a sequence in one or both directions."""
 
+import itertools
+import math
 from typing import Any, ClassVar
 
 from ..tensors import Tensor, cat, dtypes, empty, stack
 from . import functional as F
 from .cells import GRUCell, LSTMCell, Recurrent, RNNCell, State, gru_step, lstm_step, plain_step
 from .functional.dropout import check_probability
+from .lstm_scan import LSTMScan
 from .parameter import Parameter
 from .utils.rnn import PackedSequence
 
@@ -103,23 +106,34 @@ class RNNBase(Recurrent):
         self, suffix: str, data: Tensor, sizes: list[int], start: State
     ) -> tuple[Tensor, State]:
         """Run one layer in one direction."""
-        names = "weight_ih", "bias_ih", "weight_hh", "bias_hh", "weight_hr"
-        weight_ih, bias_ih, weight, bias, projection = (vars(self).get(n + suffix) for n in names)
-        way = -1 if suffix.endswith("reverse") else 1
-        steps = F.linear(data, weight_ih, bias_ih).split(sizes)[::way]
-        rows = len(steps[0])
-        state, outputs, ended = tuple(part[:rows] for part in start), [], []
-        for x, size in zip(steps, sizes[::way]):
-            if size < rows:  # The shortest sequences are over.
+        weight, bias = (vars(self)[name + suffix] for name in ("weight_ih", "bias_ih"))
+        data, backwards = F.linear(data, weight, bias), suffix.endswith("reverse")
+        # A block is a stretch of time in which no sequence ends: (steps, sequences).
+        shapes = [(len(list(run)), size) for size, run in itertools.groupby(sizes)]
+        blocks = data.split([math.prod(shape) for shape in shapes]) if shapes[1:] else [data]
+        way, outputs, ended = -1 if backwards else 1, [], []
+        state = tuple(part[: sizes[::way][0]] for part in start)
+        for block, (steps, size) in list(zip(blocks, shapes))[::way]:
+            if size < (rows := len(state[0])):  # The shortest sequences are over.
                 ended.append(tuple(part[size:] for part in state))
                 state = tuple(part[:size] for part in state)
             elif size > rows:  # Going backwards, more of them begin.
                 state = tuple(cat([part, new[rows:size]]) for part, new in zip(state, start))
-            state, rows = self._step(x, state, weight, bias), size
-            if projection is not None:
-                state = F.linear(state[0], projection), state[1]
-            outputs.append(state[0])
+            x = block.reshape(steps, size, data.shape[1])
+            output, state = self._scan(suffix, x.flip(0) if backwards else x, state)
+            outputs.append((output.flip(0) if backwards else output).flatten(0, 1))
         return cat(outputs[::way]), tuple(map(cat, zip(state, *reversed(ended))))
+
+    def _scan(self, suffix: str, x: Tensor, state: State) -> tuple[Tensor, State]:
+        """Take one step for each x[t]. Return all the outputs, and the last state."""
+        weight, bias = (vars(self)[name + suffix] for name in ("weight_hh", "bias_hh"))
+        outputs = []
+        for row in x.unbind():
+            state = self._step(row, state, weight, bias)
+            if self.proj_size:
+                state = F.linear(state[0], vars(self)["weight_hr" + suffix]), state[1]
+            outputs.append(state[0])
+        return cat(outputs).reshape(len(outputs), *state[0].shape), state
 
 
 def _reordered(state: State, order: Tensor | None) -> State:
@@ -149,3 +163,10 @@ class LSTM(RNNBase):
     """A long short-term memory. Its state is the pair (h, c) of output and memory."""
 
     gates, _step = 4, staticmethod(lstm_step)
+
+    def _scan(self, suffix: str, x: Tensor, state: State) -> tuple[Tensor, State]:
+        if self.proj_size:
+            return super()._scan(suffix, x, state)
+        weight, bias = (vars(self)[name + suffix] for name in ("weight_hh", "bias_hh"))
+        states = LSTMScan.apply(x if bias is None else x + bias, *state, weight)
+        return states[0, 1:], states[:, -1].unbind()
