@@ -80,7 +80,9 @@ def test_version_1_file_still_opens():
     assert loaded == {"epoch": 3, "best": tg.inf, "sizes": (2, 1), "losses": {0: np.float32(0.5)}}
 
 
-@pytest.mark.parametrize("name", ["SGD", "Adam", "AdamW", "RMSprop", "Adagrad", "Adadelta", "LBFGS"])
+@pytest.mark.parametrize(
+    "name", ["SGD", "Adam", "AdamW", "RMSprop", "Adagrad", "Adadelta", "LBFGS"]
+)
 def test_resuming_continues_bit_for_bit(path, name):
     def build():
         model = nn.Sequential(nn.Linear(3, 5), nn.BatchNorm1d(5), nn.Dropout(), nn.Linear(5, 1))

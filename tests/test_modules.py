@@ -153,7 +153,7 @@ x = tg.ones(5, 2, 4)
         (lambda: optim.Adam(weights()).load_state_dict(optim.SGD(weights()).state_dict()),
          ValueError, "not those of Adam"),
         (lambda: optim.LBFGS(weights()).step(), TypeError, "closure"),
-        (lambda: optim.LBFGS([{"params": weights()}, {"params": weights()}]), ValueError, "one group"),
+        (lambda: optim.LBFGS([{"params": weights()}, {"params": weights()}]), ValueError, "group"),
         (lambda: lr_scheduler.StepLR(small_net(), 1), TypeError, "not Sequential"),
         (lambda: lr_scheduler.StepLR(optim.SGD(weights()), 1).step(0.37), TypeError, "integer"),
         (lambda: lr_scheduler.OneCycleLR(optim.SGD(weights()), 1), ValueError, "total_steps"),

@@ -58,7 +58,7 @@ def save(obj: Any, f: File) -> None:
 
 def _describe(value: Any, path: tuple[Any, ...], arrays: dict[str, Array]) -> Any:
     """Return a value as JSON data, moving its arrays into `arrays` under their paths."""
-    kind = dict if type(value) is defaultdict else type(value)
+    kind: type = dict if type(value) is defaultdict else type(value)
     if kind is float and not math.isfinite(value):
         return {"float": repr(value)}
     if value is None or kind in (bool, int, float, str):

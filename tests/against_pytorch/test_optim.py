@@ -144,7 +144,7 @@ SCHEDULES = [
     ("CosineAnnealingLR", {"T_max": 3, "eta_min": 0.01}),
     ("OneCycleLR", {"max_lr": 1.0, "total_steps": 12}),
     ("OneCycleLR", {"max_lr": [1.0, 2.0], "epochs": 3, "steps_per_epoch": 5, "three_phase": True}),
-    ("OneCycleLR", {"max_lr": 1.0, "total_steps": 14, "anneal_strategy": "linear", "pct_start": 0.5}),
+    ("OneCycleLR", {"max_lr": 1, "total_steps": 14, "anneal_strategy": "linear", "pct_start": 0.5}),
     ("OneCycleLR", {"max_lr": 1.0, "total_steps": 14, "cycle_momentum": False, "div_factor": 4.0}),
     ("OneCycleLR", {"max_lr": 1.0, "total_steps": 14, "base_momentum": [0.1, 0.2],
                     "max_momentum": 0.5, "final_div_factor": 2.0}),

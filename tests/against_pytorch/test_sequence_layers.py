@@ -34,7 +34,10 @@ def compare(torch, build, call, dtype="float64"):
             layer.train(training)
             outputs = tensors_in(call(lib, layer, new))
             sum((out * new(*out.shape).detach()).sum() for out in outputs).backward()
-            seen += [outputs, [x.grad for x in [*inputs, *layer.parameters()] if x.grad is not None]]
+            seen += [
+                outputs,
+                [x.grad for x in [*inputs, *layer.parameters()] if x.grad is not None],
+            ]
             seen[-1] = [grad.clone() for grad in seen[-1]]
         return seen, repr(layer), layer.state_dict(), lib.rand(1)
 
@@ -92,7 +95,9 @@ def test_cell(torch, kind, options, batch):
 def test_second_derivatives_of_recurrent_layers(torch, kind):
     def call(lib, layer, new):
         x = new(4, 2, 3)
-        return lib.autograd.grad(layer(x)[0].sin().sum(), [x, layer.weight_hh_l0], create_graph=True)
+        return lib.autograd.grad(
+            layer(x)[0].sin().sum(), [x, layer.weight_hh_l0], create_graph=True
+        )
 
     compare(torch, lambda nn, dtype: getattr(nn, kind)(3, 4, 2, dtype=dtype), call)
 
@@ -218,7 +223,8 @@ def test_optimiser_made_before_a_lazy_layer_has_its_shape(torch, name):
         ("kaiming", {"mode": "fan_out", "nonlinearity": "tanh"}),
     ]] + [
         ("uniform_", {"a": -2, "b": 3}), ("normal_", {"mean": 1, "std": 0.1}), ("ones_", {}),
-        ("zeros_", {}), ("constant_", {"val": 3}), ("orthogonal_", {}), ("orthogonal_", {"gain": 2}),
+        ("zeros_", {}), ("constant_", {"val": 3}),
+        ("orthogonal_", {}), ("orthogonal_", {"gain": 2}),
         ("trunc_normal_", {"std": 0.02}), ("trunc_normal_", {"a": -0.5, "b": 1}),
         ("trunc_normal_", {"a": 1, "b": 3}), ("trunc_normal_", {"mean": 1, "a": 0.7, "b": 1.3}),
     ],

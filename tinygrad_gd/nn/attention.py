@@ -55,7 +55,7 @@ class MultiheadAttention(Module):
     def _reset_parameters(self) -> None:
         fill = {1: init.zeros_, 2: init.xavier_uniform_, 3: init.xavier_normal_}
         for parameter in self.parameters(recurse=False):
-            fill[parameter.ndim](parameter)  # type: ignore[operator]
+            fill[parameter.ndim](parameter)
         if self.out_proj.bias is not None:
             init.zeros_(self.out_proj.bias)
 

@@ -96,7 +96,9 @@ class Recurrent(Module):
         return state
 
     def extra_repr(self) -> str:
-        changed = [name for name, usual in self._shown.items() if vars(self).get(name, usual) != usual]
+        changed = [
+            name for name, usual in self._shown.items() if vars(self).get(name, usual) != usual
+        ]
         options = "".join(f", {name}={getattr(self, name)}" for name in changed)
         return f"{self.input_size}, {self.hidden_size}{options}"
 

@@ -41,7 +41,9 @@ class Hookable:
                 if (new := hook(self, args, kwargs)) is not None:
                     args, kwargs = new if hook.with_kwargs else (_as_tuple(new), kwargs)
             watching = self._backward_hooks and mode.grad_enabled
-            output = _watched_call(self, args, kwargs) if watching else self.forward(*args, **kwargs)
+            output = (
+                _watched_call(self, args, kwargs) if watching else self.forward(*args, **kwargs)
+            )
             while pending:
                 if (new := pending.pop(0)(self, args, kwargs, output)) is not None:
                     output = new
@@ -51,7 +53,7 @@ class Hookable:
                 if hook.always_call:
                     hook(self, args, kwargs, output)
 
-    def _add_hook(self, table: str, hook: Hook, prepend: bool) -> RemovableHandle:
+    def _add_hook(self, table: str, hook: Any, prepend: bool) -> RemovableHandle:
         hooks = vars(self).setdefault(table, OrderedDict())
         handle = RemovableHandle(hooks, hook)
         hooks.move_to_end(handle.key, last=not prepend)

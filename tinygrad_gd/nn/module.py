@@ -156,7 +156,11 @@ class Module(Hookable):
         return (buffer for _, buffer in self.named_buffers(recurse=recurse))
 
     def state_dict(
-        self, *, destination: dict[str, Any] | None = None, prefix: str = "", keep_vars: bool = False
+        self,
+        *,
+        destination: dict[str, Any] | None = None,
+        prefix: str = "",
+        keep_vars: bool = False,
     ) -> dict[str, Any]:
         """Return the parameters and buffers by name. They share memory with the module."""
         found = OrderedDict() if destination is None else destination

@@ -33,7 +33,9 @@ class LBFGS(Optimizer):
             raise ValueError(f"line_search_fn must be None or 'strong_wolfe', not {search!r}.")
 
     def _gradient(self) -> Tensor:
-        return cat([(zeros_like(p) if p.grad is None else p.grad).flatten() for p in self._params()])
+        return cat(
+            [(zeros_like(p) if p.grad is None else p.grad).flatten() for p in self._params()]
+        )
 
     def _move(self, distance: float, direction: Tensor) -> None:
         params = self._params()
