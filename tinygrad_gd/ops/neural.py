@@ -118,7 +118,7 @@ def normal_pdf_backward(grad: Array, x: Array, out: Array) -> Array:
 @primitive
 def softplus(x: Array, beta: float, threshold: float) -> Array:
     scaled = x * beta
-    excess = mask(np.log1p(np.exp(-np.abs(scaled))), scaled <= threshold)  # exp cannot overflow.
+    excess = mask(np.log1p(np.exp(-np.abs(scaled))), ~(scaled > threshold))  # exp cannot overflow.
     return (mask(scaled, scaled > min(0, threshold)) + excess) / beta
 
 
