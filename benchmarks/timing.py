@@ -10,18 +10,19 @@ def seconds(function, *args):
     return time.perf_counter() - started
 
 
-def race(contenders, duration, rounds):
+def race(contenders, duration, rounds, longer=()):
     """Return each name's best seconds per unit, given (name, run) pairs where run(n) does n units.
 
     Contenders take turns, so that a slow spell hits them all. Of several forms under one name, the
-    fastest counts.
+    fastest counts. Names in `longer` run five times as long, to spread a cost paid once per call.
     """
     sized = []
     for name, run in contenders:
         run(1)
         count, taken = 1, seconds(run, 1)
-        while taken < duration * 0.7:
-            count = math.ceil(count * min(50, duration / taken))
+        wanted = duration * (5 if name in longer else 1)
+        while taken < wanted * 0.6:
+            count = math.ceil(count * min(50, wanted / taken))
             run(count)  # A new length may compile again.
             taken = seconds(run, count)
         sized.append((name, run, count, taken / count))

@@ -86,7 +86,7 @@ def main():
     times, ratios = [], []
     for name in options.names or known:
         workload = known[name]
-        epoch = race(contenders(workload, options.torch_compile), 0.6, options.rounds)
+        epoch = race(contenders(workload, options.torch_compile), 0.3, options.rounds, ["`fit`"])
         step = {who: 1e6 * time * workload.batch / workload.rows for who, time in epoch.items()}
         times.append([f"`{name}`", *(figure(step[who]) if who in step else "" for who in columns)])
         fastest = {ours: min(step[who] for who in peers[ours] if who in step) for ours in peers}

@@ -13,7 +13,8 @@ from ..ops import Array
 from .codegen import write_module
 from .codegen import generates as generates
 from .plan import Plan, kernels_of
-from .replay import Replay
+from .program import Source
+from .replay import NO_ROWS, Replay
 from .shuffle import SHUFFLE
 from .threads import Team, new_slots, protocol
 from .threads import thread_count as thread_count
@@ -99,6 +100,13 @@ class NativeReplay(Replay):
         self._pointers = (_POINTER * len(arrays))(*(array.ctypes.data for array in arrays))
         self._threads = max(map(len, map(kernels_of, self.plan.tasks)), default=1)
         self._unwatched = new_slots()
+        self._unread_loss = (ctypes.c_double * 1)()
+        bound = {load.buffer.source for call in self.plan.calls for load in call.reads}
+        self._large_arguments = {
+            source.number: self.plan.sources.index(source) + 1
+            for source, own in self._arguments
+            if own.nbytes > 4096 and source not in bound
+        }
         self._errors: list[BaseException] = []
         calls, errors = list(self.calls.values()), self._errors
 
@@ -111,20 +119,36 @@ class NativeReplay(Replay):
 
         self._callback = _CALLBACK(callback)
 
-    def _run(self, order: Array, results: Array) -> int:
-        args: Any = self._pointers, _address(order), len(order), _address(results), self._callback
+    def _call(self, order: Any, count: int, losses: Any) -> int:
+        args: Any = self._pointers, order, count, losses, self._callback
+        function = functools.partial(QUIET.copy().run, self._function) if self.calls else self._function
         done: int
         if self._threads > 1 and (team := _team(self._threads, os.getpid())).lock.acquire(False):
             try:
                 team.wake()
-                done = QUIET.copy().run(self._function, *args, team.slots)
+                done = function(*args, team.slots)
             finally:
                 team.lock.release()
         else:
-            done = QUIET.copy().run(self._function, *args, self._unwatched[1])
+            done = function(*args, self._unwatched[1])
         if self._errors:
             error = self._errors.pop()
             if not isinstance(error, Exception):
                 raise error
             self.failure = error
         return done
+
+    def _run(self, order: Array, results: Array) -> int:
+        if order is NO_ROWS:
+            return self._call(None, 1, self._unread_loss)
+        return self._call(_address(order), len(order), _address(results))
+
+    def _take_argument(self, source: Source, own: Array, given: Array) -> None:
+        """Read a large argument where it lies, unless a call to NumPy is bound to our buffer."""
+        slot = self._large_arguments.get(source.number)
+        if slot is not None and given.flags.carray:
+            self._pointers[slot] = ctypes.addressof(ctypes.c_char.from_buffer(given))
+        else:
+            own[...] = given
+            if slot is not None:
+                self._pointers[slot] = own.ctypes.data

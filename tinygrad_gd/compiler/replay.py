@@ -13,7 +13,7 @@ from .plan import ALIGNMENT, Call, Check, Literal, Operand, Plan
 from .program import REDUCTIONS, Source
 from .state import Setting
 
-_NO_ROWS, _NO_LOSSES = np.empty((1, 0), np.int64), np.empty(1)
+NO_ROWS, _NO_LOSSES = np.empty((1, 0), np.int64), np.empty(1)
 
 
 class Replay:
@@ -90,8 +90,11 @@ class Replay:
     def run_once(self, arguments: list[Array]) -> int:
         """Run one step on a batch that is handed over, not gathered from tables."""
         for source, array in self._arguments:
-            array[...] = arguments[source.number]
-        return self.run(_NO_ROWS, _NO_LOSSES)
+            self._take_argument(source, array, arguments[source.number])
+        return self.run(NO_ROWS, _NO_LOSSES)
+
+    def _take_argument(self, source: Source, own: Array, given: Array) -> None:
+        own[...] = given
 
     def run(self, order: Array, results: Array) -> int:
         """Run one step for each row of `order`, whose entries must be valid rows of the tables.

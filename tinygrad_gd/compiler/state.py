@@ -67,9 +67,9 @@ class State:
         del self._seen
         tuned = {id(holder): holder for holder, _, _ in self.settings}
         self._tuned = [(holder, self._others_in(holder)) for holder in tuned.values()]
-        self._numbers = Watch(list(tuned.values()), [], [])
         fixed = [holder for holder in self._holders if id(holder) not in tuned]
-        self._watch = Watch(fixed, self._keyed, self._look_ups)
+        self._objects = Watch(fixed, self._keyed, self._look_ups)
+        self._everything = Watch(self._holders, self._keyed, self._look_ups)
 
     def _walk(self, root: object) -> None:
         self.arrays: list[Array] = []  # Of tensors. Their elements are the program's to change.
@@ -259,25 +259,24 @@ class State:
         pairs = itertools.zip_longest(self._facts, other._facts, self._labels, fillvalue="")
         return next((self._located(label) for ours, theirs, label in pairs if ours != theirs), None)
 
-    def has_same_objects(self) -> bool:
-        """Say whether a new walk would find the same, settings aside, at a fraction of its cost."""
+    def is_current(self, watch: Watch | None = None) -> bool:
+        """Say whether a new walk would find the same, at a fraction of its cost."""
         return (
-            self._facts[0] == (mode.grad_enabled, get_default_dtype())
-            and self._watch.is_current()
+            (watch or self._everything).is_current()
+            and self._facts[0] == (mode.grad_enabled, get_default_dtype())
             and (not self.raw or self._checksums == list(map(_checksum, self.raw)))
         )
 
-    def has_same_settings(self) -> bool:
-        return self._numbers.is_current()
-
     def update_settings(self) -> bool:
-        """Take in new values of the settings. Fail if their dicts have changed in other ways."""
+        """Take in new values of the settings. Fail if anything else has changed."""
+        if not self.is_current(self._objects):
+            return False
         for holder, (others, _) in self._tuned:
             if others != self._others_in(holder)[0]:
                 return False
         for holder, key, fact in self.settings:
             self._facts[fact] = type(holder[key]), holder[key]
-        self._numbers = Watch([holder for holder, _ in self._tuned], [], [])
+        self._everything.accept_numbers()
         return True
 
     def _others_in(self, holder: dict[str, Any]) -> tuple[list[int | None], list[Any]]:

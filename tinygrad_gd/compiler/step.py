@@ -2,6 +2,7 @@
 
 import itertools
 import sys
+import threading
 import traceback
 import warnings
 from collections.abc import Callable, Sequence
@@ -39,6 +40,7 @@ class CompiledStep(Transparent):
         self.recordings: list[Recording] = []
         self.states: list[State] = []  # The current one first.
         self._objects: list[Any] = []  # Arguments other than tensors and constants.
+        self._busy = threading.Lock()
         self._ready: dict[object, Recording] = {}
         self._traces = self._unsettled = self._detours = self._replays = 0
 
@@ -49,16 +51,13 @@ class CompiledStep(Transparent):
 
     def notice_changes(self) -> None:
         """Look at the state again. Call this after any Python that could have changed it."""
-        if self.reason is not None or not self.states:
+        if not self.states or self.states[0].is_current():
             return
         for state in self.states:
-            if state.has_same_objects():
-                if state is self.states[0] and state.has_same_settings():
-                    return
-                if state.update_settings():
-                    self.states.remove(state)
-                    self._enter(state)
-                    return
+            if state.update_settings():
+                self.states.remove(state)
+                self._enter(state)
+                return
         self._look()
 
     def _look(self) -> State:
@@ -98,15 +97,21 @@ class CompiledStep(Transparent):
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         self.last_call = "eager"
-        if self.reason is not None or mode.trace is not None or mode.observer is not None:
+        watched = mode.trace is not None or mode.observer is not None
+        # A replay has one set of buffers, so a second thread or a recursive call runs in Python.
+        if self.reason is not None or watched or not self._busy.acquire(False):
             return self.step(*args, **kwargs)
+        try:
+            return self._call(args, kwargs)
+        finally:
+            self._busy.release()
+
+    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         tensors: list[Tensor] = []
         objects: list[Any] = []
-        signature = tuple(
-            [describe(x, tensors, objects) for x in ((args, kwargs) if kwargs else args)]
-        )
-        signature += (bool(kwargs),)
-        self._objects[:] = objects
+        signature = describe((args, kwargs, ...) if kwargs else args, tensors, objects)
+        if objects or self._objects:
+            self._objects[:] = objects
         self.notice_changes()
         recording = self._ready.get(signature) or self._recording_for(signature, _NO_TABLES)
         if recording is None:

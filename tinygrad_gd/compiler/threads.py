@@ -2,7 +2,7 @@
 
 The main thread posts a job in each slot and does its own share. A helper that is watching claims
 its job. The main thread takes back any that is still unclaimed, so a helper that is asleep, or has
-no core to run on, delays nothing and changes no result.
+no core to run on, is not waited for, and no result depends on who computed it.
 """
 
 import contextlib
@@ -30,6 +30,18 @@ define internal void @work(ptr %at) nounwind {
   call void %job(ptr %a, ptr %b, ptr %c)
   ret void
 }
+declare i32 @sched_yield()
+define internal void @idle(i64 %turns) nounwind {
+  PAUSE
+  %phase = and i64 %turns, 255
+  %due = icmp eq i64 %phase, 255
+  br i1 %due, label %offer, label %done
+offer:
+  YIELD
+  br label %done
+done:
+  ret void
+}
 """
 _MAIN = """
 define internal void @post(ptr %at, ptr %job, ptr %a, ptr %b, ptr %c) nounwind noinline {
@@ -43,6 +55,7 @@ define internal void @post(ptr %at, ptr %job, ptr %a, ptr %b, ptr %c) nounwind n
   ret void
 }
 define internal void @finish(ptr %at) nounwind noinline {
+entry:
   %tried = cmpxchg ptr %at, i64 1, i64 0 acquire acquire
   %unclaimed = extractvalue {i64, i1} %tried, 1
   br i1 %unclaimed, label %alone, label %wait
@@ -50,7 +63,9 @@ alone:
   call void @work(ptr %at)
   ret void
 wait:
-  PAUSE
+  %turns = phi i64 [0, %entry], [%more, %wait]
+  %more = add i64 %turns, 1
+  call void @idle(i64 %turns)
   %state = load atomic i64, ptr %at acquire, align 8
   %busy = icmp ne i64 %state, 0
   br i1 %busy, label %wait, label %done
@@ -76,7 +91,7 @@ claimed:
   store atomic i64 0, ptr %at release, align 8
   br label %watch
 nothing:
-  PAUSE
+  call void @idle(i64 %idle)
   %longer = add i64 %idle, 1
   %patient = icmp ult i64 %longer, PATIENCE
   br i1 %patient, label %watch, label %rest
@@ -91,7 +106,9 @@ def protocol(target: Target, helper: bool) -> str:
     can_pause = "+sse2" in target.features
     text = _SLOT + (_HELPER if helper else _MAIN)
     text = text.replace("PAUSE", "call void @llvm.x86.sse2.pause()" if can_pause else "")
-    return text.replace("PATIENCE", "30000" if can_pause else "2000000")
+    # With more threads than cores, the one that is being waited for may need this very core.
+    text = text.replace("YIELD", "call i32 @sched_yield()" if os.name == "posix" else "")
+    return text.replace("PATIENCE", "30000" if can_pause else "500000")
 
 
 def thread_count() -> int:

@@ -85,7 +85,7 @@ def loop_order(kernel: Kernel) -> list[int]:
 def choose_tiling(kernel: Kernel, target: Target) -> Tiling:
     """Return the cheapest tiling by a rough count of instructions."""
     sizes = kernel.shape + kernel.extent
-    if math.prod(sizes) <= 4:  # Moving values between lanes would take longer than the arithmetic.
+    if math.prod(sizes) <= 8:  # Moving values between lanes would take longer than the arithmetic.
         return Tiling(-1, 1, sizes)
     widest = max(part.dtype.itemsize for expr in kernel.hot for part in parts(expr))
     lanes = target.vector_bytes // widest

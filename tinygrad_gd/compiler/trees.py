@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..tensors import Tensor
+from ..tensors.tensor import node_of
 from .purity import ATOMS
 
 
@@ -20,13 +21,14 @@ def map_leaves(tree: Any, change: Callable[[Any], Any]) -> Any:
 
 def describe(tree: Any, tensors: list[Tensor], objects: list[Any]) -> Any:
     """Return what a program may depend on in some arguments, and collect their other leaves."""
+    if type(tree) in (tuple, list) or (isinstance(tree, tuple) and hasattr(tree, "_make")):
+        return type(tree), *[describe(item, tensors, objects) for item in tree]
     if isinstance(tree, Tensor):
         tensors.append(tree)
-        return tree._array.shape, tree._array.dtype, tree._node is None, tree._grad is None
+        array = tree._array
+        return array.shape, array.dtype, node_of(tree) is None, tree._grad is None
     if type(tree) is dict:
         return dict, *[(key, describe(item, tensors, objects)) for key, item in tree.items()]
-    if type(tree) in (list, tuple) or (isinstance(tree, tuple) and hasattr(tree, "_make")):
-        return type(tree), *[describe(item, tensors, objects) for item in tree]
     if isinstance(tree, ATOMS):
         return type(tree), tree
     objects.append(tree)

@@ -13,6 +13,8 @@ import numpy as np
 from ..engine.node import Storage
 from ..tensors import Tensor
 
+_NUMBERS = (int, float, np.floating, tuple)
+_OBJECT = np.dtype(object)
 _BOUNDARY = [object()]  # Between two holders, so that an item cannot pass unseen to the next.
 
 
@@ -54,6 +56,12 @@ class Watch:
         # While they live, no other object can take one's address.
         self._alive = [pin(x) if isinstance(x, Tensor | Storage) else x for x in members]
 
+    def accept_numbers(self) -> None:
+        """Compare with things as they are now, given that only numbers and tuples have changed."""
+        members = self._members()
+        self._addresses = _addresses(members)
+        self._numbers = [x for x in members if isinstance(x, _NUMBERS)]
+
     def _members(self) -> list[Any]:
         members = gc.get_referents(*self._holders)  # Of a dict with string keys: its values.
         if self._keyed:
@@ -67,4 +75,4 @@ class Watch:
 
 
 def _addresses(objects: list[Any]) -> bytes:
-    return np.fromiter(objects, object, len(objects)).tobytes()
+    return np.fromiter(objects, _OBJECT, len(objects)).tobytes()
