@@ -31,7 +31,9 @@ def trainer(wrap, optimizer=tg.optim.Adam, **options):
         optimizer.step()
         return loss
 
-    return SimpleNamespace(model=model, optimizer=optimizer, step=step, config=config, rows=6, kept=[])
+    return SimpleNamespace(
+        model=model, optimizer=optimizer, step=step, config=config, rows=6, kept=[]
+    )
 
 
 def batch(rows=6):
@@ -73,7 +75,9 @@ CHANGES = {
     "new memory": lambda run: setattr(run.model[0].weight, "data", run.model[0].weight.data * 3),
     "weight decay": lambda run: run.optimizer.param_groups[0].update(weight_decay=0.1),
     "maximize": lambda run: run.optimizer.param_groups[0].update(maximize=True),
-    "hook": lambda run: run.model[0].register_forward_hook(lambda module, args, out: out + out * out),
+    "hook": lambda run: run.model[0].register_forward_hook(
+        lambda module, args, out: out + out * out
+    ),
     "cleared": lambda run: run.model.zero_grad(),
     "kept grad": lambda run: run.kept.append(run.model[0].weight.grad),
     "kept view": lambda run: run.kept.append(run.model[0].weight.grad[0]),
@@ -93,7 +97,9 @@ def test_scheduler_on_every_call_needs_no_new_trace(name, backend):
         if call:
             return run.scheduler.step()
         cycles = name.startswith("Adam")
-        run.scheduler = tg.optim.lr_scheduler.OneCycleLR(run.optimizer, 0.05, 40, cycle_momentum=cycles)
+        run.scheduler = tg.optim.lr_scheduler.OneCycleLR(
+            run.optimizer, 0.05, 40, cycle_momentum=cycles
+        )
 
     assert set(compare(schedule, 30, optimizer=getattr(tg.optim, name))[2:]) == {backend}
 
@@ -195,7 +201,10 @@ def test_argument_changed_in_place_is_changed_for_the_caller(backend):
 def test_compiled_module_trains_infers_and_copies_like_the_original(backend):
     model = nn.Sequential(nn.Linear(3, 2), nn.Tanh())
     compiled, x = tg.compile(model), tg.randn(4, 3)
-    assert isinstance(compiled, nn.Sequential) and list(compiled.state_dict()) == ["0.weight", "0.bias"]
+    assert isinstance(compiled, nn.Sequential) and list(compiled.state_dict()) == [
+        "0.weight",
+        "0.bias",
+    ]
     twin = copy.deepcopy(compiled)
     before = model(x)
     for _ in range(3):
@@ -204,7 +213,9 @@ def test_compiled_module_trains_infers_and_copies_like_the_original(backend):
         with tg.no_grad():
             assert_same([compiled(x), twin(x)], [model(x), before])
     assert compiled.backend == twin.backend == backend
-    history = tg.fit(compiled, F.mse_loss, tg.optim.SGD(model.parameters()), [(x, x[:, :2])], epochs=4)
+    history = tg.fit(
+        compiled, F.mse_loss, tg.optim.SGD(model.parameters()), [(x, x[:, :2])], epochs=4
+    )
     assert history.backend == backend
 
 

@@ -113,7 +113,9 @@ def test_values_gradients_and_updates(machine, steps, shape, dtype, layouts, spe
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_elementary_functions_are_right_to_the_last_digits_everywhere(machine, dtype):
     info = np.finfo(dtype)
-    sizes = np.exp(np.linspace(np.log(float(info.smallest_subnormal)), np.log(info.max) - 1e-3, 4000))
+    sizes = np.exp(
+        np.linspace(np.log(float(info.smallest_subnormal)), np.log(info.max) - 1e-3, 4000)
+    )
     edges = [0, 1, np.inf, np.nan, np.log(info.max), 1 - info.eps, *np.linspace(0, 760, 4000)]
     x = np.concatenate([sizes, edges]).astype(dtype)
     x = tg.tensor(np.concatenate([x, -x]))
@@ -125,14 +127,26 @@ def test_elementary_functions_are_right_to_the_last_digits_everywhere(machine, d
     expected, found = functions(x), functions(x)
     assert functions.backend == machine
     for ours, theirs in zip(found, expected):
-        np.testing.assert_allclose(ours.numpy(), theirs.numpy(), 4 * info.eps, 2 * info.smallest_subnormal)
+        np.testing.assert_allclose(
+            ours.numpy(), theirs.numpy(), 4 * info.eps, 2 * info.smallest_subnormal
+        )
 
 
 @pytest.mark.parametrize("dtype", [tg.bool, tg.uint8, tg.int32, tg.int64])
 def test_integers_and_truth_values(machine, dtype):
     @tg.compile
     def step(a, b):
-        return a + b, a * b, a < b, a ^ ~b, tg.maximum(a, b).sum(0), a.amin(1), a / 3, a.bool(), b.int()
+        return (
+            a + b,
+            a * b,
+            a < b,
+            a ^ ~b,
+            tg.maximum(a, b).sum(0),
+            a.amin(1),
+            a / 3,
+            a.bool(),
+            b.int(),
+        )
 
     for _ in range(2):
         a, b = (tg.randint(-200, 200, (5, 19)).to(dtype) for _ in range(2))

@@ -35,7 +35,8 @@ def generates(value: Value) -> bool:
         smaller = min(math.prod(x.shape[-2:]) for x in operands) * value.dtype.itemsize
         return smaller <= _LARGEST_FACTOR and operands[0].shape[-1] <= _LONGEST_SUM
     if isinstance(op, Primitive):
-        alike = all(x.dtype == value.dtype for x in operands)
+        has_empty = any(isinstance(arg, np.ndarray) for arg in value.args)
+        alike = not has_empty and all(x.dtype == value.dtype for x in operands)
         by_slices = op is ops.scatter_add and len(operands) == 1
         return alike and (by_slices or op in (ops.contract, ops.fold, ops.pad, ops.cat))
     if op in REDUCTIONS:

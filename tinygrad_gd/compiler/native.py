@@ -121,7 +121,9 @@ class NativeReplay(Replay):
 
     def _call(self, order: Any, count: int, losses: Any) -> int:
         args: Any = self._pointers, order, count, losses, self._callback
-        function = functools.partial(QUIET.copy().run, self._function) if self.calls else self._function
+        function = (
+            functools.partial(QUIET.copy().run, self._function) if self.calls else self._function
+        )
         done: int
         if self._threads > 1 and (team := _team(self._threads, os.getpid())).lock.acquire(False):
             try:

@@ -114,7 +114,7 @@ class Recording:
         if reference_counts(self._reused) != self._counts:
             return True
         for storage in self._reused_storages:  # noqa: SIM110 (a generator is slower)
-            if getattr(storage.thing, "exported", False):
+            if storage.thing.exported:
                 return True
         return False
 

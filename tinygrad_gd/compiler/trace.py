@@ -93,20 +93,22 @@ class Trace:
         out = np.asarray(QUIET.copy().run(op.forward, *args))
         if self.refusal is not None:
             return out
-        arrays = [arg for arg in args if isinstance(arg, np.ndarray)]
-        if not any([self._varying(array) for array in arrays]) and not op.has_effect:  # noqa: C419
+        filled = [isinstance(arg, np.ndarray) and arg.size > 0 for arg in args]
+        varying = [self._varying(arg) for arg in itertools.compress(args, filled)]
+        if not (any(varying) and out.size) and not op.has_effect:
             self._remember(out, None)
             return out
-        if not all(array.size for array in (*arrays, out)):
-            self.refuse("computes with an empty tensor")
+        operands = [self._value(arg) if full else arg for arg, full in zip(args, filled)]
+        has_empty = any(isinstance(arg, np.ndarray) for arg in operands)
+        if op.has_effect and (has_empty or not out.size):
+            self.refuse("checks or draws an empty tensor")
             return out
-        operands = [self._value(arg) if isinstance(arg, np.ndarray) else arg for arg in args]
         if op is ops.require:  # Only the verdict: running the step in Python raises the error.
             holds = np.minimum.reduce(Tracer(operands[0]), None).value
             value = Value(op, (holds,), (), out.dtype)
         else:
             whole = Value(op, tuple(operands), out.shape, out.dtype)
-            value = whole if op.has_effect or op in KEPT_WHOLE else _look_inside(whole)
+            value = whole if op.has_effect or has_empty or op in KEPT_WHOLE else _look_inside(whole)
         if op.has_effect:
             self._effects.append(value)
         self._results.append(value)
@@ -114,6 +116,8 @@ class Trace:
         return out
 
     def write(self, target: Array, value: Array) -> None:
+        if not target.size:
+            return
         new = self._value(value)
         self._written.append(target)
         self._remember(target, new)
@@ -141,7 +145,7 @@ class Trace:
                     self.refuse("changes a tensor that shares its memory with another")
         outputs = list(map(self._value, results))
         if not all(value.size for value in (*outputs, *(old for old, _ in stores))):
-            self.refuse("computes with an empty tensor")
+            self.refuse("returns or stores an empty tensor")
         if self.refusal is not None:
             return None
         roots = [*outputs, *(value for store in stores for value in store)]
