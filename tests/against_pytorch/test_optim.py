@@ -1,6 +1,7 @@
 """Every optimiser and scheduler beside PyTorch's, option by option."""
 
 import copy
+import inspect
 
 import numpy as np
 import pytest
@@ -67,6 +68,14 @@ def test_tensor_and_numpy_learning_rates_act_like_floats(name):
         descend(getattr(tg.optim, name)(params, lr=lr), params, 3)
         results.append([param.tolist() for param in params])
     assert results[0] == results[1] == results[2]
+
+
+@pytest.mark.parametrize("name", [*FIRST_ORDER, "LBFGS"])
+def test_signature(torch, name):
+    ours, theirs = (inspect.signature(getattr(lib.optim, name)).parameters for lib in (tg, torch))
+    assert [(p.name, p.kind, p.default) for p in ours.values()] == [
+        (p.name, p.kind, p.default) for p in theirs.values()
+    ]
 
 
 def test_named_parameters_keep_their_names(torch):

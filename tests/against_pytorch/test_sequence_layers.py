@@ -71,7 +71,8 @@ def test_recurrent_layer(torch, kind, options, form):
             packed, state = layer(x, state)
             return packed, lib.nn.utils.rnn.pad_packed_sequence(packed, layer.batch_first), state
         output, state = layer(x) if form == "no state" else layer(x, state)
-        return lib.nn.functional.dropout(output), state  # Dropout follows the order in memory.
+        dropped = lib.nn.functional.dropout(output)  # It draws in the order of memory.
+        return dropped, state, layer.all_weights
 
     dtype = "float32" if form == "float32" else "float64"
     compare(torch, lambda nn, dtype: getattr(nn, kind)(3, 6, **options, dtype=dtype), call, dtype)

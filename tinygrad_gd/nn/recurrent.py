@@ -54,7 +54,13 @@ class RNNBase(Recurrent):
 
     @property
     def _flat_weights_names(self) -> list[str]:
-        return list(self._parameters)
+        return [name for name, _ in self.named_parameters()]
+
+    @property
+    def all_weights(self) -> list[list[Parameter]]:
+        """The parameters of each layer and direction."""
+        suffixes = [suffix for layer in range(self.num_layers) for suffix in self._suffixes(layer)]
+        return [[p for name, p in self.named_parameters() if name.endswith(s)] for s in suffixes]
 
     def flatten_parameters(self) -> None:
         """Do nothing. In PyTorch this arranges memory for a GPU."""

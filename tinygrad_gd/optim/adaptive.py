@@ -1,7 +1,5 @@
 """Optimisers that give each element a step size of its own, from the size of its past gradients."""
 
-from typing import Any
-
 import numpy as np
 
 from ..ops import Array
@@ -134,7 +132,10 @@ class AdamW(Adam):
 
     def __init__(
         self, params: Params, lr: float | Tensor = 1e-3, betas: tuple[float, float] = (0.9, 0.999),
-        eps: float = 1e-8, weight_decay: float = 1e-2, amsgrad: bool = False, **options: Any,
+        eps: float = 1e-8, weight_decay: float = 1e-2, amsgrad: bool = False, *,
+        maximize: bool = False, foreach: bool | None = None, capturable: bool = False,
+        differentiable: bool = False, fused: bool | None = None,
     ) -> None:  # fmt: skip
+        options = defaults_from(locals(), "maximize foreach capturable differentiable fused")
         options["decoupled_weight_decay"] = True
         super().__init__(params, lr, betas, eps, weight_decay, amsgrad, **options)

@@ -159,6 +159,9 @@ class Optimizer:
         for group, loaded in zip(self.param_groups, saved["param_groups"]):
             group.update(loaded, params=group["params"])
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)  # Subclasses written for PyTorch extend this.
+
     def __repr__(self) -> str:
         groups = [
             f"Parameter Group {i}\n"
