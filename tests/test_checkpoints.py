@@ -210,6 +210,13 @@ def test_value_that_cannot_be_saved_leaves_the_earlier_file(path, value, words):
     assert tg.load(path)["epoch"] == 1
 
 
+def test_swapped_arguments_and_text_files_are_named(path):
+    with pytest.raises(TypeError, match=r"not dict.*save\(obj, path\)"):
+        tg.save(path, {})
+    with open(path) as text, pytest.raises(TypeError, match="binary mode"):
+        tg.load(text)
+
+
 def test_full_disk_leaves_the_earlier_file_and_no_litter(path, monkeypatch):
     def fail(descriptor):
         raise OSError(28, "No space left on device")

@@ -8,7 +8,7 @@ from support import assert_fit_matches_loop, regression_loader
 
 import tinygrad_gd as tg
 from tinygrad_gd import nn, optim
-from tinygrad_gd.compiler import step
+from tinygrad_gd.compiler.trace import Trace
 from tinygrad_gd.nn.utils import rnn
 from tinygrad_gd.optim import lr_scheduler
 
@@ -54,8 +54,10 @@ def test_a_scheduler_causes_no_new_traces(backend, monkeypatch, kind, schedule):
         optimizer = kind(model.parameters(), lr=0.05)
         return model, nn.MSELoss(), optimizer, regression_loader(rows=20), schedule(optimizer)
 
-    monkeypatch.setattr(step, "_MOST_TRACES", 2)
+    traces, start = [], Trace.__init__
+    monkeypatch.setattr(Trace, "__init__", lambda *args: traces.append(start(*args)))
     assert_fit_matches_loop(build, backend, epochs=8)
+    assert len(traces) == 1
 
 
 class Clipped(optim.Adam):
@@ -169,6 +171,7 @@ x = tg.ones(5, 2, 4)
         (lambda: nn.MultiheadAttention(4, 2)(x, x, x, tg.ones(5, 2)), RuntimeError, r"\(2, 5\)"),
         (lambda: nn.MultiheadAttention(4, 2)(x, x, x, is_causal=True), RuntimeError, "hint"),
         (lambda: nn.init.normal_(nn.LazyLinear(2).weight), ValueError, "one batch"),
+        (lambda: nn.LazyLinear(2).weight.numel(), ValueError, "uninitialized"),
         (lambda: nn.LazyConv2d(2, 2)(tg.ones(4, 4)), RuntimeError, "in_channels"),
         (lambda: nn.init.xavier_uniform_(tg.ones(3)), ValueError, "bias"),
         (lambda: nn.ModuleDict({"train": nn.ReLU()}), KeyError, "another name"),

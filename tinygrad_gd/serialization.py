@@ -4,6 +4,7 @@ Nothing is pickled, so loading a file cannot run code. docs/checkpoints.md descr
 """
 
 import errno
+import io
 import json
 import math
 import os
@@ -40,20 +41,29 @@ def save(obj: Any, f: File) -> None:
     A file that is already at the path stays whole until the new one is complete.
     """
     unreplayable("saves a checkpoint")
+    _check_file(f, "write")
     arrays: dict[str, Array] = {}
     structure = json.dumps(_describe(obj, (), arrays), separators=(",", ":"))
     try:
         data = safetensors.numpy.save(arrays, {VERSION_KEY: VERSION, STRUCTURE_KEY: structure})
     except safetensors.SafetensorError as error:
         raise ValueError(
-            f"Cannot save this checkpoint ({error}). Its plain values take {len(structure):,} "
-            "bytes, of at most 100 MB: store long lists of numbers as tensors."
+            f"Cannot save this checkpoint: {error}. Arrays can have up to 64 bits an element, and "
+            "plain values up to 100 MB in all, so store long lists of numbers as tensors."
         ) from None
     if isinstance(f, str | os.PathLike):
         _replace_file(Path(f), data)
     else:
         f.write(data)
         f.flush()
+
+
+def _check_file(f: Any, method: str) -> None:
+    if isinstance(f, io.TextIOBase) or not (isinstance(f, str | os.PathLike) or hasattr(f, method)):
+        raise TypeError(
+            f"Expected a path or a file opened in binary mode, not {type(f).__name__}. "
+            "Write save(obj, path) and load(path)."
+        )
 
 
 def _describe(value: Any, path: tuple[Any, ...], arrays: dict[str, Array]) -> Any:
@@ -124,6 +134,7 @@ def load(
     Loading never runs code, whatever `weights_only` says.
     """
     unreplayable("loads a checkpoint")
+    _check_file(f, "read")
     if mmap:
         raise NotImplementedError("mmap=True is not implemented: the file is read whole.")
     if isinstance(map_location, str | device):

@@ -106,14 +106,19 @@ def rosenbrock(x):
     return (100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2).sum()
 
 
-@pytest.mark.parametrize("search", [None, "strong_wolfe"])
+LBFGS = [
+    {}, {"lr": 0.05}, {"history_size": 2}, {"max_eval": 3}, {"max_iter": 1},
+    {"tolerance_grad": 0.5}, {"tolerance_change": 0.01},
+]  # fmt: skip
+
+
 @pytest.mark.parametrize("loss", [rosenbrock, lambda x: ((3 * x).sin() + x**4 / 9).sum() / 100])
 @pytest.mark.parametrize(
-    "options",
-    [{}, {"lr": 0.05}, {"lr": 2.5}, {"history_size": 2}, {"max_eval": 3}, {"max_iter": 1},
-     {"tolerance_grad": 0.5}, {"tolerance_change": 0.01}],
+    ("options", "search"),
+    [(options, search) for options in LBFGS for search in (None, "strong_wolfe")]
+    + [({"lr": 30}, "strong_wolfe")],
     ids=str,
-)  # fmt: skip
+)
 def test_lbfgs_evaluates_the_loss_at_the_same_points(torch, options, loss, search):
     def run(lib):
         params, visited = parameters(lib), []

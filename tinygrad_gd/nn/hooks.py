@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from ..autograd import Function
 from ..engine.modes import mode
+from ..engine.node import next_serial, signed
 from ..tensors import Tensor
 from ..tensors.gradients import RemovableHandle
 
@@ -33,8 +34,9 @@ class Hookable:
         raise NotImplementedError(f"{type(self).__name__} needs a forward() method.")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        start = next_serial()  # The graph's nodes from here on are this module's.
         if not (self._forward_pre_hooks or self._forward_hooks or self._backward_hooks):
-            return self.forward(*args, **kwargs)
+            return signed(self, start, self.forward(*args, **kwargs))
         output, pending = None, list(self._forward_hooks.values())
         try:
             for hook in list(self._forward_pre_hooks.values()):
@@ -47,7 +49,7 @@ class Hookable:
             while pending:
                 if (new := pending.pop(0)(self, args, kwargs, output)) is not None:
                     output = new
-            return output
+            return signed(self, start, output)
         finally:
             for hook in pending:  # Some are left only after an error.
                 if hook.always_call:

@@ -10,7 +10,6 @@ import math
 import numpy as np
 
 from ..tensors import Generator, Tensor, eye, from_numpy, ones_like, randn, where, zeros_like
-from .parameter import Uninitialized
 
 __all__ = [
     "uniform_", "normal_", "trunc_normal_", "constant_", "zeros_", "ones_", "eye_", "orthogonal_",
@@ -19,11 +18,7 @@ __all__ = [
 
 
 def _memory(tensor: Tensor) -> Tensor:
-    if isinstance(tensor, Uninitialized):
-        raise ValueError(
-            "This parameter of a lazy layer is uninitialized: it has no shape yet. Run one batch "
-            "through the model first."
-        )
+    tensor.numel()  # A lazy layer's raises here, since its first batch would undo the filling.
     return tensor.detach()
 
 

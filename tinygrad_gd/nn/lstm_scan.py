@@ -30,12 +30,12 @@ def _joined(parts: list[Array], axis: int) -> Array:
 @ops.primitive
 def lstm_states(x: Array, h: Array, c: Array, weight: Array) -> Array:
     """Return h and c before the first step and after each, as (2, steps + 1, batch, size)."""
-    hs, cs, transposed = [h], [c], np.ascontiguousarray(weight.T)
+    hs, cs, transposed = [h], [c], np.copy(weight.T, order="C")
     for row in x:
         admit, keep, candidate, reveal = _gates(row + hs[-1] @ transposed)
         cs.append(keep * cs[-1] + admit * candidate)
         hs.append(reveal * np.tanh(cs[-1]))
-    return np.array([hs, cs])
+    return np.stack([*hs, *cs]).reshape((2, len(hs), *h.shape))
 
 
 def lstm_backward(grad: Array, x: Array, weight: Array, out: Array) -> tuple[Array, ...]:

@@ -1,6 +1,7 @@
 """The tensors that a module trains."""
 
 from collections.abc import Sequence
+from typing import NoReturn
 
 from ..tensors import Tensor, zeros
 
@@ -28,6 +29,12 @@ class Uninitialized(Tensor):
         """Take a shape and stay the same object, which an optimiser may already hold."""
         self.data = zeros(shape, dtype=self.dtype)
         self.__class__ = self.becomes  # type: ignore[assignment]
+
+    def numel(self) -> NoReturn:
+        raise ValueError(
+            "This tensor of a lazy layer is uninitialized: it has no shape yet. Run one batch "
+            "through the model first."
+        )
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}>"

@@ -1,9 +1,9 @@
 """Schedules that scale the learning rate: at set epochs, by a function, or on a plateau."""
 
+import inspect
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from types import FunctionType
 from typing import Any
 
 from ..optimizer import Optimizer
@@ -70,13 +70,14 @@ class LambdaLR(LRScheduler):
 
     def state_dict(self) -> dict[str, Any]:
         """Functions are not saved, but the attributes of callable objects are."""
-        saved = [None if isinstance(f, FunctionType) else dict(vars(f)) for f in self.lr_lambdas]
+        saved = [None if inspect.isroutine(f) else dict(vars(f)) for f in self.lr_lambdas]
         return super().state_dict() | {"lr_lambdas": saved}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         super().load_state_dict(state_dict | {"lr_lambdas": self.lr_lambdas})
         for function, attributes in zip(self.lr_lambdas, state_dict["lr_lambdas"]):
-            vars(function).update(attributes or {})
+            if attributes:
+                vars(function).update(attributes)
 
 
 class ReduceLROnPlateau(LRScheduler):
