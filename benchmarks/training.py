@@ -81,7 +81,11 @@ def main():
     parser.add_argument("--torch-compile", action="store_true", help="needs a C++ compiler")
     options = parser.parse_args()
     stepwise = ["PyTorch", "PyTorch, sliced", "`torch.compile`", "JAX jit"]
-    peers = {"eager": ["PyTorch"], "`compile`": stepwise, "`fit`": [*stepwise, "JAX scan", "scikit-learn"]}
+    peers = {
+        "eager": ["PyTorch"],
+        "`compile`": stepwise,
+        "`fit`": [*stepwise, "JAX scan", "scikit-learn"],
+    }
     columns = [*peers, *peers["`fit`"]]
     times, ratios = [], []
     for name in options.names or known:

@@ -11,12 +11,19 @@ import tinygrad_gd as tg
 
 def adam(t):
     model = dense(t, 200, 100, 50, 1)
-    return model, t.optim.Adam, lambda x, y: t.nn.functional.mse_loss(model(x), y), [t.randn(64, 200), t.randn(64, 1)]
+    return (
+        model,
+        t.optim.Adam,
+        lambda x, y: t.nn.functional.mse_loss(model(x), y),
+        [t.randn(64, 200), t.randn(64, 1)],
+    )
 
 
 def classifier(t):
     nn = t.nn
-    model = nn.Sequential(nn.Linear(100, 64), nn.BatchNorm1d(64), nn.ReLU(), nn.Dropout(0.2), nn.Linear(64, 10))
+    model = nn.Sequential(
+        nn.Linear(100, 64), nn.BatchNorm1d(64), nn.ReLU(), nn.Dropout(0.2), nn.Linear(64, 10)
+    )
     batch = [t.randn(64, 100), t.randint(10, (64,))]
     return model, t.optim.SGD, lambda x, y: nn.functional.cross_entropy(model(x), y), batch
 
@@ -35,14 +42,18 @@ def lstm(t):
 
 def embedding(t):
     nn = t.nn
-    model = nn.Sequential(nn.Embedding(2000, 32), nn.Flatten(), nn.Linear(256, 64), nn.Tanh(), nn.Linear(64, 2000))
+    model = nn.Sequential(
+        nn.Embedding(2000, 32), nn.Flatten(), nn.Linear(256, 64), nn.Tanh(), nn.Linear(64, 2000)
+    )
     batch = [t.randint(2000, (64, 8)), t.randint(2000, (64,))]
     return model, t.optim.SGD, lambda x, y: nn.functional.cross_entropy(model(x), y), batch
 
 
 def curvature(t):
     nn = t.nn
-    model = nn.Sequential(nn.Linear(1, 32), nn.Tanh(), nn.Linear(32, 32), nn.Tanh(), nn.Linear(32, 1))
+    model = nn.Sequential(
+        nn.Linear(1, 32), nn.Tanh(), nn.Linear(32, 32), nn.Tanh(), nn.Linear(32, 1)
+    )
 
     def loss(x):
         x = x.clone().requires_grad_()
@@ -80,12 +91,24 @@ def main():
             continue
         compiled = stepper(variation, tg, tg.compile)
         compiling = seconds(compiled, 3)
-        contenders = {"compile": compiled, "eager": stepper(variation, tg), "torch": stepper(variation, torch)}
+        contenders = {
+            "compile": compiled,
+            "eager": stepper(variation, tg),
+            "torch": stepper(variation, torch),
+        }
         best = race(contenders.items(), 0.2, 3)
         times = [figure(1e6 * best[name]) for name in contenders]
         ratios = [f"{best[name] / best['compile']:.1f}×" for name in ("eager", "torch")]
         rows.append([variation.__name__, *times, *ratios, f"{compiling:.2f}"])
-    header = ["µs a step", "`compile`", "eager", "PyTorch", "against eager", "against PyTorch", "compiling, s"]
+    header = [
+        "µs a step",
+        "`compile`",
+        "eager",
+        "PyTorch",
+        "against eager",
+        "against PyTorch",
+        "compiling, s",
+    ]
     print_table(header, rows)
 
 

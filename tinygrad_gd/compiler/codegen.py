@@ -9,13 +9,11 @@ import numpy as np
 from .. import ops
 from ..ops import Primitive
 from .elementary import FUNCTIONS
+from .formulas import Buffer, Literal, Load, loads, replace_loads
 from .kernels import Routine, write_kernel
 from .layout import Layout
 from .llvm import C_FUNCTIONS, Builder, Vector, can_emit, element_type
-from .plan import (
-    ALIGNMENT, Buffer, Call, Check, Kernel, Literal, Load, Parallel, Plan, kernels_of, loads,
-    replace_loads,
-)  # fmt: skip
+from .plan import ALIGNMENT, Call, Check, Kernel, Parallel, Plan, kernels_of
 from .prefetch import LINES_IN_FLIGHT, plan_fetches
 from .program import REDUCTIONS, Source, Value
 from .threads import protocol

@@ -5,7 +5,8 @@ import operator
 
 import numpy as np
 
-from .plan import Buffer, Kernel, Parallel, Reduction, Task, Total, viewed, whole
+from .formulas import Buffer, Total, viewed, whole
+from .plan import Kernel, Parallel, Reduction, Task
 
 _LEAST_COST = 30_000  # Handing work to another core and waiting for it must be worth it.
 _LINE = 16  # Cuts fall between cache lines, and so between vectors.

@@ -27,7 +27,7 @@ class _Number:
             other.vector
             if is_built
             else constant(self.dtype.type(other), self.dtype, self.vector.lanes)
-        )  # type: ignore[no-any-return]
+        )
 
     def apply(self, op: Any, *others: Any, dtype: Any = None) -> "_Number":
         args = [self.vector, *map(self.like, others)]

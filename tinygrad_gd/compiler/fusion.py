@@ -5,8 +5,9 @@ import math
 import numpy as np
 
 from ..ops import Shape
+from .formulas import Buffer, Expr, Load, effort, loads, viewed
 from .layout import NeedsCopy
-from .plan import Buffer, Call, Expr, Kernel, Load, Operand, Task, can_fail, effort, loads, viewed
+from .plan import Call, Kernel, Operand, Task, can_fail
 
 _MOST_EPILOGUE = 24  # The work after a reduction is written out for every element of its tile.
 _MOST_FUSED = 400

@@ -9,9 +9,10 @@ import numpy as np
 
 from ..ops import Shape
 from .elementary import FUNCTIONS, elementary
+from .formulas import Apply, Buffer, Expr, Literal, Load, Total
 from .layout import Layout
 from .llvm import Builder, Vector, constant, element_type
-from .plan import Apply, Buffer, Expr, Kernel, Literal, Load, Reduction, Total
+from .plan import Kernel, Reduction
 from .prefetch import Fetch
 from .tiling import SHORT_STRIDES, Block, Target, choose_tiling, loop_order
 

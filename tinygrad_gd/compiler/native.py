@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import os
+import time
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -10,13 +11,13 @@ import numpy as np
 
 from ..engine.modes import QUIET
 from ..ops import Array
-from .codegen import write_module
 from .codegen import generates as generates
+from .codegen import write_module
 from .plan import Plan, kernels_of
 from .program import Source
 from .replay import NO_ROWS, Replay
 from .shuffle import SHUFFLE
-from .threads import Team, new_slots, protocol
+from .threads import Pacer, Team, new_slots, protocol
 from .threads import thread_count as thread_count
 from .tiling import Target
 
@@ -99,7 +100,7 @@ class NativeReplay(Replay):
         arrays = [self.arena, *(self.arrays[source] for source in self.plan.sources)]
         self._pointers = (_POINTER * len(arrays))(*(array.ctypes.data for array in arrays))
         self._threads = max(map(len, map(kernels_of, self.plan.tasks)), default=1)
-        self._unwatched = new_slots()
+        self._unwatched, self._pacer = new_slots(), Pacer()
         self._unread_loss = (ctypes.c_double * 1)()
         bound = {load.buffer.source for call in self.plan.calls for load in call.reads}
         self._large_arguments = {
@@ -121,18 +122,23 @@ class NativeReplay(Replay):
 
     def _call(self, order: Any, count: int, losses: Any) -> int:
         args: Any = self._pointers, order, count, losses, self._callback
-        function = (
+        function: Any = (
             functools.partial(QUIET.copy().run, self._function) if self.calls else self._function
         )
         done: int
-        if self._threads > 1 and (team := _team(self._threads, os.getpid())).lock.acquire(False):
-            try:
-                team.wake()
-                done = function(*args, team.slots)
-            finally:
-                team.lock.release()
+        if self._threads == 1:
+            done = function(*args, None)
         else:
-            done = function(*args, self._unwatched[1])
+            team, started = _team(self._threads, os.getpid()), time.perf_counter()
+            if self._pacer.together and team.lock.acquire(False):
+                try:
+                    team.wake()
+                    done = function(*args, team.slots)
+                finally:
+                    team.lock.release()
+            else:
+                done = function(*args, self._unwatched[1])
+            self._pacer.note(done, started)
         if self._errors:
             error = self._errors.pop()
             if not isinstance(error, Exception):
@@ -143,7 +149,16 @@ class NativeReplay(Replay):
     def _run(self, order: Array, results: Array) -> int:
         if order is NO_ROWS:
             return self._call(None, 1, self._unread_loss)
-        return self._call(_address(order), len(order), _address(results))
+        done = 0
+        while done < len(order):
+            count = min(
+                len(order) - done, self._pacer.most_steps() if self._threads > 1 else len(order)
+            )
+            ran = self._call(_address(order[done:]), count, _address(results[done:]))
+            done += ran
+            if ran < count:
+                break
+        return done
 
     def _take_argument(self, source: Source, own: Array, given: Array) -> None:
         """Read a large argument where it lies, unless a call to NumPy is bound to our buffer."""

@@ -8,8 +8,9 @@ import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from .formulas import Buffer
 from .llvm import Builder
-from .plan import ALIGNMENT, Buffer, Kernel, Plan, kernels_of
+from .plan import ALIGNMENT, Kernel, Plan, kernels_of
 
 _MOST_BYTES = 2**19  # More would push this batch out of a core's own cache.
 LINES_IN_FLIGHT = 32

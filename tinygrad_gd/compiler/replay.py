@@ -9,7 +9,8 @@ from numpy.lib.stride_tricks import as_strided
 
 from .. import ops
 from ..ops import Array, Primitive
-from .plan import ALIGNMENT, Call, Check, Literal, Operand, Plan
+from .formulas import Literal
+from .plan import ALIGNMENT, Call, Check, Operand, Plan
 from .program import REDUCTIONS, Source
 from .state import Setting
 

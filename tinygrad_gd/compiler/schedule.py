@@ -11,12 +11,10 @@ import numpy as np
 from .. import ops
 from ..ops import Shape
 from .division import divide
+from .formulas import Apply, Buffer, Expr, Literal, Load, Total, parts, viewed, whole
 from .fusion import TaskList
 from .layout import Layout, NeedsCopy
-from .plan import (
-    Apply, Buffer, Call, Check, Expr, Kernel, Literal, Load, Operand, Plan, Reduction, Total,
-    parts, viewed, whole,
-)  # fmt: skip
+from .plan import Call, Check, Kernel, Operand, Plan, Reduction
 from .program import INPUT, LITERAL, REDUCTIONS, VIEWS, Program, Value, contiguous_strides
 
 _LONGEST_FORMULA = 48

@@ -6,8 +6,10 @@ no core to run on, is not waited for, and no result depends on who computed it.
 """
 
 import contextlib
+import math
 import os
 import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +19,7 @@ from .plan import ALIGNMENT
 from .tiling import Target
 
 _MOST_THREADS = 4  # The models in question are too small to feed more.
+_TRIAL_SECONDS = 0.004
 
 # A slot is {state, job, its three arguments}. The state is 0 (empty), 1 (posted) or 2 (claimed).
 _SLOT = """
@@ -144,3 +147,36 @@ class Team:
             if bell.locked():
                 with contextlib.suppress(RuntimeError):
                     bell.release()
+
+
+class Pacer:
+    """Finds out by timing whether the helpers are speeding a step up, and now and then checks.
+
+    They can slow it down: on a busy machine, or when the cores share no cache.
+    """
+
+    def __init__(self) -> None:
+        self.together = True
+        self._on_trial = False
+        self._pace = math.inf  # Seconds a step in the mode that is not on trial.
+        self._seconds, self._steps, self._due = 0.0, 0, 4 * _TRIAL_SECONDS
+
+    def most_steps(self) -> int:
+        """Return about how many steps remain until the next decision."""
+        return max(3, int((self._due - self._seconds) / self._pace))
+
+    def note(self, steps: int, started: float) -> None:
+        self._seconds += time.perf_counter() - started
+        self._steps += steps
+        if self._seconds < self._due or self._steps < 3:
+            return
+        pace = self._seconds / self._steps
+        if not self._on_trial:
+            self.together, self._pace, self._due = not self.together, pace, _TRIAL_SECONDS
+        elif pace < self._pace:
+            self._due = 10 * _TRIAL_SECONDS
+        else:  # Wait long enough for the time that this trial lost to be 2% of the whole.
+            lost = self._seconds - self._steps * self._pace
+            self.together, self._due = not self.together, max(50 * lost, 10 * _TRIAL_SECONDS)
+        self._on_trial = not self._on_trial
+        self._seconds, self._steps = 0.0, 0

@@ -5,7 +5,8 @@ import math
 from typing import NamedTuple
 
 from ..ops import Shape
-from .plan import Kernel, Load, effort, parts
+from .formulas import Load, effort, parts
+from .plan import Kernel
 
 SHORT_STRIDES = (1, 2, 3)  # A vector with such gaps is loaded whole, and then shuffled.
 _LATENCY = 8  # Additions that must be in flight to keep two pipelines of four cycles busy.

@@ -1,5 +1,6 @@
 """A stand-in for an array, which turns the NumPy calls made on it into values of a program."""
 
+import itertools
 import math
 import operator
 from collections.abc import Callable
@@ -24,8 +25,9 @@ class Untraceable(Exception):
 class Tracer(NDArrayOperatorsMixin):
     """It has a shape and a dtype but no elements, so nothing can come to depend on them unseen."""
 
-    def __init__(self, value: Value) -> None:
+    def __init__(self, value: Value, is_alone: bool = True) -> None:
         self.value = value
+        self.is_alone = is_alone  # No other array shares its memory, so `+=` changes only this one.
         self.shape, self.dtype = value.shape, value.dtype
         self.ndim, self.size = len(value.shape), value.size
 
@@ -34,16 +36,20 @@ class Tracer(NDArrayOperatorsMixin):
 
     __bool__ = __array__
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> "Tracer":
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
         if method == "reduce" and ufunc.reduce in REDUCTIONS:
             return _reduce(ufunc, *args, **kwargs)
+        if kwargs.keys() == {"out"} and kwargs["out"][0] is self and self.is_alone:
+            result = _cast(getattr(ufunc, method)(*args), self.dtype)
+            self.value = _broadcast(result, self.shape).value
+            return self
         if method != "__call__" or kwargs or ufunc.nout != 1:
             raise Untraceable
         if ufunc.signature and ufunc is not np.matmul:
             raise Untraceable
         if ufunc is np.power and type(args[1]) in (int, float) and self.dtype.kind == "f":
             if args[1] in (1, 2):
-                return self * self if args[1] == 2 else self
+                return self * self if args[1] == 2 else Tracer(self.value)
             if args[1] == 0.5:
                 return _elementwise(np.sqrt, [self], self.dtype)
         kinds = [type(arg) if type(arg) in (int, float) else np.result_type(arg) for arg in args]
@@ -67,7 +73,9 @@ class Tracer(NDArrayOperatorsMixin):
             raise Untraceable
         out = op.forward(*blanks)
         operands = tuple(arg.value if isinstance(arg, Tracer) else arg for arg in args)
-        return Tracer(Value(op, operands, out.shape, out.dtype))
+        if op.is_view:
+            args[0].is_alone = False
+        return Tracer(Value(op, operands, out.shape, out.dtype), not op.is_view)
 
     def _view(self, function: Callable[..., Any], argument: Any) -> "Tracer":
         shape = function(np.broadcast_to(False, self.shape), argument).shape
@@ -75,13 +83,22 @@ class Tracer(NDArrayOperatorsMixin):
             if shape == self.shape:
                 return self
             argument = shape
-        return Tracer(Value(function, (self.value, argument), shape, self.dtype))
+        return Tracer(Value(function, (self.value, argument), shape, self.dtype), is_alone=False)
+
+    def _shared(self, function: Callable[..., Any], argument: Any) -> "Tracer":
+        """Return a view for the traced code to keep."""
+        view = self._view(function, argument)
+        self.is_alone &= view is self
+        return view
+
+    def __len__(self) -> int:
+        return self.shape[0]
 
     def reshape(self, shape: Shape) -> "Tracer":
-        return self._view(np.reshape, shape)
+        return self._shared(np.reshape, shape)
 
     def transpose(self, axes: Shape) -> "Tracer":
-        return self._view(np.transpose, normalize_axis_tuple(axes, self.ndim))
+        return self._shared(np.transpose, normalize_axis_tuple(axes, self.ndim))
 
     @property
     def T(self) -> "Tracer":
@@ -95,7 +112,7 @@ class Tracer(NDArrayOperatorsMixin):
         key = key if isinstance(key, tuple) else (key,)
         if not all(type(part) in (int, slice) or part is None or part is ... for part in key):
             raise Untraceable
-        return self._view(operator.getitem, key)
+        return self._shared(operator.getitem, key)
 
 
 def literal(number: Any, dtype: np.dtype[Any]) -> Tracer:
@@ -134,7 +151,7 @@ def _reduce(
     kept = tuple(1 if i in axes else n for i, n in enumerate(x.shape))
     if math.prod(shape) < x.size:
         x = Tracer(Value(ufunc.reduce, (x.value, tuple(axes)), shape, x.dtype))
-    return x.reshape(kept if keepdims else shape)
+    return Tracer(x._view(np.reshape, kept if keepdims else shape).value)
 
 
 def _matmul(a: Tracer, b: Tracer) -> Tracer:
@@ -147,13 +164,21 @@ def _matmul(a: Tracer, b: Tracer) -> Tracer:
     return Tracer(Value(np.matmul, operands, (*stack, a.shape[-2], b.shape[-1]), a.dtype))
 
 
+def _concatenate(parts: list[Tracer], axis: int = 0) -> Any:
+    starts = itertools.accumulate((part.shape[axis] for part in parts), initial=0)
+    return ops.cat(axis % parts[0].ndim, tuple(starts), *parts)
+
+
 _FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.reshape: Tracer.reshape,
     np.transpose: Tracer.transpose,
-    np.broadcast_to: _broadcast,
+    np.broadcast_to: lambda x, shape: x._shared(np.broadcast_to, shape),
     np.where: _where,
-    np.astype: _cast,
-    np.copy: lambda x, order=None: x,  # Values never change, so a copy is the value itself.
+    np.concatenate: _concatenate,
+    np.stack: lambda parts: _concatenate([part[None] for part in parts]),
+    # Values never change, so a copy is the same value under a new name.
+    np.astype: lambda x, dtype: Tracer(_cast(x, dtype).value),
+    np.copy: lambda x, order=None: Tracer(x.value),
     np.zeros_like: lambda x: _broadcast(literal(0, x.dtype), x.shape),
     np.result_type: lambda x: x.dtype,
 }

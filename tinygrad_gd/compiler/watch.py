@@ -24,7 +24,7 @@ class Pin:
     So the object's reference count still tells whether the user has kept it.
     """
 
-    __slots__ = ("thing", "__weakref__")
+    __slots__ = ("__weakref__", "thing")
     thing: Any
 
 

@@ -8,7 +8,8 @@ from typing import Any
 
 from ..engine.modes import mode
 from ..nn import Module
-from .plan import Call, Plan, Task, kernels_of, parts
+from .formulas import Apply, parts
+from .plan import Call, Plan, Task, kernels_of
 from .program import name_of
 from .state import Transparent
 from .step import CompiledStep
@@ -97,7 +98,7 @@ def _task(task: Task) -> str:
         return "check"
     kernel = kernels[0]
     formulas = {*kernel.hot, *(formula for _, formula in kernel.stores)}
-    applied = {part for formula in formulas for part in parts(formula) if hasattr(part, "op")}
+    applied = {part for formula in formulas for part in parts(formula) if isinstance(part, Apply)}
     counts = Counter(sorted(name_of(part.op) for part in applied))
     work = ", ".join(name if n == 1 else f"{name} ×{n}" for name, n in counts.items()) or "copy"
     over = kernel.reduction and f" {kernel.reduction.combine.__name__} over {list(kernel.extent)}"
