@@ -3,6 +3,7 @@
 import itertools
 import math
 import operator
+import weakref
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -25,9 +26,11 @@ class Untraceable(Exception):
 class Tracer(NDArrayOperatorsMixin):
     """It has a shape and a dtype but no elements, so nothing can come to depend on them unseen."""
 
-    def __init__(self, value: Value, is_alone: bool = True) -> None:
+    def __init__(self, value: Value, base: "Tracer | None" = None) -> None:
         self.value = value
-        self.is_alone = is_alone  # No other array shares its memory, so `+=` changes only this one.
+        # All the arrays that would share this one's memory. `+=` is followed only on the last alive.
+        self.sharers: list[weakref.ref[Tracer]] = [] if base is None else base.sharers
+        self.sharers.append(weakref.ref(self))
         self.shape, self.dtype = value.shape, value.dtype
         self.ndim, self.size = len(value.shape), value.size
 
@@ -39,7 +42,8 @@ class Tracer(NDArrayOperatorsMixin):
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
         if method == "reduce" and ufunc.reduce in REDUCTIONS:
             return _reduce(ufunc, *args, **kwargs)
-        if kwargs.keys() == {"out"} and kwargs["out"][0] is self and self.is_alone:
+        in_place = kwargs.keys() == {"out"} and kwargs["out"][0] is self
+        if in_place and sum(sharer() is not None for sharer in self.sharers) == 1:
             result = _cast(getattr(ufunc, method)(*args), self.dtype)
             self.value = _broadcast(result, self.shape).value
             return self
@@ -73,9 +77,7 @@ class Tracer(NDArrayOperatorsMixin):
             raise Untraceable
         out = op.forward(*blanks)
         operands = tuple(arg.value if isinstance(arg, Tracer) else arg for arg in args)
-        if op.is_view:
-            args[0].is_alone = False
-        return Tracer(Value(op, operands, out.shape, out.dtype), not op.is_view)
+        return Tracer(Value(op, operands, out.shape, out.dtype), args[0] if op.is_view else None)
 
     def _view(self, function: Callable[..., Any], argument: Any) -> "Tracer":
         shape = function(np.broadcast_to(False, self.shape), argument).shape
@@ -83,22 +85,16 @@ class Tracer(NDArrayOperatorsMixin):
             if shape == self.shape:
                 return self
             argument = shape
-        return Tracer(Value(function, (self.value, argument), shape, self.dtype), is_alone=False)
-
-    def _shared(self, function: Callable[..., Any], argument: Any) -> "Tracer":
-        """Return a view for the traced code to keep."""
-        view = self._view(function, argument)
-        self.is_alone &= view is self
-        return view
+        return Tracer(Value(function, (self.value, argument), shape, self.dtype), self)
 
     def __len__(self) -> int:
         return self.shape[0]
 
     def reshape(self, shape: Shape) -> "Tracer":
-        return self._shared(np.reshape, shape)
+        return self._view(np.reshape, shape)
 
     def transpose(self, axes: Shape) -> "Tracer":
-        return self._shared(np.transpose, normalize_axis_tuple(axes, self.ndim))
+        return self._view(np.transpose, normalize_axis_tuple(axes, self.ndim))
 
     @property
     def T(self) -> "Tracer":
@@ -112,7 +108,7 @@ class Tracer(NDArrayOperatorsMixin):
         key = key if isinstance(key, tuple) else (key,)
         if not all(type(part) in (int, slice) or part is None or part is ... for part in key):
             raise Untraceable
-        return self._shared(operator.getitem, key)
+        return self._view(operator.getitem, key)
 
 
 def literal(number: Any, dtype: np.dtype[Any]) -> Tracer:
@@ -172,7 +168,7 @@ def _concatenate(parts: list[Tracer], axis: int = 0) -> Any:
 _FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.reshape: Tracer.reshape,
     np.transpose: Tracer.transpose,
-    np.broadcast_to: lambda x, shape: x._shared(np.broadcast_to, shape),
+    np.broadcast_to: _broadcast,
     np.where: _where,
     np.concatenate: _concatenate,
     np.stack: lambda parts: _concatenate([part[None] for part in parts]),
