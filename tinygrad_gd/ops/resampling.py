@@ -1,6 +1,7 @@
 """Resampling along one axis, where each new element is a weighted sum of a few old ones."""
 
-from functools import cached_property
+import operator
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -42,9 +43,11 @@ def resample(x: Array, stencil: Stencil, axis: int) -> Array:
     columns, weights = stencil.table
     if weights is None:
         return np.take(x, columns[0], axis, mode="clip")  # The default mode checks every index.
-    terms = np.take(x, columns, axis, mode="clip")
-    terms *= weights.astype(x.dtype).reshape(weights.shape + (1,) * (x.ndim - axis - 1))
-    return np.add.reduce(terms, axis)
+    weights = weights.astype(x.dtype).reshape(weights.shape + (1,) * (x.ndim - axis - 1))
+    if not 0 < len(columns) <= 4:
+        return np.add.reduce(np.take(x, columns, axis, mode="clip") * weights, axis)
+    terms = (np.take(x, c, axis, mode="clip") * w for c, w in zip(columns, weights))
+    return reduce(operator.iadd, terms)  # NumPy is slow to reduce so short an axis.
 
 
 @resample.gradient("x")

@@ -32,7 +32,10 @@ def _strided_windows(x: Array, kernel: Shape, stride: Shape, dilation: Shape) ->
     lead = x.ndim - len(kernel)
     shape = *x.shape[:lead], *window_positions(x.shape[lead:], kernel, stride, dilation), *kernel
     between, within = (map(operator.mul, x.strides[lead:], step) for step in (stride, dilation))
-    return as_strided(x, shape, (*x.strides[:lead], *between, *within))
+    strides = *x.strides[:lead], *between, *within
+    if x.flags.c_contiguous and x.size:  # The same view, in a tenth of the time.
+        return np.ndarray(shape, x.dtype, x, 0, strides)
+    return as_strided(x, shape, strides)
 
 
 @view_primitive

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -78,14 +79,17 @@ def rms_norm(
     return _affine(_unit_rms(x, axes, eps), weight, None)
 
 
-def _by_channel(what: str, input: Tensor, **members: Tensor | None) -> list[Tensor | None]:
-    """Return vectors with one number for each channel, shaped to broadcast against the input."""
+def _check_channels(what: str, input: Tensor, **members: Tensor | None) -> None:
     shape = input_shape(input)
     if len(shape) < 2:
         raise ValueError(f"{what} takes an input of shape (batch, channels, ...), not {shape}.")
     _check_members(what, input, shape[1:2], **members)
-    column = shape[1:2] + (1,) * (len(shape) - 2)
-    return [x if x is None or len(shape) == 2 else x.reshape(column) for x in members.values()]
+
+
+def _against_channels(input: Tensor, *vectors: Tensor | None) -> list[Any]:
+    """Shape vectors with one number for each channel to broadcast against the input."""
+    column = (-1,) + (1,) * (input.ndim - 2)
+    return [x if x is None or len(column) == 1 else apply(ops.reshape, x, column) for x in vectors]
 
 
 def _tracked_norm(
@@ -101,11 +105,11 @@ def _tracked_norm(
     eps: float,
 ) -> Tensor:
     """Normalise by the input's own statistics and keep their moving averages, or by those."""
-    mean, var, weight, bias = _by_channel(
+    _check_channels(
         what, input, running_mean=running_mean, running_var=running_var, weight=weight, bias=bias
     )
     input, axes = floating(input), (*first_axes, *range(2, input.ndim))
-    if (mean is None) != (var is None) or (mean is None and not training):
+    if (running_mean is None) != (running_var is None) or (running_mean is None and not training):
         raise ValueError(f"{what} needs both running_mean and running_var, or in training neither.")
     momentum = momentum if isinstance(momentum, Tensor) else float(momentum)
     if eps < 0:
@@ -133,8 +137,15 @@ def _tracked_norm(
                     apply(ops.moving_average, running_var, variance, momentum, unbiased),
                 )
     else:
-        assert mean is not None and var is not None
+        mean, var = _against_channels(input, running_mean, running_var)
         centered, variance = input - mean.detach(), var.detach()
+    return _standardized(centered, variance, eps, *_against_channels(input, weight, bias))
+
+
+def _standardized(
+    centered: Tensor, variance: Tensor, eps: float, weight: Tensor | None, bias: Tensor | None
+) -> Tensor:
+    """The weight joins the scale while that is small, which saves a pass over the input."""
     scale = apply(ops.inverse_deviation, variance, float(eps))
     return _affine(centered, scale if weight is None else scale * weight, bias)
 
@@ -179,13 +190,16 @@ def group_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """Like `instance_norm`, but the channels of a group share their statistics."""
-    weight, bias = _by_channel("group_norm", input, weight=weight, bias=bias)
+    _check_channels("group_norm", input, weight=weight, bias=bias)
     shape = input._array.shape
     if num_groups < 1 or shape[1] % num_groups:
         raise RuntimeError(f"{shape[1]} channels do not divide into {num_groups} equal groups.")
-    size = math.prod(shape[1:]) // num_groups
-    groups = layer_norm(input.reshape(shape[0], num_groups, size), (size,), eps=eps)
-    return _affine(groups.reshape(shape), weight, bias)
+    channels = num_groups, shape[1] // num_groups
+    weight, bias = (None if x is None else x.reshape(*channels, 1) for x in (weight, bias))
+    groups = floating(input).reshape(shape[0], *channels, math.prod(shape[2:]))
+    centered = apply(ops.center, groups, (2, 3))
+    variance = apply(ops.mean_square, centered, (2, 3))
+    return _standardized(centered, variance, eps, weight, bias).reshape(shape)
 
 
 def normalize(input: Tensor, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12) -> Tensor:
