@@ -1,7 +1,8 @@
 """Convolution: each window of the input, contracted with the weight.
 
 An input has shape (batch, groups · c, *size), and a weight (groups · d, c, *kernel). In the
-subscripts, g is the group, pqr the window's position, ijk the place in it, and z the example.
+subscripts, g is the group, pqr the window's position, ijk the place in it, and o or z the
+example: `contract` lays out its letters alphabetically, so that choice puts the batch first or last.
 """
 
 import functools
@@ -16,11 +17,17 @@ from .reductions import sum
 from .sliding import contract, fold, window_positions, windows
 
 
-def _subscripts(pattern: str, rank: int, batch_last: bool) -> str:
-    """Write out a pattern over {patches}, {weight} and {output}. The letter o sorts before p."""
-    n, position, place = "z" if batch_last else "o", "pqr"[:rank], "ijk"[:rank]
-    patches, output = f"{n}gc{position}{place}", f"{n}gd{position}"
-    return pattern.format(patches=patches, weight=f"gdc{place}", output=output)
+def _batch_last(x: Array, weight_shape: Shape, groups: int) -> bool:
+    """Say whether to put the batch last in memory.
+
+    Windows are then copied out in long runs, which NumPy is fast at. That pays for transposing the
+    output unless the windows are small beside it, as in a first layer.
+    """
+    return (
+        isinstance(x, np.ndarray)
+        and len(x) >= 8
+        and groups * math.prod(weight_shape[1:]) > 4 * weight_shape[0]
+    )
 
 
 def _split(x: Array, axis: int, groups: int) -> Array:
@@ -28,20 +35,22 @@ def _split(x: Array, axis: int, groups: int) -> Array:
     return reshape(x, (*shape[:axis], groups, shape[axis] // groups, *shape[axis + 1 :]))
 
 
-def _batch_last(x: Array) -> bool:
-    """NumPy copies fastest in long runs. With the batch last in memory, a row is that much longer."""
-    return isinstance(x, np.ndarray) and len(x) >= 8
+def _subscripts(x: Array, weight_shape: Shape, groups: int) -> tuple[str, str, str]:
+    """Return the subscripts of the windows, the weight and the output."""
+    n, rank = "z" if _batch_last(x, weight_shape, groups) else "o", x.ndim - 2
+    position, place = "pqr"[:rank], "ijk"[:rank]
+    return f"{n}gc{position}{place}", f"gdc{place}", f"{n}gd{position}"
 
 
-def _patches(x: Array, groups: int, kernel: Shape, stride: Shape, dilation: Shape) -> Array:
-    if _batch_last(x):
+def _patches(x: Array, weight_shape: Shape, groups: int, stride: Shape, dilation: Shape) -> Array:
+    if _batch_last(x, weight_shape, groups):
         x = x.transpose(*range(1, x.ndim), 0).copy().transpose(-1, *range(x.ndim - 1))
-    return windows(_split(x, 1, groups), kernel, stride, dilation)
+    return windows(_split(x, 1, groups), weight_shape[2:], stride, dilation)
 
 
 def _parts(x: Array, patch_elements: int) -> list[slice]:
     """Cut the batch so that each part's windows, once copied out, are still in the cache."""
-    step = 16 * max(1, 2**14 // patch_elements)
+    step = 8 * max(1, 2**15 // patch_elements)
     return [slice(start, start + step) for start in range(0, len(x), step)]
 
 
@@ -62,8 +71,8 @@ def convolve(x: Array, weight: Array, bias: Array, stride: Shape, dilation: Shap
     size = window_positions(x.shape[2:], kernel, stride, dilation)
 
     def part(x: Array) -> Array:
-        subscripts = _subscripts("{patches},{weight}->{output}", len(kernel), _batch_last(x))
-        patches = _patches(x, groups, kernel, stride, dilation)
+        subscripts = "{0},{1}->{2}".format(*_subscripts(x, weight.shape, groups))
+        patches = _patches(x, weight.shape, groups, stride, dilation)
         return contract(patches, _split(weight, 0, groups), subscripts)
 
     shape = x.shape[0], weight.shape[0], *size
@@ -81,7 +90,7 @@ def convolve_transposed(
     groups, kernel = shape[1] // weight.shape[1], weight.shape[2:]
 
     def part(y: Array) -> Array:
-        subscripts = _subscripts("{output},{weight}->{patches}", len(kernel), _batch_last(y))
+        subscripts = "{2},{1}->{0}".format(*_subscripts(y, weight.shape, groups))
         patches = contract(_split(y, 1, groups), _split(weight, 0, groups), subscripts)
         return fold(patches, (*patches.shape[:3], *shape[2:]), stride, dilation)
 
@@ -102,8 +111,8 @@ def convolve_backward_weight(
     groups, kernel = x.shape[1] // weight_shape[1], weight_shape[2:]
 
     def part(x: Array, grad: Array) -> Array:
-        subscripts = _subscripts("{patches},{output}->{weight}", len(kernel), _batch_last(x))
-        patches = _patches(x, groups, kernel, stride, dilation)
+        subscripts = "{0},{2}->{1}".format(*_subscripts(x, weight_shape, groups))
+        patches = _patches(x, weight_shape, groups, stride, dilation)
         return contract(patches, _split(grad, 1, groups), subscripts)
 
     if not isinstance(x, np.ndarray) or not len(x):
