@@ -295,3 +295,18 @@ def test_nan_and_infinity_reach_only_the_outputs_that_depend_on_them(torch, sour
         eval(f"F.{source}", {"F": lib.nn.functional, "x": lib.tensor(x)}) for lib in (tg, torch)
     )
     assert_same(ours, theirs)
+
+
+@pytest.mark.parametrize(("source", "shape"), [*LAYERS, ("Embedding(3, 2)", ROWS)], ids=str)
+def test_output_for_a_transposed_input_can_be_viewed_wherever_pytorchs_can(torch, source, shape):
+    def output(lib):
+        lib.manual_seed(0)
+        x = lib.rand(shape[::-1]).permute(*reversed(range(len(shape))))
+        result = eval(f"lib.nn.{source}")((3 * x).long() if "Embedding" in source else x)
+        return result[0] if isinstance(result, tuple) else result
+
+    with warnings.catch_warnings(action="ignore"):
+        theirs = output(torch)
+    ours = output(tg)
+    assert_same(ours, theirs)
+    assert ours.is_contiguous() or not theirs.is_contiguous()

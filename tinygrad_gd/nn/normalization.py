@@ -26,7 +26,7 @@ class _Norm(Module):
     def __init__(self, shape: Any, eps: float, affine: bool, bias: bool, **options: Any) -> None:
         super().__init__()
         self.eps = eps
-        dtypes.check_device(options["device"])
+        dtypes.check_device(options["device"])  # Even if there are no parameters to place.
         self.register_parameter("weight", Parameter(ones(shape, **options)) if affine else None)
         shift = Parameter(zeros(shape, **options)) if affine and bias else None
         self.register_parameter("bias", shift)
@@ -68,8 +68,13 @@ class _TrackedNorm(_Norm):
             self.register_buffer(name, start if track_running_stats else None)
 
     def reset_running_stats(self) -> None:
-        for name, buffer in self.named_buffers(recurse=False):
-            buffer.fill_(name == "running_var")
+        for buffer, value in (
+            (self.running_mean, 0),
+            (self.running_var, 1),
+            (self.num_batches_tracked, 0),
+        ):
+            if buffer is not None:
+                buffer.fill_(value)
 
     def reset_parameters(self) -> None:
         self.reset_running_stats()

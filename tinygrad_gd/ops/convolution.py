@@ -2,7 +2,7 @@
 
 An input has shape (batch, groups · c, *size), and a weight (groups · d, c, *kernel). In the
 subscripts, g is the group, pqr the window's position, ijk the place in it, and o or z the
-example: `contract` lays out its letters alphabetically, so that choice puts the batch first or last.
+example: `contract` lays out letters alphabetically, so that choice puts the batch first or last.
 """
 
 import functools
@@ -71,7 +71,7 @@ def convolve(x: Array, weight: Array, bias: Array, stride: Shape, dilation: Shap
     size = window_positions(x.shape[2:], kernel, stride, dilation)
 
     def part(x: Array) -> Array:
-        subscripts = "{0},{1}->{2}".format(*_subscripts(x, weight.shape, groups))
+        subscripts = "{},{}->{}".format(*_subscripts(x, weight.shape, groups))
         patches = _patches(x, weight.shape, groups, stride, dilation)
         return contract(patches, _split(weight, 0, groups), subscripts)
 

@@ -11,7 +11,7 @@ from ...tensors.arguments import axis_of
 from ...tensors.inplace import in_place
 from ...tensors.promotion import floating
 from ...tensors.tensor import apply
-from .arguments import input_shape
+from .arguments import dense_floats, input_shape
 
 __all__ = [
     "relu", "relu6", "hardtanh", "leaky_relu", "elu", "selu", "gelu", "silu", "mish", "softplus",
@@ -84,7 +84,7 @@ def mish(input: Tensor, inplace: bool = False) -> Tensor:
 
 
 def logsigmoid(input: Tensor) -> Tensor:
-    return apply(ops.log_sigmoid, floating(input))
+    return apply(ops.log_sigmoid, dense_floats(input))
 
 
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
@@ -93,7 +93,7 @@ def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tenso
 
 
 def _along(op: ops.Primitive, input: Tensor, dim: int | None, dtype: dtypes.dtype | None) -> Tensor:
-    x = floating(input if dtype is None else input.to(dtype))
+    x = dense_floats(input if dtype is None else input.to(dtype))
     if dim is None:
         dim = 0 if x.ndim in (0, 1, 3) else 1
         warnings.warn(f"{op.name} was given no dim, and uses dim={dim}. Pass it.", stacklevel=3)

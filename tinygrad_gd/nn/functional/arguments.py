@@ -6,6 +6,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from ...ops import Shape
 from ...tensors import Tensor
+from ...tensors.promotion import floating
 
 Sizes: TypeAlias = int | Sequence[int]
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -13,8 +14,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 def per_axis(name: str, sizes: Sizes, rank: int, least: int | None = None) -> Shape:
     """Return one integer for each of `rank` axes, given one for each or one for all."""
-    given: Any = sizes
-    given = tuple(map(operator.index, given if hasattr(given, "__len__") else [given]))
+    listed: Any = sizes if hasattr(sizes, "__len__") else [sizes]
+    given = tuple(map(operator.index, listed))
     if len(given) not in (1, rank):
         raise RuntimeError(
             f"{name} takes one integer, or one for each of {rank} axes: not {sizes}."
@@ -32,6 +33,11 @@ def input_shape(input: Tensor) -> Shape:
             "tinygrad_gd.tensor(data, dtype=tinygrad_gd.float32)."
         )
     return input._array.shape
+
+
+def dense_floats(input: Tensor) -> Tensor:
+    """NumPy keeps a transposed input's layout, but programs call view() on these layers' output."""
+    return floating(input).contiguous()
 
 
 def spatial_shape(what: str, input: Tensor, rank: int) -> Shape:

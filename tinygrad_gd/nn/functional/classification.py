@@ -52,11 +52,12 @@ def _label_loss(
         loss = _label_loss(rows, labels.reshape(-1), weight, ignore_index, reduction, smoothing)
         return loss.reshape(expected) if reduction == "none" else loss
     check_indices("Class labels", labels, count, IndexError, ignore_index)
+    labels = converted(labels, np.dtype(np.int64))  # ignore_index may not fit a narrower type.
     rest = labels, wrap(np.arange(count)), ignore_index
     if weight is None and not smoothing:
         return apply(ops.negative_log_likelihood, log_p, *rest, reduction)
 
-    log_p, counted = _weighted(log_p, weight, 1), labels != ignore_index
+    log_p, counted = _weighted(log_p, weight, 1), labels.ne(ignore_index)
     losses = apply(ops.negative_log_likelihood, log_p, *rest, "none")
     if smoothing:
         losses = (1 - smoothing) * losses - smoothing * where(counted, log_p.mean(1), 0.0)

@@ -62,7 +62,7 @@ def embedding(
         with no_grad():
             norms = weight[input].norm(norm_type, -1, True)
             weight[input] = weight[input] * where(norms > max_norm, max_norm / (norms + 1e-7), 1.0)
-    rows = apply(ops.index, weight, (ops.SLOT, ...), input)
+    rows = apply(ops.index, weight, (ops.SLOT, ...), input).contiguous()
     if padding_idx is None:
         return rows
     return where(
@@ -77,4 +77,4 @@ def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
             raise RuntimeError("There are no labels to count the classes from. Give num_classes.")
         num_classes = int(tensor.max()) + 1
     check_indices("Class labels", tensor, num_classes, RuntimeError)
-    return (tensor.unsqueeze(-1) == wrap(np.arange(num_classes))).long()
+    return tensor.unsqueeze(-1).eq(wrap(np.arange(num_classes))).long().contiguous()

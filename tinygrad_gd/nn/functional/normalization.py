@@ -12,9 +12,9 @@ from ...tensors import Tensor
 from ...tensors.arguments import Dims
 from ...tensors.inplace import write
 from ...tensors.linalg import check_same_dtype
-from ...tensors.promotion import floating, promote
+from ...tensors.promotion import promote
 from ...tensors.tensor import apply
-from .arguments import input_shape
+from .arguments import dense_floats, input_shape
 
 __all__ = [
     "batch_norm", "instance_norm", "group_norm", "layer_norm", "rms_norm", "normalize",
@@ -61,7 +61,7 @@ def layer_norm(
     """Bring the last axes to mean 0 and variance 1, then scale and shift each element."""
     axes = _last_axes(input, normalized_shape)
     _check_members("layer_norm", input, tuple(normalized_shape), weight=weight, bias=bias)
-    centered = apply(ops.center, floating(input), axes)
+    centered = apply(ops.center, dense_floats(input), axes)
     return _affine(_unit_rms(centered, axes, eps), weight, bias)
 
 
@@ -74,7 +74,7 @@ def rms_norm(
     """Like `layer_norm`, but without subtracting the mean or adding a bias."""
     axes = _last_axes(input, normalized_shape)
     _check_members("rms_norm", input, tuple(normalized_shape), weight=weight)
-    x = floating(input)
+    x = dense_floats(input)
     eps = float(np.finfo(x._array.dtype).eps if eps is None else eps)
     return _affine(_unit_rms(x, axes, eps), weight, None)
 
@@ -108,7 +108,7 @@ def _tracked_norm(
     _check_channels(
         what, input, running_mean=running_mean, running_var=running_var, weight=weight, bias=bias
     )
-    input, axes = floating(input), (*first_axes, *range(2, input.ndim))
+    input, axes = dense_floats(input), (*first_axes, *range(2, input.ndim))
     if (running_mean is None) != (running_var is None) or (running_mean is None and not training):
         raise ValueError(f"{what} needs both running_mean and running_var, or in training neither.")
     momentum = momentum if isinstance(momentum, Tensor) else float(momentum)
@@ -196,7 +196,7 @@ def group_norm(
         raise RuntimeError(f"{shape[1]} channels do not divide into {num_groups} equal groups.")
     channels = num_groups, shape[1] // num_groups
     weight, bias = (None if x is None else x.reshape(*channels, 1) for x in (weight, bias))
-    groups = floating(input).reshape(shape[0], *channels, math.prod(shape[2:]))
+    groups = dense_floats(input).reshape(shape[0], *channels, math.prod(shape[2:]))
     centered = apply(ops.center, groups, (2, 3))
     variance = apply(ops.mean_square, centered, (2, 3))
     return _standardized(centered, variance, eps, weight, bias).reshape(shape)

@@ -74,7 +74,7 @@ def _maxima(
     patches = windows_of(input, -math.inf if dtype.kind == "f" else np.iinfo(dtype).min)
     kernel = patches._array.shape[: len(size)]
     count = math.prod(kernel)
-    numbers = np.arange(count, 0, -1, np.dtype(np.uint8 if count < 256 else np.int32))
+    numbers = np.arange(count, 0, -1).astype(np.uint8 if count < 256 else np.int32)
     countdown = wrap(numbers.reshape(kernel))
     top = apply(ops.first_max, patches, countdown)
     if not return_indices:
@@ -178,7 +178,7 @@ def _adaptive_avg_pool(rank: int) -> Callable[..., Tensor]:
         size = spatial_shape("adaptive_avg_pool", input, rank)
         wanted = _output_size(size, output_size)
         if wanted == (1,) * rank:
-            return input.mean(tuple(range(-rank, 0)), True)
+            return input.contiguous().mean(tuple(range(-rank, 0)), True)
         if all(m and n % m == 0 for n, m in zip(size, wanted)):
             return average(input, [n // m for n, m in zip(size, wanted)])
         for axis, (n, m) in enumerate(zip(size, wanted), input.ndim - rank):

@@ -136,6 +136,8 @@ def resizing_stencil(
     mode: str, n: int, m: int, factor: float = 1, corners: bool | None = None
 ) -> ops.Stencil:
     """Return the stencil that turns n elements into m."""
+    if (mode == "nearest" and m in (n, 2 * n)) or (mode in _LINEAR_RANKS and m == n):
+        factor = m / n  # Here PyTorch disregards the exact factor.
     if mode.startswith("nearest"):  # PyTorch finds these places in float32.
         centers = np.arange(m, dtype=np.float32) + (0.5 if mode == "nearest-exact" else 0)
         return copying(n, np.minimum((centers * np.float32(1 / factor)).astype(np.int64), n - 1))
