@@ -21,6 +21,10 @@ def fill_slots(key: Key, indices: tuple[Array, ...]) -> Key:
     return tuple(next(remaining) if part is SLOT else part for part in key)
 
 
+def _takes_rows(key: Key, indices: tuple[Array, ...]) -> bool:
+    return key in ((SLOT,), (SLOT, ...)) and indices[0].dtype.kind == "i"
+
+
 @view_primitive
 def select(x: Array, key: Key) -> Array:
     """Return x[key] for a key without index arrays, which is a view."""
@@ -30,6 +34,8 @@ def select(x: Array, key: Key) -> Array:
 @primitive
 def index(x: Array, key: Key, *indices: Array) -> Array:
     """Return x[key] for a key with index arrays, which is a copy."""
+    if _takes_rows(key, indices) and x.ndim and x.flags.c_contiguous:
+        return x.take(indices[0], 0)  # The same, but faster.
     return x[fill_slots(key, indices)]
 
 
@@ -47,11 +53,26 @@ def index_backward(grad: Array, x_shape: Shape, key: Key, *indices: Array) -> Ar
 def scatter_add(values: Array, shape: Shape, key: Key, *indices: Array) -> Array:
     """Return zeros with `values` added at `key`. A place named twice receives both values."""
     total = np.zeros(shape, values.dtype)
-    if indices:
-        np.add.at(total, fill_slots(key, indices), values)
-    else:
-        total[key] = values
+    places = fill_slots(key, indices)
+    if all(index.dtype.kind == "b" for index in indices):  # Slices and masks name no place twice.
+        total[places] = values
+    elif values.size < 256 or (not _takes_rows(key, indices) and total.size > 8 * values.size):
+        np.add.at(total, places, values)
+    else:  # np.add.at is fast only when all three of its arguments are flat.
+        flat = _flattened(shape, key, indices)
+        np.add.at(total.reshape(-1), flat.ravel(), np.broadcast_to(values, flat.shape).ravel())
     return total
+
+
+def _flattened(shape: Shape, key: Key, indices: tuple[Array, ...]) -> Array:
+    """Return the place, in a flattened array of this shape, of each element that a key reads."""
+    if _takes_rows(key, indices):
+        row = math.prod(shape[1:])
+        if row == 1:
+            return indices[0].reshape(*indices[0].shape, *shape[1:])
+        starts = indices[0].astype(np.int64) * row
+        return np.add.outer(starts, np.arange(row).reshape(shape[1:]))
+    return np.arange(math.prod(shape)).reshape(shape)[fill_slots(key, indices)]
 
 
 @scatter_add.gradient("values")
@@ -92,18 +113,32 @@ def last_writes(shape: Shape, key: Key, *indices: Array) -> Array:
 @primitive
 def checked_indices(indices: Array, length: int) -> Array:
     """Refuse the negative indices that NumPy would count from the end, and any beyond it."""
-    if indices.size and not 0 <= indices.min() <= indices.max() < length:
+    indices = indices.astype(np.int64)
+    if indices.size and np.maximum.reduce(indices.view(np.uint64), None) >= length:
         stray = indices[(indices < 0) | (indices >= length)][0]
         raise RuntimeError(f"index {stray} is out of bounds for a dimension with size {length}.")
-    return indices.astype(np.int64)
+    return indices
 
 
 @primitive
 def flat_places(indices: Array, shape: Shape, axis: int) -> Array:
     """Return the places in a flattened array that `indices` name along one of its axes."""
-    places = indices * math.prod(shape[axis + 1 :])
+    places, stride = checked_indices.forward(indices, shape[axis]), math.prod(shape[axis + 1 :])
+    if stride != 1:
+        places *= stride
     for other, n in enumerate(indices.shape):
-        if other != axis and n > 1:
-            steps = np.arange(n) * math.prod(shape[other + 1 :])
-            places += steps.reshape(n, *[1] * (len(shape) - other - 1))
+        if other != axis and n > 1 and places.size:
+            stride = math.prod(shape[other + 1 :])
+            places += np.arange(0, n * stride, stride).reshape(n, *[1] * (len(shape) - other - 1))
     return places
+
+
+@primitive
+def take(x: Array, places: Array) -> Array:
+    """Return the elements at some places in the flattened x."""
+    return x.take(places)
+
+
+@take.gradient("x")
+def take_backward(grad: Array, x_shape: Shape, places: Array) -> Array:
+    return scatter_add(grad, (math.prod(x_shape),), (SLOT,), places).reshape(x_shape)

@@ -1,5 +1,7 @@
 """Matrix products."""
 
+import numpy as np
+
 from .pointwise import add_backward
 from .primitives import Array, primitive
 
@@ -9,6 +11,9 @@ def matmul(a: Array, b: Array) -> Array:
     """Multiply matrices, or stacks of them. Both operands have at least two axes."""
     if a.shape[-1] == 1 == b.shape[-2]:
         return a * b  # An outer product has nothing to sum, and np.matmul is slow to notice.
+    if b.ndim > 2 and isinstance(b, np.ndarray) and b.strides[-1] > b.strides[-2] > 0:
+        # BLAS's kernels for small matrices are twice as fast when this one is not transposed.
+        b = np.ascontiguousarray(b) if b.shape[-1] * b.shape[-2] <= 4096 < b.size else b
     return a @ b
 
 

@@ -79,3 +79,15 @@ def cat(axis: int, starts: Shape, *parts: Array) -> Array:
 @cat.gradient("parts")
 def cat_backward(grad: Array, axis: int, starts: Shape, *, index: int) -> Array:
     return grad[along(axis, slice(starts[index], starts[index + 1]))]
+
+
+@primitive
+def stack(axis: int, *parts: Array) -> Array:
+    if axis == 0 and isinstance(parts[0], np.ndarray):
+        return np.array(parts)
+    return cat(axis, tuple(range(len(parts) + 1)), *(part[along(axis, None)] for part in parts))
+
+
+@stack.gradient("parts")
+def stack_backward(grad: Array, axis: int, *, index: int) -> Array:
+    return grad[along(axis, index)]

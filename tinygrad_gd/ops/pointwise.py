@@ -76,6 +76,11 @@ def neg_backward(grad: Array) -> Array:
 
 @primitive
 def pow(base: Array, exponent: Array) -> Array:
+    if isinstance(exponent, int | float) and exponent % 1 == 0 and not -2 < exponent < 3:
+        # np.power is a hundred times slower on negative bases, so take the sign out first.
+        n = math.fabs(exponent)
+        power = base * np.abs(base) ** (n - 1) if n % 2 else np.abs(base) ** n
+        return power if exponent > 0 else 1 / power
     return base**exponent
 
 
@@ -85,7 +90,7 @@ def pow_backward_base(grad: Array, base: Array, exponent: Array) -> Array:
     if isinstance(exponent, int | float):
         if exponent == 0:
             return np.zeros_like(grad)
-        return grad * (exponent * (base if exponent == 2 else base ** (exponent - 1)))
+        return grad * (exponent * (base if exponent == 2 else pow(base, exponent - 1)))
     return grad * exponent * np.where((exponent == 0) & (base == 0), 1, base) ** (exponent - 1)
 
 
@@ -194,6 +199,8 @@ def mask_backward(grad: Array, keep: Array) -> Array:
 
 @primitive
 def relu(x: Array) -> Array:
+    if isinstance(x, np.ndarray) and x.size > 4096 and x.dtype.kind == "f":
+        return x.clip(0, np.inf)  # Unlike np.maximum, it has a vector loop for a constant bound.
     return np.maximum(x, 0)
 
 

@@ -16,11 +16,34 @@ _min: Any = np.minimum.reduce
 
 def restore_axes(reduced: Array, x_shape: Shape, axes: Shape) -> Array:
     """Put collapsed axes back with length 1, so that `reduced` broadcasts against x."""
-    return np.reshape(reduced, [1 if axis in axes else n for axis, n in enumerate(x_shape)])
+    return reduced.reshape(_reduced_shape(x_shape, axes, True))
+
+
+def _as_blocks(x: Array, axes: Shape) -> Array:
+    """Return a large contiguous x as (before, kept, after), if the kept axes are neighbours."""
+    if not isinstance(x, np.ndarray) or x.dtype.kind != "f" or not x.flags.c_contiguous:
+        return None
+    kept = [axis for axis in range(x.ndim) if axis not in axes]
+    if not axes or not kept or kept[-1] - kept[0] >= len(kept):
+        return None
+    return x.reshape(math.prod(x.shape[: kept[0]]), -1, math.prod(x.shape[kept[-1] + 1 :]))
+
+
+def _reduced_shape(shape: Shape, axes: Shape, keepdims: bool) -> list[int]:
+    return [
+        1 if axis in axes else n for axis, n in enumerate(shape) if keepdims or axis not in axes
+    ]
 
 
 @primitive
 def sum(x: Array, axes: Shape, keepdims: bool) -> Array:
+    if x.size > 4096 and (blocks := _as_blocks(x, axes)) is not None:
+        # np.add.reduce starts its loop afresh for each row, which costs more than a short row.
+        before, _, after = blocks.shape
+        if before <= 4096 and after <= 1024:
+            rows = np.einsum("ijk->ij", blocks) if after > 1 else blocks[..., 0]
+            total = rows if before == 1 < after else np.ones(before, x.dtype) @ rows
+            return total.reshape(_reduced_shape(x.shape, axes, keepdims))
     # NumPy sums pairwise only along the axis that is contiguous in memory. Along any other, a
     # float32 total loses a digit for each tenfold more terms, and stops growing at 2²⁴.
     long = x.size > 4096 and 4096 < math.prod(x.shape[axis] for axis in axes) < x.size
@@ -32,6 +55,16 @@ def sum(x: Array, axes: Shape, keepdims: bool) -> Array:
 @sum.gradient("x")
 def sum_backward(grad: Array, x_shape: Shape, axes: Shape) -> Array:
     return np.broadcast_to(restore_axes(grad, x_shape, axes), x_shape)
+
+
+@primitive
+def mean(x: Array, axes: Shape, keepdims: bool) -> Array:
+    return sum(x, axes, keepdims) / math.prod([x.shape[axis] for axis in axes])
+
+
+@mean.gradient("x")
+def mean_backward(grad: Array, x_shape: Shape, axes: Shape) -> Array:
+    return sum_backward(grad / math.prod([x_shape[axis] for axis in axes]), x_shape, axes)
 
 
 def sum_to(x: Array, shape: Shape) -> Array:
@@ -47,6 +80,9 @@ def sum_to(x: Array, shape: Shape) -> Array:
 
 @primitive
 def amax(x: Array, axes: Shape, keepdims: bool) -> Array:
+    if x.size > 4096 and (blocks := _as_blocks(x, axes)) is not None and 1 < blocks.shape[2] <= 48:
+        columns = blocks.transpose(0, 2, 1).copy()  # A few long loops, instead of many short ones.
+        return _max(columns, (0, 1)).reshape(_reduced_shape(x.shape, axes, keepdims))
     return _max(x, axes, keepdims=keepdims)
 
 
@@ -77,7 +113,7 @@ def argmin(x: Array, axis: int | None, keepdims: bool) -> Array:
 @primitive
 def logsumexp(x: Array, axes: Shape, keepdims: bool) -> Array:
     # Taking out the largest element keeps exp from overflowing, unless that is infinite itself.
-    top = _max(x, axes, keepdims=True) if x.size else sum(x, axes, True)
+    top = amax(x, axes, True) if x.size else sum(x, axes, True)
     top = np.where(np.isfinite(top), top, 0)
     total = sum(np.exp(x - top), axes, keepdims)
     return np.log(total) + np.reshape(top, total.shape)

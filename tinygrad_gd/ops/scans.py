@@ -20,7 +20,8 @@ def shifted(x: Array, axis: int, steps: int, fill: Array) -> Array:
 @primitive
 def cumsum(x: Array, axis: int) -> Array:
     wide = np.float64 if x.dtype == np.float32 else x.dtype  # A running float32 total would drift.
-    return np.add.accumulate(x, axis, wide).astype(x.dtype, copy=False)
+    totals = x.astype(wide)
+    return np.add.accumulate(totals, axis, wide, totals).astype(x.dtype, copy=False)
 
 
 @cumsum.gradient("x")

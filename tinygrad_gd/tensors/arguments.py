@@ -41,6 +41,8 @@ def axes_of(dims: Dims, ndim: int) -> Shape:
     """Return the sorted axes to reduce over: all of them if none is named."""
     if dims is None:
         return tuple(range(ndim))
+    if type(dims) is int and ndim:
+        return (axis_of(dims, ndim),)
     named = [axis_of(dim, ndim) for dim in (dims if isinstance(dims, Sequence) else [dims])]
     if len(set(named)) < len(named):
         raise RuntimeError(f"dim={dims} names the same dimension more than once.")

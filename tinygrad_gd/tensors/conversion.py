@@ -71,6 +71,7 @@ def numpy(input: Tensor, *, force: bool = False) -> NDArray[Any]:
             "Can't call numpy() on a tensor that requires grad, since NumPy would lose the "
             "gradient. Use tensor.detach().numpy() for the values alone."
         )
+    input._storage.exported = True
     return values(input).view()
 
 

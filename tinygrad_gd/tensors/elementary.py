@@ -9,7 +9,7 @@ from .. import ops
 from . import dtypes
 from .arguments import axis_of, numpy_keywords
 from .pointwise import choose, masked_fill, maximum
-from .promotion import check_tensor, converted, floating, promote
+from .promotion import check_tensor, floating, promote, real
 from .tensor import Tensor, apply
 
 __all__ = [
@@ -94,10 +94,7 @@ def nan_to_num(
 
 
 def _normalised(op: ops.Primitive, input: Tensor, dim: int, dtype: dtypes.dtype | None) -> Tensor:
-    input = converted(input, dtypes.numpy_dtype(dtype, input._array.dtype))
-    if input._array.dtype.kind != "f":
-        raise RuntimeError(f"{op.name}() needs floating point, not {input.dtype}. Call .float().")
-    axis = axis_of(dim, input.ndim)
+    input, axis = real(input, dtype), axis_of(dim, input.ndim)
     if not input.numel():
         return input.clone()
     return apply(op, input, axis) if input.ndim else apply(op, input[None], axis)[0]

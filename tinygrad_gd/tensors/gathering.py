@@ -20,28 +20,29 @@ __all__ = [
 FLAT = (ops.SLOT,)
 
 
-def _checked(index: Tensor, length: int) -> Tensor:
-    if index._array.dtype not in (np.int64, np.int32) and index._array.size:
+def _integers(index: Tensor) -> Tensor:
+    if index._array.dtype.char not in "lqi" and index._array.size:
         raise RuntimeError(f"An index must be int64 or int32, not {index.dtype}. Call .long().")
-    return apply(ops.checked_indices, index, length)
+    return index
 
 
 def _places(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """Return the places in the flattened input that `gather` reads and `scatter` writes."""
-    axis, shape, reach = axis_of(dim, input.ndim), input._array.shape or (1,), index.shape or (1,)
+    shape, reach = input._array.shape or (1,), index._array.shape or (1,)
+    axis = axis_of(dim, len(shape))
     too_long = [other for other, (n, m) in enumerate(zip(shape, reach)) if m > n and other != axis]
     if (len(reach) != len(shape) or too_long) and index.numel():
         raise RuntimeError(
             f"An index of shape {tuple(index.shape)} does not fit shape {tuple(input.shape)}: it "
             f"needs as many dimensions, each no longer except for dim={dim}."
         )
-    return apply(ops.flat_places, _checked(index, shape[axis]), shape, axis)
+    return apply(ops.flat_places, _integers(index), shape, axis)
 
 
 @numpy_keywords
 def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """For dim=1, return the matrix of input[i, index[i, j]]; and likewise for others."""
-    return apply(ops.index, input.reshape(-1), FLAT, _places(input, dim, index))
+    return apply(ops.take, input, _places(input, dim, index))
 
 
 def _source(input: Tensor, index: Tensor, src: Any) -> Any:
@@ -49,7 +50,7 @@ def _source(input: Tensor, index: Tensor, src: Any) -> Any:
     if not isinstance(src, Tensor):
         return src
     check_same_dtype("scatter", input=input, src=src)
-    if src.shape == index.shape or src.numel() == index.numel() == 1:
+    if src._array.shape == index._array.shape or src.numel() == index.numel() == 1:
         return src
     if not index.numel():
         return src.reshape(-1)[:0].reshape(index.shape)
@@ -84,8 +85,9 @@ def scatter(
 @numpy_keywords
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     places, new = _places(input, dim, index), _source(input, index, src)
-    added = apply(ops.scatter_add, new.reshape(places.shape), (input.numel(),), FLAT, places)
-    return input + added.reshape(input.shape)
+    new = new if new.ndim == places.ndim else new.reshape(places.shape)
+    added = apply(ops.scatter_add, new, (input._array.size,), FLAT, places)
+    return input + apply(ops.reshape, added, input._array.shape)
 
 
 def _slices(input: Tensor, dim: int, index: Tensor) -> tuple[ops.Key, Tensor]:
@@ -93,7 +95,8 @@ def _slices(input: Tensor, dim: int, index: Tensor) -> tuple[ops.Key, Tensor]:
     if index.ndim > 1:
         raise IndexError(f"The index must be a vector, but has shape {tuple(index.shape)}.")
     axis = axis_of(dim, input.ndim)
-    return ops.along(axis, ops.SLOT), _checked(index, input._array.shape[axis]).reshape(-1)
+    checked = apply(ops.checked_indices, _integers(index), input._array.shape[axis])
+    return ops.along(axis, ops.SLOT), checked if index.ndim else checked[None]
 
 
 @numpy_keywords

@@ -119,7 +119,7 @@ def _box_muller(uniforms: NDArray[Any]) -> NDArray[Any]:
     """In each block of 16, the first 8 give radii and the last 8 give angles."""
     blocks = uniforms.reshape(-1, 2, 8)
     radius, angle = np.sqrt(-2 * np.log(1 - blocks[:, 0])), 2 * math.pi * blocks[:, 1]
-    return np.stack([radius * np.cos(angle), radius * np.sin(angle)], axis=1).ravel()
+    return np.concatenate([radius * np.cos(angle), radius * np.sin(angle)], axis=1).ravel()
 
 
 def fisher_yates(words: NDArray[Any]) -> NDArray[np.int64]:

@@ -2,6 +2,7 @@
 
 import itertools
 import operator
+import reprlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,14 +21,20 @@ __all__ = [
 ]  # fmt: skip
 
 
+def _in_one_dtype(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+    if not isinstance(tensors, Sequence) or not all(isinstance(x, Tensor) for x in tensors):
+        raise TypeError(f"Expected a list of tensors to join, not {reprlib.repr(tensors)}.")
+    if not tensors:
+        raise ValueError("There are no tensors to join: the list is empty.")
+    if len({part._array.dtype for part in tensors}) == 1:
+        return tensors
+    dtype = common_dtype([part[None] for part in tensors])
+    return [converted(part, dtype) for part in tensors]
+
+
 @numpy_keywords
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
-    if isinstance(tensors, Tensor):
-        raise TypeError("cat() takes a list of tensors, as in cat([a, b]), not one tensor.")
-    if not len(tensors):
-        raise ValueError("There are no tensors to join: the list is empty.")
-    dtype = common_dtype(tensors)
-    parts = [converted(part, dtype) for part in tensors]
+    parts = _in_one_dtype(tensors)
     parts = [part for part in parts if part._array.shape != (0,)] or parts  # tensor([]) fits any.
     if {part._array.ndim for part in parts} != {parts[0].ndim or None}:
         raise RuntimeError(
@@ -45,7 +52,10 @@ concat = concatenate = cat
 @numpy_keywords
 def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """Join tensors of one shape along a new axis."""
-    return cat([unsqueeze(part, dim) for part in tensors], dim)
+    parts = _in_one_dtype(tensors)
+    if len(shapes := {part._array.shape for part in parts}) > 1:
+        raise RuntimeError(f"stack() needs one shape, but got {sorted(shapes)}. Pad, or use cat().")
+    return apply(ops.stack, axis_of(dim, parts[0].ndim + 1), *parts)
 
 
 def hstack(tensors: Sequence[Tensor]) -> Tensor:
@@ -94,8 +104,9 @@ def _pieces(input: Tensor, axis: int, sizes: Sequence[int], squeeze: bool) -> li
         groups = [sizes[i : i + step] for i in range(0, len(sizes), step)]
         blocks = zip(_pieces(input, axis, [sum(group) for group in groups], False), groups)
         return [piece for block, group in blocks for piece in _pieces(block, axis, group, squeeze)]
+    before = (slice(None),) * axis
     return [
-        apply(ops.select, input, ops.along(axis, start if squeeze else slice(start, stop)))
+        apply(ops.select, input, (*before, start if squeeze else slice(start, stop), ...))
         for start, stop in itertools.pairwise(itertools.accumulate(sizes, initial=0))
     ]
 

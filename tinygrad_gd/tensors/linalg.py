@@ -35,9 +35,10 @@ def matmul(input: Operand, other: Operand) -> Tensor:
             check_same_dtype("matmul", left=input, right=other)
         a, b = promote(a, b)  # With an ndarray, the rule is NumPy's.
     if len(b_shape) == 1:
-        return matmul(a, b.unsqueeze(1)).squeeze(-1)
+        return apply(ops.reshape, matmul(a, apply(ops.reshape, b, (*b_shape, 1))), a_shape[:-1])
     if len(a_shape) == 1:
-        return matmul(a.unsqueeze(0), b).squeeze(-2)
+        product = apply(ops.matmul, apply(ops.reshape, a, (1, *a_shape)), b)
+        return apply(ops.reshape, product, (*b_shape[:-2], b_shape[-1]))
     if len(a_shape) > 2 and len(b_shape) == 2:  # One tall product is faster than many short ones.
         return matmul(a.flatten(0, -2), b).reshape(*a_shape[:-1], b_shape[1])
     return apply(ops.matmul, a, b)

@@ -3,26 +3,28 @@
 import numpy as np
 
 from .. import ops
-from .pointwise import masked_fill
 from .shapes import movedim
 from .tensor import Tensor, apply, wrap
 
 __all__ = ["tril", "triu", "diagonal", "diag_embed", "diag", "trace", "det", "inverse"]
 
 
-def _lower_triangle(input: Tensor, diagonal: int) -> np.ndarray:
+def _triangle(input: Tensor, diagonal: int, compare: np.ufunc) -> Tensor:
     if input.ndim < 2:
         raise RuntimeError(f"Only matrices have a triangle, not shape {tuple(input.shape)}.")
-    return np.tri(input.size(-2), input.size(-1), diagonal, dtype=bool)
+    rows, columns = input._array.shape[-2:]
+    last = np.arange(diagonal, rows + diagonal, dtype=np.int32)[:, None]
+    keep = wrap(compare(np.arange(columns, dtype=np.int32), last))
+    return input & keep if input._array.dtype == bool else apply(ops.mask, input, keep)
 
 
 def tril(input: Tensor, diagonal: int = 0) -> Tensor:
     """Zero the elements above a diagonal. Diagonal 1 lies just above the main one."""
-    return masked_fill(input, wrap(~_lower_triangle(input, diagonal)), 0)
+    return _triangle(input, diagonal, np.less_equal)
 
 
 def triu(input: Tensor, diagonal: int = 0) -> Tensor:
-    return masked_fill(input, wrap(_lower_triangle(input, diagonal - 1)), 0)
+    return _triangle(input, diagonal, np.greater_equal)
 
 
 def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:

@@ -55,8 +55,6 @@ def _where(input: Tensor, condition: Tensor, other: Any) -> Tensor:
 class Methods:
     """Type checkers and editors see this as the base class of `Tensor`."""
 
-    _cut_under_no_grad = False
-
     backward = gradients.backward
     retain_grad = gradients.retain_grad
     register_hook = gradients.register_hook

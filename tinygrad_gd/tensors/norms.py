@@ -7,18 +7,11 @@ from .. import ops
 from . import dtypes
 from .arguments import Dims, axes_of, axis_of, numpy_keywords
 from .pointwise import masked_fill
-from .promotion import converted
+from .promotion import real
 from .reductions import amax, amin, sum
 from .tensor import Tensor, apply
 
 __all__ = ["norm", "dist", "cdist"]
-
-
-def _real(x: Tensor, dtype: dtypes.dtype | None) -> Tensor:
-    x = converted(x, dtypes.numpy_dtype(dtype, x._array.dtype))
-    if x._array.dtype.kind != "f":
-        raise RuntimeError(f"A norm needs floating point, not {x.dtype}. Call .float() first.")
-    return x
 
 
 def _largest(x: Tensor, dim: Dims, keepdim: bool) -> Tensor:
@@ -35,7 +28,7 @@ def vector_norm(
     dtype: dtypes.dtype | None = None,
 ) -> Tensor:
     """Return (Σ |x|ᵖ)^(1/p) for p = ord. Order 0 counts the elements that are not 0."""
-    x = _real(x, dtype)
+    x = real(x, dtype)
     if ord == 2:
         return apply(ops.euclidean_norm, x, axes_of(dim, x.ndim), keepdim)
     if math.isinf(ord):
@@ -64,7 +57,7 @@ def matrix_norm(
     dtype: dtypes.dtype | None = None,
 ) -> Tensor:
     """Return the Frobenius or nuclear norm, or the most (±: least) that a matrix stretches."""
-    x = _real(input, dtype)
+    x = real(input, dtype)
     if x.ndim < 2 or len(axes_of(dim, x.ndim)) != 2:
         raise RuntimeError(f"A matrix norm needs two dims, but got {dim} of {tuple(x.shape)}.")
     if ord == "fro":

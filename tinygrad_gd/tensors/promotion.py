@@ -63,6 +63,14 @@ def floating(tensor: Tensor) -> Tensor:
     return tensor if tensor._array.dtype.kind == "f" else converted(tensor, numpy_dtype(None))
 
 
+def real(tensor: Tensor, dtype: Any = None) -> Tensor:
+    """Apply `dtype=` for a function that, as in PyTorch, refuses integers."""
+    tensor = tensor if dtype is None else converted(tensor, numpy_dtype(dtype))
+    if tensor._array.dtype.kind != "f":
+        raise RuntimeError(f"This needs floating point, not {tensor.dtype}. Call .float() first.")
+    return tensor
+
+
 def promote(a: Any, b: Any, to_float: bool = False) -> tuple[Any, Any]:
     """Return both operands in their common dtype. Beside floats, a number stays a number."""
     for x, y in (a, b), (b, a):  # The usual cases, quickly.

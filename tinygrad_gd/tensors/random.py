@@ -23,10 +23,12 @@ __all__ = [
 
 def draw(generator: Generator | None, method: str, shape: ops.Shape, *args: Any) -> Tensor:
     flat = apply(ops.draw, generator or default_generator, method, math.prod(shape), *args)
-    return flat.reshape(shape).detach()
+    return flat if len(shape) == 1 else apply(ops.reshape, flat, tuple(shape)).detach()
 
 
 def _finish(tensor: Tensor, options: Options) -> Tensor:
+    if not options:
+        return tensor
     dtypes.check_device(options.get("device"))
     tensor = converted(tensor, dtypes.numpy_dtype(options.get("dtype"), tensor.dtype))
     return tensor.requires_grad_(options.get("requires_grad", False))

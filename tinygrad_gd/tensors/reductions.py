@@ -11,7 +11,7 @@ from .. import ops
 from . import dtypes
 from .arguments import Dims, axes_of, axis_of, numpy_keywords
 from .pointwise import maximum, minimum
-from .promotion import converted, floating
+from .promotion import converted, floating, real
 from .sorting import ValuesAndIndices, picked
 from .tensor import Tensor, apply
 
@@ -76,17 +76,11 @@ def count_nonzero(input: Tensor, dim: Dims = None) -> Tensor:
     return sum(input != 0, dim)
 
 
-def _count(input: Tensor, dim: Dims) -> int:
-    return math.prod(input._array.shape[axis] for axis in axes_of(dim, input.ndim))
-
-
 @numpy_keywords
 def mean(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None
 ) -> Tensor:
-    if dtypes.numpy_dtype(dtype, input.dtype).kind != "f":
-        raise RuntimeError(f"mean() needs floating point, not {input.dtype}. Call .float() first.")
-    return sum(input, dim, keepdim, dtype=dtype) / _count(input, dim)
+    return apply(ops.mean, real(input, dtype), axes_of(dim, input.ndim), keepdim)
 
 
 @numpy_keywords
@@ -101,8 +95,11 @@ def var(
     """Return the variance, dividing by n − correction: by default, n − 1."""
     if isinstance(dim, bool):
         return var(input, None, dim)
-    freedom = _count(input, dim) - (unbiased if correction is None else correction)
-    return sum((input - mean(input, dim, True)) ** 2, dim, keepdim) / builtins.max(freedom, 0)
+    axes = axes_of(dim, input.ndim)
+    count = math.prod([input._array.shape[axis] for axis in axes])
+    freedom = builtins.max(count - (unbiased if correction is None else correction), 0)
+    centred = real(input) - apply(ops.mean, input, axes, True)
+    return apply(ops.sum, centred**2, axes, keepdim) / freedom
 
 
 @functools.wraps(var, assigned=())

@@ -65,7 +65,8 @@ def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
 @numpy_keywords
 def squeeze(input: Tensor, dim: Dims = None) -> Tensor:
     axes = () if dim in ((), []) else axes_of(dim, input.ndim)
-    return reshape(input, [n for axis, n in enumerate(input.shape) if n != 1 or axis not in axes])
+    kept = [n for axis, n in enumerate(input._array.shape) if n != 1 or axis not in axes]
+    return apply(ops.reshape, input, tuple(kept))
 
 
 @numpy_keywords

@@ -7,7 +7,7 @@ import numpy as np
 
 from .. import ops
 from .arguments import axis_of, numpy_keywords
-from .gathering import FLAT, scatter_add
+from .gathering import scatter_add
 from .tensor import Tensor, apply, values, wrap
 
 __all__ = [
@@ -52,7 +52,7 @@ def picked(
     if not keepdim:
         kept = shape[:axis] + shape[axis + 1 :]
         places, indices = apply(ops.reshape, places, kept), apply(ops.reshape, indices, kept)
-    return _result(name, apply(ops.index, apply(ops.reshape, input, (-1,)), FLAT, places), indices)
+    return _result(name, apply(ops.take, input, places), indices)
 
 
 @numpy_keywords
