@@ -3,7 +3,6 @@
 import gc
 import sys
 import threading
-import tracemalloc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -66,16 +65,12 @@ def trainer(seed):
 
 def test_memory_stays_flat_without_the_garbage_collector(without_collector):
     _, step = trainer(0)
-    tracemalloc.start()
-    try:
-        sizes = []
-        for _ in range(3):
-            for _ in range(300):
-                step()
-            sizes.append(tracemalloc.get_traced_memory()[0])
-    finally:
-        tracemalloc.stop()
-    assert sizes[2] - sizes[1] < 300 * 16  # Less than the smallest object per step.
+    blocks = []
+    for count in 1000, 1000:  # Python's lists of spare tuples take a while to fill.
+        for _ in range(count):
+            step()
+        blocks.append(sys.getallocatedblocks())
+    assert blocks[1] - blocks[0] < 250  # One object kept per step would be 1000.
 
 
 def test_two_threads_train_two_models_as_each_would_alone():

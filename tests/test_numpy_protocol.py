@@ -40,9 +40,9 @@ def test_a_float64_array_multiplies_a_float32_tensor():
 
 @pytest.mark.parametrize(
     "source",
-    ["np.median(x)", "np.cbrt(x)", "np.sum(x, where=True)", "np.sin(x, out=np.empty(2))"]
-    + ["np.add.outer(x, x)", "np.array([x, x])", "np.ones(2).__iadd__(x)"],
-)
+    ["np.median(x)", "np.cbrt(x)", "np.sum(x, where=True)", "np.sin(x, out=np.empty(2))",
+     "np.add.outer(x, x)", "np.array([x, x])", "np.ones(2).__iadd__(x)"],
+)  # fmt: skip
 def test_losing_the_gradient_raises_and_a_detached_tensor_works(source):
     with pytest.raises((TypeError, RuntimeError), match="gradient"):
         eval(source, {"np": np, "x": leaf([1.0, 8.0])})

@@ -27,16 +27,20 @@ def run(t, source):
 
 VALUES = [
     "n // 2, n % -3, 20 // (n + 8), 20 % (n + 8), n.fmod(2), n.div(-2, rounding_mode='trunc')",
-    "2**n, n**3, (+n).sign(), (n > 0).sign(), n.floor(), n.clamp(0.5), n.prod(1), n.int().cumsum(0)",
+    "2**n, n**3, (+n).sign(), (n > 0).sign(), n.floor(), n.clamp(0.5), n.prod(1)",
+    "n.int().cumsum(0), n.gather(1, n.argsort(stable=True)), n.scatter(0, n[:1] * 0, n)",
     "n //= 2; n %= 3; n &= 6; n |= 8; n ^= 1; n **= 2; n",
     "odd.sort(stable=True), odd.sort(descending=True, stable=True), odd.topk(2), odd.median()",
     "odd.nan_to_num(), odd.isinf(), odd.isclose(odd, equal_nan=True), odd[2:3].logsumexp(0)",
     "n.unique(return_inverse=True, return_counts=True), n.unique(dim=1), n.count_nonzero(1)",
     "n.nonzero(), n.nonzero(as_tuple=True), t.where(n > 3), n.masked_select(n[0] > 0)",
-    "n[1].abs().bincount(minlength=12), n[1].abs().bincount(a[0]), a.histogram(3), a.histc(4, -1, 1)",
+    "n[1].abs().bincount(minlength=12), n[1].abs().bincount(a[0])",
+    "a.histogram(3), a.histc(4, -1, 1)",
     "n.logical_and(a[:2]), n.logical_not(), (n > 0).tril(), n.masked_fill(n > 3, 1.9)",
-    "t.cat([t.tensor([]), a], axis=1), t.cat([n, a]), t.stack([n[0, 0], a[0, 0]]), t.vstack([n, n[0]])",
-    "t.FloatTensor([1, 2]), t.LongTensor(2, 3).shape, t.DoubleTensor(np.ones(2)), n.type(t.FloatTensor)",
+    "t.cat([t.tensor([]), a], axis=1), t.cat([n, a])",
+    "t.stack([n[0, 0], a[0, 0]]), t.vstack([n, n[0]])",
+    "t.FloatTensor([1, 2]), t.LongTensor(2, 3).shape, t.DoubleTensor(np.ones(2))",
+    "n.type(t.FloatTensor), n.type(t.float64), n.int(), n.bool()",
     "isinstance(n, t.LongTensor), isinstance(n, t.FloatTensor), n.type('torch.DoubleTensor')",
     "n.new_zeros(2, 1), n.new_ones((2,), dtype=t.bool), a.new_tensor([1]), a.new_full((2,), 3)",
     "a.type_as(n), a.view_as(a.T), a[0].expand_as(a), a.T.ravel(), a.unflatten(1, (2, -1))",
@@ -47,8 +51,10 @@ VALUES = [
     "y = t.empty(0).double(); t.mul(a, 2, out=y); t.max(a.T, 1, out=(y[0], n[0])), y, n",
     "t.inference_mode()(lambda: x * 2)().requires_grad, t.inference_mode(t.is_grad_enabled)()",
     "v = t.no_grad()(lambda: x[:2])(); t.no_grad()(v.zero_)(); v.detach().add_(1); x",
-    "y = t.tensor([[1.0, 2.0], [2.0, 4.0]], requires_grad=True); t.autograd.grad(y.det(), y)",
     "t.linalg.lstsq(a.T, a.T[:, :1] ** 2, driver='gelsd'), t.linalg.svd(a).Vh.abs()",
+    "i, j = n[0, 3], n[0, 0]; a[i][j] += 1; a[i, 1:].mul_(2); a, a[(a[:, 0] > 0).byte()]",
+    "p = t.arange(120).view(2, 3, 4, 5); p[0, :, [1, 2]], p[[0], :, 1, None], p[1, ..., [0, 0]]",
+    "p = t.zeros(2, 3, 4); p[1, :, [0, 3]] = t.arange(6.0).view(3, 2); p, p[0, None, a > 0]",
     "a.is_cuda, a.is_xpu, a.device.type, a.to('cpu', non_blocking=True) is a, a.cpu() is a",
 ]  # fmt: skip
 
@@ -104,10 +110,10 @@ def test_large_inputs(expression, torch):
 
 @pytest.mark.parametrize(
     "options",
-    [{"precision": 2}, {"sci_mode": False}, {"sci_mode": True}, {"linewidth": 40}]
-    + [{"threshold": 5, "edgeitems": 1}, {"profile": "short"}],
+    [{"precision": 2}, {"sci_mode": False}, {"sci_mode": True}, {"linewidth": 40},
+     {"threshold": 5, "edgeitems": 1}, {"profile": "short"}],
     ids=str,
-)
+)  # fmt: skip
 def test_print_options(options, torch):
     def printed(t):
         t.set_printoptions(**options)
@@ -117,3 +123,30 @@ def test_print_options(options, torch):
             t.set_printoptions(profile="default")
 
     assert printed(tg) == printed(torch)
+
+
+def test_a_singular_matrix_s_determinant_has_its_cofactors_as_gradient():
+    a = tg.tensor([[1.0, 2.0], [3.0, 6.0]], requires_grad=True)  # PyTorch gives zeros here.
+    a.det().backward()
+    assert a.grad.tolist() == [[6, -3], [-2, 1]]
+
+
+# NumPy lays many results out like their operands, where PyTorch starts afresh.
+LAYOUTS = [
+    "p[:, i]", "p[..., i]", "p[i]", "p[i, :, i]", "p.index_select(2, i)", "t.cat([p, p], 1)",
+    "t.stack([p, p])", "t.stack([p, p], 2)", "p @ p.mT", "p.sum(1)", "p.mean(0)", "p.var(3)",
+    "p.amax(1)", "p.amin(1)", "p.max(1).values", "p.max(1).indices", "p.argmin(1)", "p.prod(1)",
+    "p.cumsum(1)", "p.cumprod(1)", "p.logsumexp(1)", "p.norm(dim=1)", "p.softmax(1)",
+    "p.log_softmax(1)", "p.tril()", "p.roll(1, 1)", "p.repeat(1, 2, 1, 1)", "p.topk(2).values",
+    "p.topk(2).indices", "p.gather(0, (p > 0).long())", "p.masked_fill(p > 0, 1)", "p.any(1)",
+    "p.index_add(0, i, p[i])", "p.scatter_add(0, (p > 0).long(), p)",
+    "p.scatter(0, (p > 0).long(), 1)",
+    "t.einsum('zyxw,zyvw->zyxv', p, p)", "p.nonzero().t()", "p[0, 0].t().contiguous()",
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("expression", LAYOUTS)
+def test_a_result_can_be_viewed_wherever_it_can_in_pytorch(expression, torch):
+    source = "p = t.arange(120.0).view(2, 3, 4, 5).permute(2, 3, 0, 1) / 99; i = n[0, ::3] // 3"
+    source += f"; ({expression}).view(-1)"
+    assert_same(run(tg, source), run(torch, source))

@@ -29,8 +29,11 @@ class Distribution:
         self._validate_args = validate_args is None or validate_args
 
     def _require(self, holds: Tensor, what: str, given: Tensor) -> None:
-        if self._validate_args:
-            apply(ops.require, holds, _invalid, f"{type(self).__name__} needs {what}", given)
+        try:
+            if self._validate_args:
+                apply(ops.require, holds, RuntimeError)
+        except RuntimeError:
+            raise ValueError(f"{type(self).__name__} needs {what}, but got {given}.") from None
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         """Return a sample through which gradients reach the parameters."""
@@ -44,10 +47,6 @@ class Distribution:
         shown = ((name, getattr(self, name)) for name in self._shown)
         parts = (f"{name}: {x if x.numel() == 1 else x.size()}" for name, x in shown)
         return f"{type(self).__name__}({', '.join(parts)})"
-
-
-def _invalid(message: str, given: Any) -> ValueError:
-    return ValueError(f"{message}, but got {given}.")
 
 
 class Normal(Distribution):

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from .movement import row_major
 from .pointwise import mask
 from .primitives import Array, Shape, primitive, view_primitive
 
@@ -36,7 +37,7 @@ def index(x: Array, key: Key, *indices: Array) -> Array:
     """Return x[key] for a key with index arrays, which is a copy."""
     if _takes_rows(key, indices) and x.ndim and x.flags.c_contiguous:
         return x.take(indices[0], 0)  # The same, but faster.
-    return x[fill_slots(key, indices)]
+    return row_major(x[fill_slots(key, indices)])
 
 
 @select.gradient("x")

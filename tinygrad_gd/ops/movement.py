@@ -13,6 +13,11 @@ def along(axis: int, part: Any) -> tuple[Any, ...]:
     return (*(slice(None),) * axis, part, ...)
 
 
+def row_major(x: Array) -> Array:
+    """NumPy lays a result out like its operand. Where PyTorch does not, `view` would fail on it."""
+    return x.copy() if isinstance(x, np.ndarray) and not x.flags.c_contiguous else x
+
+
 @view_primitive
 def reshape(x: Array, shape: Shape) -> Array:
     return x.reshape(shape)
@@ -73,7 +78,7 @@ overwrite.gradient("new")(add_backward)
 @primitive
 def cat(axis: int, starts: Shape, *parts: Array) -> Array:
     """Join parts along an axis, on which part i fills `starts[i]` to `starts[i + 1]`."""
-    return np.concatenate(parts, axis)
+    return row_major(np.concatenate(parts, axis))
 
 
 @cat.gradient("parts")

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from .movement import row_major
 from .pointwise import mask
 from .primitives import Array, Shape, primitive
 
@@ -48,8 +49,8 @@ def sum(x: Array, axes: Shape, keepdims: bool) -> Array:
     # float32 total loses a digit for each tenfold more terms, and stops growing at 2²⁴.
     long = x.size > 4096 and 4096 < math.prod(x.shape[axis] for axis in axes) < x.size
     if long and x.dtype == np.float32:
-        return np.astype(_sum(x, axes, np.float64, keepdims=keepdims), np.float32)
-    return _sum(x, axes, x.dtype, keepdims=keepdims)
+        return row_major(np.astype(_sum(x, axes, np.float64, keepdims=keepdims), np.float32))
+    return row_major(_sum(x, axes, x.dtype, keepdims=keepdims))
 
 
 @sum.gradient("x")
@@ -83,12 +84,12 @@ def amax(x: Array, axes: Shape, keepdims: bool) -> Array:
     if x.size > 4096 and (blocks := _as_blocks(x, axes)) is not None and 1 < blocks.shape[2] <= 48:
         columns = blocks.transpose(0, 2, 1).copy()  # A few long loops, instead of many short ones.
         return _max(columns, (0, 1)).reshape(_reduced_shape(x.shape, axes, keepdims))
-    return _max(x, axes, keepdims=keepdims)
+    return row_major(_max(x, axes, keepdims=keepdims))
 
 
 @primitive
 def amin(x: Array, axes: Shape, keepdims: bool) -> Array:
-    return _min(x, axes, keepdims=keepdims)
+    return row_major(_min(x, axes, keepdims=keepdims))
 
 
 @amax.gradient("x")

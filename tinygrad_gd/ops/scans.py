@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .movement import along, cat
+from .movement import along, cat, row_major
 from .primitives import Array, primitive
 
 
@@ -20,7 +20,7 @@ def shifted(x: Array, axis: int, steps: int, fill: Array) -> Array:
 @primitive
 def cumsum(x: Array, axis: int) -> Array:
     wide = np.float64 if x.dtype == np.float32 else x.dtype  # A running float32 total would drift.
-    totals = x.astype(wide)
+    totals = x.astype(wide, order="C")
     return np.add.accumulate(totals, axis, wide, totals).astype(x.dtype, copy=False)
 
 
@@ -31,7 +31,7 @@ def cumsum_backward(grad: Array, axis: int) -> Array:
 
 @primitive
 def cumprod(x: Array, axis: int) -> Array:
-    return np.multiply.accumulate(x, axis, x.dtype)
+    return np.multiply.accumulate(row_major(x), axis, x.dtype)
 
 
 @cumprod.gradient("x")
@@ -48,7 +48,7 @@ def cumprod_backward(grad: Array, x: Array, axis: int, out: Array) -> Array:
 
 @primitive
 def prod(x: Array, axis: int) -> Array:
-    return np.multiply.reduce(x, axis, x.dtype, keepdims=True)
+    return row_major(np.multiply.reduce(x, axis, x.dtype, keepdims=True))
 
 
 @prod.gradient("x")

@@ -70,7 +70,7 @@ def einsum(equation: str, *operands: Any) -> Tensor:
             sizes[letter] = sizes[letter] if n == 1 else n
         x, y = _stretched(x, [sizes[c] for c in term]), _stretched(y, [sizes[c] for c in other])
         kept = "".join(letter for letter in dict.fromkeys(later) if letter in sizes)
-        x, term = apply(ops.contract, x, y, f"{term},{other}->{kept}"), kept
+        x, term = apply(ops.contract, x, y, f"{term},{other}->{kept}").contiguous(), kept
     return x if term == result else x.permute([term.index(letter) for letter in result])
 
 

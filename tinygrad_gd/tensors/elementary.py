@@ -97,7 +97,7 @@ def _normalised(op: ops.Primitive, input: Tensor, dim: int, dtype: dtypes.dtype 
     input, axis = real(input, dtype), axis_of(dim, input.ndim)
     if not input.numel():
         return input.clone()
-    return apply(op, input, axis) if input.ndim else apply(op, input[None], axis)[0]
+    return apply(op, input.contiguous(), axis) if input.ndim else apply(op, input[None], axis)[0]
 
 
 @numpy_keywords

@@ -120,7 +120,8 @@ def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: 
         return index_add(input[None], dim, index, source, alpha=alpha)[0]
     _check_slices(input, dim, index, source)
     new = scaled(source, alpha).type_as(input)
-    return input + apply(ops.scatter_add, new, input._array.shape, *_slices(input, dim, index))
+    added = apply(ops.scatter_add, new, input._array.shape, *_slices(input, dim, index))
+    return input.contiguous() + added
 
 
 def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:

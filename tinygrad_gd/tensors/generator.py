@@ -88,13 +88,16 @@ class Generator:
     def normal(self, count: int, dtype: Any) -> NDArray[Any]:
         """Return standard normals by Box and Muller's method, which makes two from two uniforms."""
         if count < 16:
-            return np.array([self._one_normal() for _ in range(count)], dtype)
+            return self.normal_singly(count, dtype)
         result = self.uniform(count, dtype)
         whole = count - count % 16
         result[:whole] = _box_muller(result[:whole])
         if whole < count:  # The last 16 are drawn again, overlapping the last whole block.
             result[-16:] = _box_muller(self.uniform(16, dtype))
         return result
+
+    def normal_singly(self, count: int, dtype: Any) -> NDArray[Any]:
+        return np.array([self._one_normal() for _ in range(count)], dtype)
 
     def _one_normal(self) -> float:
         spare, self.spare_normal = self.spare_normal, None

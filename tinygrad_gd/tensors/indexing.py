@@ -14,35 +14,55 @@ from .promotion import Operand, operand
 from .tensor import Tensor, apply, wrap
 
 
-def split_key(key: Any) -> tuple[ops.Key, list[Tensor]]:
-    """Separate the index arrays from the rest of a key, leaving a slot for each."""
-    parts, indices = [], []
-    for part in key if isinstance(key, tuple) else (key,):
-        if isinstance(part, slice):
-            bounds = part.start, part.stop, part.step
-            part = slice(*(None if bound is None else operator.index(bound) for bound in bounds))
-        elif isinstance(part, Tensor | np.ndarray | list | tuple | range | bool):
-            if not isinstance(part, Tensor):
-                part = wrap(np.array(to_array(part), None if np.size(part) else np.int64))
-            if part._array.dtype == bool:
-                unreplayable("indexes with a mask, so a shape depends on the values")
-            indices.append(part)
-            part = ops.SLOT
-        elif part is not None and part is not ...:
-            part = operator.index(part)
-        parts.append(part)
+def _read_part(part: Any) -> Any:
+    """Return one part of a key as an int, a slice, None, an ellipsis or an index tensor."""
+    if type(part) is int or part is None or part is ...:
+        return part
+    if isinstance(part, slice):
+        bounds = part.start, part.stop, part.step
+        return slice(*[None if bound is None else operator.index(bound) for bound in bounds])
+    if isinstance(part, np.ndarray | list | tuple | range | bool | np.bool_):
+        part = wrap(np.array(to_array(part), None if np.size(part) else np.int64))
+    if isinstance(part, Tensor) and part._array.dtype.kind in "bu":
+        unreplayable("indexes with a mask, so a shape depends on the values")
+        return part.bool()
+    if isinstance(part, Tensor) and part._array.ndim:
+        return part
+    try:
+        return operator.index(part)  # So a 0-d tensor gives a view, and x[i][j] += 1 reaches x.
+    except TypeError:
+        raise IndexError(f"An index is an integer, a slice or a mask, not {part!r}.") from None
+
+
+def split_key(input: Tensor, key: Any) -> tuple[Tensor, ops.Key, list[Tensor]]:
+    """Return what to index, the key with a slot for each index array, and those arrays."""
+    parts = [_read_part(part) for part in key] if isinstance(key, tuple) else [_read_part(key)]
+    indices = [part for part in parts if isinstance(part, Tensor)]
+    if indices and len(parts) > 2 and any(type(part) is int for part in parts):
+        # PyTorch applies integers first. NumPy would take them for index arrays, and reorder axes.
+        input = getitem(input, tuple(x for part in parts for x in _integer_or_whole(part)))
+        parts = [part for part in parts if type(part) is not int]
+    if indices:
+        parts = [ops.SLOT if isinstance(part, Tensor) else part for part in parts]
     if ... not in parts:
         parts.append(...)  # Without it, NumPy gives a scalar copy of one element, not a view.
-    return tuple(parts), indices
+    return input, tuple(parts), indices
+
+
+def _integer_or_whole(part: Any) -> list[Any]:
+    if type(part) is int or part is ...:
+        return [part]
+    is_mask = isinstance(part, Tensor) and part._array.dtype == bool
+    return [slice(None)] * (part.ndim if is_mask else part is not None)
 
 
 def getitem(input: Tensor, key: Any) -> Tensor:
-    key, indices = split_key(key)
+    input, key, indices = split_key(input, key)
     return apply(ops.index if indices else ops.select, input, key, *indices)
 
 
 def setitem(target: Tensor, key: Any, value: Operand) -> None:
-    key, indices = split_key(key)
+    target, key, indices = split_key(target, key)
     new = operand(value)
     if is_watched(target, new):
         write(target, apply(ops.index_put, target, new, key, *indices))
@@ -62,4 +82,6 @@ def length(input: Tensor) -> int:
 
 
 def rows(input: Tensor) -> Iterator[Tensor]:
+    if input.ndim and input.requires_grad:
+        return iter(input.unbind())  # Its gradient is cheaper than that of many single rows.
     return (apply(ops.select, input, (row, ...)) for row in range(length(input)))

@@ -15,6 +15,7 @@ def _triangle(input: Tensor, diagonal: int, compare: np.ufunc) -> Tensor:
     rows, columns = input._array.shape[-2:]
     last = np.arange(diagonal, rows + diagonal, dtype=np.int32)[:, None]
     keep = wrap(compare(np.arange(columns, dtype=np.int32), last))
+    input = input.contiguous()
     return input & keep if input._array.dtype == bool else apply(ops.mask, input, keep)
 
 

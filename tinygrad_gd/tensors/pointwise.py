@@ -197,7 +197,7 @@ def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
         raise RuntimeError(f"masked_fill() takes one value, not {value.shape}. Use where().")
     if not isinstance(value, Tensor) and not input.is_floating_point():
         value = wrap(np.array(value, input.dtype))
-    return converted(choose(mask, value, input), input._array.dtype)
+    return converted(choose(mask, value, input), input._array.dtype).contiguous()
 
 
 def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:

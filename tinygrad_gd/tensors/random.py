@@ -92,6 +92,16 @@ def randperm(n: int, *, generator: Generator | None = None, **options: Unpack[Op
     return _finish(draw(generator, "permutation", checked_shape((n,))), options)
 
 
+def _draw_for(target: Tensor, generator: Generator | None, method: str, *args: Any) -> Tensor:
+    """Draw a number for each element, in the order in which they lie in memory, as PyTorch does."""
+    array = target._array
+    if array.flags.c_contiguous:
+        return draw(generator, method, array.shape, *args)
+    order = sorted(range(array.ndim), key=lambda axis: -array.strides[axis])
+    drawn = draw(generator, method, tuple(array.shape[axis] for axis in order), *args)
+    return drawn.permute([order.index(axis) for axis in range(array.ndim)])
+
+
 def uniform_(
     target: Tensor, a: float = 0, b: float = 1, *, generator: Generator | None = None
 ) -> Tensor:
@@ -99,7 +109,7 @@ def uniform_(
         raise RuntimeError(f"uniform_() needs a <= b, but got a={a} and b={b}.")
     # PyTorch rounds the bounds to the dtype, then multiplies and adds with a single rounding.
     low, high = np.array([a, b], target.dtype)
-    unit = rand(target.shape, generator=generator, dtype=target.dtype).double()
+    unit = _draw_for(target, generator, "uniform", _float_dtype(target.dtype)).double()
     return copy_(target, unit * (high - low) + low)
 
 
@@ -108,7 +118,10 @@ def normal_(
 ) -> Tensor:
     if std < 0:
         raise RuntimeError(f"normal_() needs std >= 0, but got {std}.")
-    return copy_(target, randn(target.shape, generator=generator, dtype=target.dtype) * std + mean)
+    method = "normal" if target.is_contiguous() else "normal_singly"
+    return copy_(
+        target, _draw_for(target, generator, method, _float_dtype(target.dtype)) * std + mean
+    )
 
 
 def normal(
@@ -143,7 +156,7 @@ def bernoulli_(target: Tensor, p: Operand = 0.5, *, generator: Generator | None 
     p = operand(p)
     _require((p >= 0) & (p <= 1), "bernoulli() needs probabilities between 0 and 1")
     dtype = p.dtype if isinstance(p, Tensor) else dtypes.float64
-    return copy_(target, rand(target.shape, generator=generator, dtype=dtype) < p)
+    return copy_(target, _draw_for(target, generator, "uniform", _float_dtype(dtype)) < p)
 
 
 def bernoulli(
@@ -155,7 +168,7 @@ def bernoulli(
 def exponential_(target: Tensor, lambd: float = 1, *, generator: Generator | None = None) -> Tensor:
     _float_dtype(target.dtype)
     _require(lambd > 0, f"exponential_() needs lambd > 0, but got {lambd}")
-    unit = rand(target.shape, generator=generator, dtype=dtypes.float64)
+    unit = _draw_for(target, generator, "uniform", np.dtype(np.float64))
     return copy_(target, (-unit).log1p() * (-1 / lambd))
 
 
@@ -165,13 +178,14 @@ def random_(
     """Fill with integers from [low, to) or [0, low); by default, any that the dtype holds."""
     if to is not None or low:
         low, to = (0, low) if to is None else (low, to)
-        return copy_(target, randint(low, to, target.shape, generator=generator))
+        _require(low < to, f"random_() needs low < to, but got {low} and {to}")
+        return copy_(target, _draw_for(target, generator, "integers", int(low), int(to)))
     dtype = target._array.dtype
     if dtype.kind == "f":
         largest = 2 ** (np.finfo(dtype).nmant + 1)
     else:
         largest = 1 if dtype.kind == "b" else np.iinfo(dtype).max
-    return copy_(target, draw(generator, "integers", target.shape, 0, largest + 1, dtype.itemsize))
+    return copy_(target, _draw_for(target, generator, "integers", 0, largest + 1, dtype.itemsize))
 
 
 def multinomial(
