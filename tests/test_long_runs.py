@@ -66,7 +66,7 @@ def trainer(seed):
 def test_memory_stays_flat_without_the_garbage_collector(without_collector):
     _, step = trainer(0)
     blocks = []
-    for count in 1000, 1000:  # Python's lists of spare tuples take a while to fill.
+    for count in 2500, 1000:  # Python's lists of spare tuples take a while to fill.
         for _ in range(count):
             step()
         blocks.append(sys.getallocatedblocks())

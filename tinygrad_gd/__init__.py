@@ -2,6 +2,7 @@
 
 import importlib
 import types
+from math import e as e
 from math import inf as inf
 from math import nan as nan
 from math import pi as pi

@@ -8,8 +8,7 @@ from .ops import LinAlgError
 from .tensors import cat, dtypes, matmul, zeros
 from .tensors.arguments import Dims, axes_of, numpy_keywords
 from .tensors.linalg import check_same_dtype
-from .tensors.matrices import checked_matrices, det
-from .tensors.matrices import inverse as inv
+from .tensors.matrices import checked_matrices
 from .tensors.norms import matrix_norm, singular_values, vector_norm
 from .tensors.sorting import describe_fields
 from .tensors.tensor import Tensor, apply
@@ -51,6 +50,14 @@ def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
     if _is_vectors(checked_matrices(A), B):
         return apply(ops.solve, A, B.unsqueeze(-1)).squeeze(-1)
     return apply(ops.solve, A, B)
+
+
+def inv(A: Tensor) -> Tensor:
+    return A.inverse()
+
+
+def det(A: Tensor) -> Tensor:
+    return A.det()
 
 
 def _cutoff(A: Tensor, rcond: float | None) -> float:

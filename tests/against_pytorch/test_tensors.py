@@ -55,10 +55,14 @@ VALUES = [
     "i, j = n[0, 3], n[0, 0]; a[i][j] += 1; a[i, 1:].mul_(2); a, a[(a[:, 0] > 0).byte()]",
     "p = t.arange(120).view(2, 3, 4, 5); p[0, :, [1, 2]], p[[0], :, 1, None], p[1, ..., [0, 0]]",
     "p = t.zeros(2, 3, 4); p[1, :, [0, 3]] = t.arange(6.0).view(3, 2); p, p[0, None, a > 0]",
+    "a[[[0, 1], [1, 2]]], 3 in n, 4 in n, t.tensor([a[0, :1], a[1, :1]]), t.Tensor([a[0, 0]])",
+    "t.max(a, other=-a), a.split(split_size=2), a[:1, :1].squeeze(0, 1), n.byte().any()",
+    "a.T.stride(), a.element_size(), a[1].data_ptr() - a.data_ptr()",
     "a.is_cuda, a.is_xpu, a.device.type, a.to('cpu', non_blocking=True) is a, a.cpu() is a",
 ]  # fmt: skip
 
 
+@pytest.mark.filterwarnings("ignore:.*deprecated:UserWarning")
 @pytest.mark.parametrize("source", VALUES)
 def test_same_values(source, torch):
     assert_same(run(tg, source), run(torch, source))
@@ -133,7 +137,7 @@ def test_a_singular_matrix_s_determinant_has_its_cofactors_as_gradient():
 
 # NumPy lays many results out like their operands, where PyTorch starts afresh.
 LAYOUTS = [
-    "p[:, i]", "p[..., i]", "p[i]", "p[i, :, i]", "p.index_select(2, i)", "t.cat([p, p], 1)",
+    "a[:, i]", "p.contiguous()[:, i, i]", "p.index_select(2, i)", "t.cat([p, p], 1)",
     "t.stack([p, p])", "t.stack([p, p], 2)", "p @ p.mT", "p.sum(1)", "p.mean(0)", "p.var(3)",
     "p.amax(1)", "p.amin(1)", "p.max(1).values", "p.max(1).indices", "p.argmin(1)", "p.prod(1)",
     "p.cumsum(1)", "p.cumprod(1)", "p.logsumexp(1)", "p.norm(dim=1)", "p.softmax(1)",

@@ -7,6 +7,7 @@ from typing import Any
 
 from .. import ops
 from ..tensors import Size, Tensor, broadcast_tensors, finfo, multinomial, randn, tensor
+from ..tensors.promotion import check_tensor
 from ..tensors.tensor import apply
 
 __all__ = ["Distribution", "Normal", "Categorical", "Multinomial", "kl_divergence"]
@@ -74,6 +75,7 @@ class Normal(Distribution):
         return self.loc + randn(*sample_shape, *self.batch_shape, dtype=self.loc.dtype) * self.scale
 
     def log_prob(self, value: Tensor) -> Tensor:
+        check_tensor(value, "log_prob")
         self._require(~value.isnan(), "values without NaN", value)
         exponent = -((value - self.loc) ** 2) / (2 * self.scale**2)
         return exponent - self.scale.log() - math.log(math.tau) / 2

@@ -6,7 +6,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..engine.modes import unreplayable
 from .dtypes import DTYPES, Size, numpy_dtype
+
+
+def plain(data: Any, nested: bool = False) -> Any:
+    """Replace tensors by their values. Inside a list, one of a single element is a number."""
+    if isinstance(data, list | tuple) and not set(map(type, data)) <= {float, int}:
+        return [plain(item, True) for item in data]
+    if not hasattr(data, "__primitive__"):
+        return data
+    unreplayable("reads a tensor's values into Python")
+    return data._array.reshape(()) if nested and data._array.size == 1 else data._array
 
 
 def to_array(data: Any, dtype: np.dtype[Any] | None = None) -> NDArray[Any]:
@@ -89,4 +100,4 @@ def legacy_array(args: tuple[Any, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
         return np.zeros(args or 0, dtype)
     if len(args) > 1:
         raise TypeError(f"Tensor() takes a shape or one list of data, not {args}. Add brackets.")
-    return np.array(to_array(args[0], dtype))
+    return np.array(to_array(plain(args[0]), dtype))

@@ -79,6 +79,14 @@ def as_array(input: Tensor, dtype: Any = None, copy: bool | None = None) -> NDAr
     return np.array(numpy(input), dtype, copy=copy)
 
 
+def element_size(input: Tensor) -> int:
+    return input._array.itemsize
+
+
+def data_ptr(input: Tensor) -> int:
+    return values(input).ctypes.data
+
+
 def item(input: Tensor) -> Any:
     """Return the one element as a Python number."""
     if input._array.size != 1:

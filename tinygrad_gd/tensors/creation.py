@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from . import dtypes
 from .arguments import shape_of
-from .arrays import legacy_array, to_array
+from .arrays import legacy_array, plain, to_array
 from .promotion import common_dtype, converted, operand
-from .tensor import Tensor, values, wrap
+from .tensor import Tensor, wrap
 
 __all__ = [
     "tensor", "as_tensor", "from_numpy", "full", "zeros", "ones", "empty", "zeros_like",
@@ -50,13 +50,6 @@ def checked_shape(sizes: tuple[Any, ...], keyword: Any = None) -> tuple[int, ...
     return shape
 
 
-def _plain(data: Any) -> Any:
-    """Replace tensors, also inside lists, by their values."""
-    if isinstance(data, list | tuple) and not set(map(type, data)) <= {float, int}:
-        return [_plain(item) for item in data]
-    return values(data) if isinstance(data, Tensor) else data
-
-
 def tensor(data: Any, **options: Unpack[Options]) -> Tensor:
     """Return a copy of the data. Arrays keep their dtype; Python floats become float32.
 
@@ -65,7 +58,7 @@ def tensor(data: Any, **options: Unpack[Options]) -> Tensor:
     (torch.float32, torch.float64)
     """
     dtype = options.get("dtype")
-    array = to_array(_plain(data), None if dtype is None else dtypes.numpy_dtype(dtype))
+    array = to_array(plain(data), None if dtype is None else dtypes.numpy_dtype(dtype))
     return new_leaf(array.copy(), array.dtype, **options)
 
 
@@ -74,7 +67,7 @@ def as_tensor(data: Any, dtype: dtypes.dtype | None = None, device: Any = None) 
     dtypes.check_device(device)
     if isinstance(data, Tensor):
         return converted(data, dtypes.numpy_dtype(dtype, data.dtype))
-    return wrap(to_array(_plain(data), None if dtype is None else dtypes.numpy_dtype(dtype)))
+    return wrap(to_array(plain(data), None if dtype is None else dtypes.numpy_dtype(dtype)))
 
 
 def from_numpy(ndarray: NDArray[Any]) -> Tensor:
@@ -173,7 +166,7 @@ class TypedTensor(type):
     dtype: dtypes.dtype
 
     def __call__(cls, *data: Any) -> Tensor:
-        return wrap(legacy_array(tuple(map(_plain, data)), cls.dtype.dtype))
+        return wrap(legacy_array(data, cls.dtype.dtype))
 
     def __instancecheck__(cls, instance: Any) -> bool:
         return isinstance(instance, Tensor) and instance.dtype is cls.dtype

@@ -1,7 +1,6 @@
 """PyTorch's CPU random stream, reproduced from NumPy's Mersenne Twister."""
 
 import math
-import operator
 import secrets
 from typing import Any, Self
 
@@ -9,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..engine.modes import unreplayable
-from .dtypes import check_device
+from . import dtypes
 from .tensor import Tensor, values, wrap
 
 __all__ = [
@@ -31,15 +30,17 @@ STATE = np.dtype(
 class Generator:
     """A stream of random numbers. The same seed gives the same numbers as in PyTorch."""
 
+    device = dtypes.device("cpu")
+
     def __init__(self, device: Any = "cpu") -> None:
-        check_device(device)
+        dtypes.check_device(device)
         self.twister = np.random.MT19937(0)
         self._seeder = np.random.RandomState(self.twister)  # It seeds as PyTorch does.
         self.manual_seed(67280421310721)
 
     def manual_seed(self, seed: int) -> Self:
         unreplayable("seeds a random generator")
-        self._seed = operator.index(seed) % 2**64
+        self._seed = int(seed) % 2**64
         self._seeder.seed(self._seed % 2**32)
         self.spare_normal: float | None = None
         return self

@@ -13,6 +13,8 @@ from .inplace import is_watched, writable, write
 from .promotion import Operand, operand
 from .tensor import Tensor, apply, wrap
 
+_PARTS = Tensor | np.ndarray | list | tuple | slice
+
 
 def _read_part(part: Any) -> Any:
     """Return one part of a key as an int, a slice, None, an ellipsis or an index tensor."""
@@ -36,6 +38,8 @@ def _read_part(part: Any) -> Any:
 
 def split_key(input: Tensor, key: Any) -> tuple[Tensor, ops.Key, list[Tensor]]:
     """Return what to index, the key with a slot for each index array, and those arrays."""
+    if type(key) is list and len(key) < 32 and any(isinstance(part, _PARTS) for part in key):
+        key = tuple(key)  # PyTorch still reads x[[rows, columns]] as x[rows, columns].
     parts = [_read_part(part) for part in key] if isinstance(key, tuple) else [_read_part(key)]
     indices = [part for part in parts if isinstance(part, Tensor)]
     if indices and len(parts) > 2 and any(type(part) is int for part in parts):
@@ -85,3 +89,7 @@ def rows(input: Tensor) -> Iterator[Tensor]:
     if input.ndim and input.requires_grad:
         return iter(input.unbind())  # Its gradient is cheaper than that of many single rows.
     return (apply(ops.select, input, (row, ...)) for row in range(length(input)))
+
+
+def contains(input: Tensor, element: Operand) -> bool:
+    return bool(input.eq(element).any())

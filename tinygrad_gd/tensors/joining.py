@@ -112,15 +112,18 @@ def _pieces(input: Tensor, axis: int, sizes: Sequence[int], squeeze: bool) -> li
 
 
 @numpy_keywords
-def split(tensor: Tensor, split_size_or_sections: Any, dim: int = 0) -> tuple[Tensor, ...]:
+def split(
+    tensor: Tensor, split_size_or_sections: Any = None, dim: int = 0, *, split_size: Any = None
+) -> tuple[Tensor, ...]:
     """Cut into views of one size, of which the last may be shorter, or of each size in a list."""
-    (axis, n), sizes = _length(tensor, dim), split_size_or_sections
+    axis, n = _length(tensor, dim)
+    sizes = wanted = split_size_or_sections if split_size is None else split_size
     if not isinstance(sizes, Sequence):
         size = operator.index(sizes)
         sizes = [min(size, n - start) for start in range(0, n or 1, size)] if size > 0 else [size]
     sizes = shape_of((sizes,))
     if sum(sizes) != n or min(sizes, default=0) < 0:
-        raise RuntimeError(f"A dimension of size {n} cannot be split as {split_size_or_sections}.")
+        raise RuntimeError(f"A dimension of size {n} cannot be split as {wanted}.")
     return tuple(_pieces(tensor, axis, sizes, False))
 
 

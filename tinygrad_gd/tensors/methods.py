@@ -216,6 +216,7 @@ class Methods:
     expand_as = shapes.expand_as
     clone = shapes.clone
     contiguous = shapes.contiguous
+    stride = shapes.stride
     is_contiguous = shapes.is_contiguous
 
     split = joining.split
@@ -242,6 +243,7 @@ class Methods:
     argwhere = gathering.argwhere
     __getitem__ = indexing.getitem
     __setitem__ = indexing.setitem
+    __contains__ = indexing.contains
     __len__ = indexing.length
     __iter__ = indexing.rows
 
@@ -286,6 +288,8 @@ class Methods:
     bool = conversion.converter(dtypes.bool)
     is_floating_point = conversion.is_floating_point
     numpy = conversion.numpy
+    element_size = conversion.element_size
+    data_ptr = conversion.data_ptr
     item = conversion.item
     tolist = conversion.tolist
     __bool__ = conversion.as_bool

@@ -103,12 +103,12 @@ def _draw_for(target: Tensor, generator: Generator | None, method: str, *args: A
 
 
 def uniform_(
-    target: Tensor, a: float = 0, b: float = 1, *, generator: Generator | None = None
+    target: Tensor, a: float = 0, to: float = 1, *, generator: Generator | None = None
 ) -> Tensor:
-    if a > b:
-        raise RuntimeError(f"uniform_() needs a <= b, but got a={a} and b={b}.")
+    if a > to:
+        raise RuntimeError(f"uniform_() cannot draw from {a} up to {to}. Swap the bounds.")
     # PyTorch rounds the bounds to the dtype, then multiplies and adds with a single rounding.
-    low, high = np.array([a, b], target.dtype)
+    low, high = np.array([a, to], target.dtype)
     unit = _draw_for(target, generator, "uniform", _float_dtype(target.dtype)).double()
     return copy_(target, unit * (high - low) + low)
 

@@ -139,26 +139,30 @@ def _pick(name: str, op: ops.Primitive, input: Tensor, dim: int, keepdim: bool) 
 
 
 @numpy_keywords
-def max(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False) -> Any:
+def max(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Any = None) -> Any:
     """Return the largest element; (values, indices) along a dim; or the larger of two tensors."""
-    if isinstance(dim, Tensor):
-        return maximum(input, dim)
+    if isinstance(dim, Tensor) or other is not None:
+        return maximum(input, dim if other is None else other)
     return amax(input) if dim is None else _pick("max", ops.argmax, input, dim, keepdim)
 
 
 @numpy_keywords
-def min(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False) -> Any:
+def min(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Any = None) -> Any:
     """Return the smallest element; (values, indices) along a dim; or the smaller of two tensors."""
-    if isinstance(dim, Tensor):
-        return minimum(input, dim)
+    if isinstance(dim, Tensor) or other is not None:
+        return minimum(input, dim if other is None else other)
     return amin(input) if dim is None else _pick("min", ops.argmin, input, dim, keepdim)
+
+
+def _verdict(holds: Tensor, input: Tensor) -> Tensor:
+    return holds.byte() if input._array.dtype == np.uint8 else holds  # PyTorch's old mask type.
 
 
 @numpy_keywords
 def any(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
-    return sum(input != 0, dim, keepdim) > 0
+    return _verdict(sum(input != 0, dim, keepdim) > 0, input)
 
 
 @numpy_keywords
 def all(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
-    return sum(input == 0, dim, keepdim) < 1
+    return _verdict(sum(input == 0, dim, keepdim) < 1, input)

@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import ops
 from .arguments import Dims, axes_of, axis_of, numpy_keywords, shape_of
-from .dtypes import Size
+from .dtypes import Size, dtype
 from .tensor import Tensor, apply
 
 __all__ = [
@@ -36,6 +36,8 @@ def reshape(input: Tensor, *sizes: Any, shape: Sequence[int] | None = None) -> T
 
 def view(input: Tensor, *sizes: Any, size: Sequence[int] | None = None) -> Tensor:
     """Like `reshape`, but raise rather than copy."""
+    if sizes and isinstance(sizes[0], dtype):
+        raise NotImplementedError("view() cannot reinterpret bytes. Convert with .to(dtype).")
     result = reshape(input, *sizes, shape=size)
     if result._storage is not input._storage and numel(input):
         raise RuntimeError(
@@ -63,7 +65,8 @@ def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
 
 
 @numpy_keywords
-def squeeze(input: Tensor, dim: Dims = None) -> Tensor:
+def squeeze(input: Tensor, *dims: Any, dim: Dims = None) -> Tensor:
+    dim = shape_of(dims) if dims and dims[0] is not None else dim
     axes = () if dim in ((), []) else axes_of(dim, input.ndim)
     kept = [n for axis, n in enumerate(input._array.shape) if n != 1 or axis not in axes]
     return apply(ops.reshape, input, tuple(kept))
@@ -121,6 +124,12 @@ def broadcast_to(input: Tensor, *sizes: Any, size: Sequence[int] | None = None) 
 
 def clone(input: Tensor) -> Tensor:
     return apply(ops.clone, input)
+
+
+def stride(input: Tensor, dim: int | None = None) -> Any:
+    """Return how many elements lie between neighbours along each axis, or along one."""
+    steps = tuple(step // input._array.itemsize for step in input._array.strides)
+    return steps if dim is None else steps[axis_of(dim, input.ndim)]
 
 
 def is_contiguous(input: Tensor) -> bool:
