@@ -48,10 +48,18 @@ if TYPE_CHECKING:
     from . import backends as backends
     from . import compiler as compiler
     from . import cuda as cuda
+    from . import distributed as distributed
     from . import distributions as distributions
+    from . import explain as explain
+    from . import func as func
     from . import linalg as linalg
     from . import random as random
+    from . import serialization as serialization
+    from . import testing as testing
     from . import training as training
+    from .compiler import compile as compile
+    from .serialization import load as load
+    from .serialization import save as save
     from .training import History as History
     from .training import fit as fit
 else:

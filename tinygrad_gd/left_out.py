@@ -16,7 +16,7 @@ _GROUPS = {
     "complex128 cfloat cdouble polar view_as_complex view_as_real linalg.eig linalg.eigvals",
     "a tensor keeps its shape for life; write x = x.unsqueeze(0) and the like": "Tensor.t_ "
     "Tensor.squeeze_ Tensor.unsqueeze_ Tensor.transpose_ Tensor.resize_",
-    "it has one memory layout": "strided contiguous_format preserve_format channels_last",
+    "it has one memory layout": "strided channels_last",
     "it runs in parallel through nn.parallel.DistributedDataParallel alone": "multiprocessing "
     "nn.DataParallel distributed.rpc",
     "NumPy owns the threads; set OPENBLAS_NUM_THREADS before starting": "set_num_threads "

@@ -58,6 +58,7 @@ VALUES = [
     "a[[[0, 1], [1, 2]]], 3 in n, 4 in n, t.tensor([a[0, :1], a[1, :1]]), t.Tensor([a[0, 0]])",
     "t.max(a, other=-a), a.split(split_size=2), a[:1, :1].squeeze(0, 1), n.byte().any()",
     "a.T.stride(), a.element_size(), a[1].data_ptr() - a.data_ptr()",
+    "t.zeros_like(a, memory_format=t.preserve_format), a.clone(memory_format=t.contiguous_format)",
     "a.is_cuda, a.is_xpu, a.device.type, a.to('cpu', non_blocking=True) is a, a.cpu() is a",
 ]  # fmt: skip
 
@@ -75,6 +76,7 @@ ERRORS = [
     "t.stack([a, a[1:]])", "t.cat(a)", "t.einsum('ij,ij', a, a.T)", "t.einsum('i->j', x)",
     "t.linalg.inv(a)", "t.linalg.inv(t.ones(2, 2))", "t.linalg.cholesky(-t.eye(2))",
     "t.multinomial(a, 1)", "t.multinomial(a * 0, 1)", "t.multinomial(a.abs(), 5)", "a.bernoulli()",
+    "t.randn(2, dtpe=t.float64)",
     "t.normal(a, a)", "t.set_rng_state(t.zeros(9).byte())", "t.mul(x, 2, out=t.empty(4))",
     "t.distributions.Normal(0, -1)", "t.distributions.Categorical(a)",
     "t.distributions.Categorical(logits=x).log_prob(t.tensor(4))",

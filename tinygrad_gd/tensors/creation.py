@@ -26,6 +26,7 @@ class Options(TypedDict, total=False):
     device: Any
     requires_grad: bool
     pin_memory: bool
+    memory_format: Any
 
 
 def new_leaf(
@@ -36,9 +37,11 @@ def new_leaf(
     device: Any = None,
     requires_grad: bool = False,
     pin_memory: bool = False,
+    memory_format: Any = None,
 ) -> Tensor:
     """Apply `Options` to a newly made array."""
     dtypes.check_device(device)
+    dtypes.check_memory_format(memory_format)
     array = array.astype(dtypes.numpy_dtype(dtype, natural_dtype), copy=False)
     return wrap(array).requires_grad_(requires_grad)
 

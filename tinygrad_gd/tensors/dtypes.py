@@ -11,7 +11,7 @@ from ..engine.modes import unreplayable
 __all__ = [
     "dtype", "float32", "float64", "int8", "int16", "int32", "int64", "uint8", "bool", "float",
     "double", "int", "long", "get_default_dtype", "set_default_dtype", "Size", "device",
-    "finfo", "iinfo",
+    "finfo", "iinfo", "contiguous_format", "preserve_format",
 ]  # fmt: skip
 
 
@@ -135,3 +135,12 @@ class device:
 def check_device(given: Any) -> None:
     if given is not None and device(given).type != "cpu":
         raise RuntimeError(f"tinygrad_gd runs on the CPU only, not on {given!r}. Use device='cpu'.")
+
+
+contiguous_format, preserve_format = "torch.contiguous_format", "torch.preserve_format"
+
+
+def check_memory_format(given: Any) -> None:
+    """A new tensor is laid out row by row, whichever of the two is asked for."""
+    if given not in (None, contiguous_format, preserve_format):
+        raise NotImplementedError(f"memory_format={given!r} is not available. Leave it out.")

@@ -13,7 +13,7 @@ from .inplace import is_watched, writable, write
 from .promotion import Operand, operand
 from .tensor import Tensor, apply, wrap
 
-_PARTS = Tensor | np.ndarray | list | tuple | slice
+_PARTS = (Tensor, np.ndarray, list, tuple, slice)
 
 
 def _read_part(part: Any) -> Any:

@@ -29,7 +29,10 @@ def draw(generator: Generator | None, method: str, shape: ops.Shape, *args: Any)
 def _finish(tensor: Tensor, options: Options) -> Tensor:
     if not options:
         return tensor
+    if unknown := options.keys() - Options.__annotations__.keys():
+        raise TypeError(f"A random tensor has no option {unknown.pop()}=.")
     dtypes.check_device(options.get("device"))
+    dtypes.check_memory_format(options.get("memory_format"))
     tensor = converted(tensor, dtypes.numpy_dtype(options.get("dtype"), tensor.dtype))
     return tensor.requires_grad_(options.get("requires_grad", False))
 

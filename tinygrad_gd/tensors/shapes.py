@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import ops
 from .arguments import Dims, axes_of, axis_of, numpy_keywords, shape_of
-from .dtypes import Size, dtype
+from .dtypes import Size, check_memory_format, dtype
 from .tensor import Tensor, apply
 
 __all__ = [
@@ -122,7 +122,8 @@ def broadcast_to(input: Tensor, *sizes: Any, size: Sequence[int] | None = None) 
     return apply(ops.reshape if shape == input._array.shape else ops.expand, input, shape)
 
 
-def clone(input: Tensor) -> Tensor:
+def clone(input: Tensor, *, memory_format: Any = None) -> Tensor:
+    check_memory_format(memory_format)
     return apply(ops.clone, input)
 
 
@@ -136,7 +137,8 @@ def is_contiguous(input: Tensor) -> bool:
     return input._array.flags.c_contiguous
 
 
-def contiguous(input: Tensor) -> Tensor:
+def contiguous(input: Tensor, *, memory_format: Any = None) -> Tensor:
+    check_memory_format(memory_format)
     return input if is_contiguous(input) else clone(input)
 
 
