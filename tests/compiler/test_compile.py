@@ -284,3 +284,27 @@ def test_report_lists_kernels_and_guards(backend):
     report = run.step.report()
     assert "Guards" in report and "float64[6, 3], int64[6]" in report and "NumPy draw" in report
     assert ("kernel [6, 8] add over [3]" in report) == (backend == "native")
+
+
+@pytest.mark.parametrize(
+    "layers",
+    [
+        lambda: [nn.Conv2d(2, 2, 3, padding=1), nn.BatchNorm2d(2), nn.ReLU(True), nn.MaxPool2d(2)],
+        lambda: [nn.Flatten(2), nn.TransformerEncoderLayer(16, 2, 8, dropout=0, activation="gelu")],
+    ],
+)
+def test_common_layers_leave_nothing_to_numpy(layers):
+    pytest.importorskip("llvmlite")
+    model = nn.Sequential(*layers(), nn.Flatten())
+    optimizer = tg.optim.AdamW(model.parameters())
+
+    @tg.compile
+    def step(x, y):
+        optimizer.zero_grad()
+        F.cross_entropy(model(x), y).backward()
+        optimizer.step()
+
+    for _ in range(3):
+        step(tg.randn(3, 2, 4, 4), tg.randint(8, (3,)))
+    assert step.backend == "native"
+    assert [line for line in step.report().splitlines() if line.startswith("  NumPy")] == []

@@ -1,6 +1,7 @@
 """A growing list of tasks, in which a new loop joins an earlier one wherever it can."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -60,7 +61,7 @@ class TaskList:
         # Walk the elements in the order in which the kernel lays them down.
         order = sorted(range(len(shape)), key=lambda axis: -shared[0].at.strides[axis])
         try:
-            target, formula = (
+            moved: Any = [
                 viewed(
                     viewed(x, shape, np.transpose, order),
                     tuple(shape[axis] for axis in order),
@@ -68,7 +69,8 @@ class TaskList:
                     task.shape,
                 )
                 for x in (target, formula)
-            )
+            ]
+            target, formula = moved
         except NeedsCopy:
             return False
         if any(results.get(load.buffer, load) != load for load in loads(formula)):

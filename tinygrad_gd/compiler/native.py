@@ -125,7 +125,6 @@ class NativeReplay(Replay):
         function: Any = (
             functools.partial(QUIET.copy().run, self._function) if self.calls else self._function
         )
-        done: int
         if self._threads == 1:
             done = function(*args, None)
         else:
@@ -144,7 +143,7 @@ class NativeReplay(Replay):
             if not isinstance(error, Exception):
                 raise error
             self.failure = error
-        return done
+        return int(done)
 
     def _run(self, order: Array, results: Array) -> int:
         if order is NO_ROWS:

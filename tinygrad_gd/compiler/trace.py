@@ -157,9 +157,7 @@ class Trace:
 def _look_inside(whole: Value) -> Value:
     """Return a primitive's result as the NumPy calls inside it, if the tracer knows them all."""
     try:
-        args = (
-            Tracer(arg, is_alone=False) if isinstance(arg, Value) else arg for arg in whole.args
-        )
+        args = (Tracer(arg) if isinstance(arg, Value) else arg for arg in whole.args)
         value: Value = whole.op.forward(*args).value
     except Exception:  # The real arrays gave no error, so this is the tracer's limit.
         return whole
