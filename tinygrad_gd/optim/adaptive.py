@@ -4,7 +4,7 @@ import numpy as np
 
 from ..ops import Array
 from ..tensors import Tensor, zeros
-from .first_order import FirstOrder, blend
+from .first_order import FirstOrder, blend, overwrite
 from .optimizer import Group, Params, defaults_from, require_non_negative, setting
 
 
@@ -120,7 +120,7 @@ class Adam(FirstOrder):
         blend(squares, grad * grad, beta2)
         if group["amsgrad"]:
             largest = self.buffer(param, "max_exp_avg_sq")
-            largest[...] = squares = np.maximum(largest, squares)
+            overwrite(largest, squares := np.maximum(largest, squares))
         # Both averages start at 0, so after t steps their weights add up to only 1 − βᵗ.
         weight1, root_weight2 = 1 - beta1**step, (1 - beta2**step) ** 0.5
         direction = mean / (np.sqrt(squares) + setting(group, "eps") * root_weight2)

@@ -17,6 +17,13 @@ def for_writing(tensor: Tensor) -> Array:
     return writable(tensor) if mode.trace is None else tensor
 
 
+def overwrite(target: Array, value: Array) -> None:
+    if isinstance(target, Tensor):
+        target.copy_(value)  # The compiler can fuse this, but not an indexed write.
+    else:
+        target[...] = value
+
+
 def blend(average: Array, value: Array, memory: Any) -> None:
     """Update a moving average in place. It keeps the fraction `memory` of its past."""
     average *= memory
