@@ -205,7 +205,7 @@ def _second_order(
         return error
     for step, operands in first.operands(tape):  # Whose backward pass leaves the graph?
         names = [(i, f"input {i}") for i in step.variables]
-        own = _second_order(settings, None, False, step.run, operands, names, by_op=False)
+        own = _second_order(settings, None, False, partial(tape.run_alone, step), operands, names, by_op=False)
         if own is not None and own.verdict == "wrong":
             own.op = step.op.name
             own.args = (f"Wrong second derivative from {own.op}: its backward cannot be differentiated.", *own.args[1:])

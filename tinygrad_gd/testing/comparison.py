@@ -69,7 +69,7 @@ class Comparison:
         if large:
             whole, sample = directions[0], self.random.choice(elements, 6)
             elements = np.array([self._narrow_down(i, whole), *sample])
-            directions = self._units(i, elements)
+            directions = self.units(i, elements)
             passed, numeric, margin = self._quick(i, directions)
         wrong, unsettled = np.zeros((2, *numeric.shape), bool)
         kinked = False
@@ -115,7 +115,7 @@ class Comparison:
             x = np.where(x == 0, x[movable].sum() / max(np.count_nonzero(x), 1) or 1, x)
         return np.ldexp(movable * 0.5, np.frexp(x)[1])
 
-    def _units(self, i: int, elements: Array) -> Array:
+    def units(self, i: int, elements: Array) -> Array:
         units = np.zeros((len(elements), self.subject.point[i].size))
         units[np.arange(len(elements)), elements] = 1
         return units
@@ -123,7 +123,7 @@ class Comparison:
     def _directions(self, i: int) -> Array:
         sizes = self._sizes(i)
         if not (self._is_large(i) and sizes.any()):
-            return self._units(i, np.flatnonzero(sizes))
+            return self.units(i, np.flatnonzero(sizes))
         draws = self.random.integers(-128, 128, len(sizes)) + 0.5
         # Each element moves in proportion to itself, so that none crosses zero.
         return (sizes / sizes.max() * (draws + np.copysign(127.5, draws)) / 256)[None]

@@ -63,8 +63,11 @@ def diagnose(comparison: Comparison, finding: Finding, constants: Sequence[Any] 
     if len(shape) >= 2:
         for stored in shape, (*shape[:-2], shape[-1], shape[-2]):
             transposes.append(rows.reshape(-1, *stored).mT.reshape(rows.shape))
-    if comparison.by_output and len(rows) - 1 == rows.shape[1]:  # W where Wᵀ belongs.
-        transposes.append(comparison.mixing @ rows[:-1].T)
+    if len(subject.value) == rows.shape[1]:  # With W where Wᵀ belongs, the rule multiplies by J.
+        transposes.append(rows.copy())
+        for element, unit in zip(finding.elements, comparison.units(i, finding.elements)):
+            slopes = comparison.weights @ subject.pull(unit)[i].ravel()
+            transposes[-1][:, element] = comparison.mixing @ slopes
     clear = np.where(finding.flagged, np.abs(numeric) / margin, 0).argmax()
     factor = float(analytic.flat[clear] / numeric.flat[clear])
     scaled = math.isfinite(factor) and factor != 0 and fits(rows / factor)

@@ -19,7 +19,7 @@ from . import mistakes
 from .comparison import Comparison, Finding
 from .report import GradcheckError, report
 from .subject import EPS32, EPS64, Settings, TensorFunction, flatten, subject_of
-from .tape import Step, Tape, users_line
+from .tape import ON_SYMMETRIC_MATRICES, Step, Tape, users_line
 
 
 @dataclass
@@ -83,13 +83,17 @@ class Search:
         """Check each op alone, on the values that it met."""
         undecided = None
         for step, point in self.operands(tape):
-            subject = subject_of(partial(tape.run, step), point, self.settings)
+            subject = subject_of(partial(tape.run_alone, step), point, self.settings)
             comparison = Comparison(subject, replace(self.settings, eps=None))
             finding = comparison.examine()
             if finding is not None and (finding.verdict == "wrong" or undecided is None):
                 undecided = self._about_op(tape, step, comparison, finding)
                 if finding.verdict == "wrong":
                     break
+            if undecided is None and step.op in ON_SYMMETRIC_MATRICES:
+                name = step.op.name
+                text = f"The gradient of {name} holds only for symmetric changes: pass (A + A.mT) / 2."
+                undecided = report(text, step.place, verdict="undecided", op=name, input=0)
         return undecided
 
     def operands(self, tape: Tape) -> list[tuple[Step, list[Array]]]:

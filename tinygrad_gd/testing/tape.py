@@ -18,6 +18,8 @@ from ..tensors.tensor import apply, node_of, wrap
 from .nests import leaves
 from .subject import TensorFunction
 
+# As in PyTorch, these read one triangle, but their rules assume that both triangles move together.
+ON_SYMMETRIC_MATRICES = ops.cholesky, ops.eigh
 _LIBRARIES = (os.path.dirname(os.path.dirname(__file__)) + os.sep, np.__path__[0] + os.sep)
 
 
@@ -143,6 +145,11 @@ class Tape:
         if hasattr(step.op, "function"):
             self.reset()  # It may draw random numbers.
         return step.run(inputs)
+
+    def run_alone(self, step: Step, inputs: list[Tensor]) -> list[Tensor]:
+        if step.op in ON_SYMMETRIC_MATRICES:
+            inputs = [(a + a.mT) / 2 for a in inputs]
+        return self.run(step, inputs)
 
     def values(self, inputs: list[Tensor], steps: list[Step]) -> dict[Node | None, Tensor]:
         values = dict(zip(self.inputs, inputs))

@@ -1,0 +1,40 @@
+"""Every primitive is right to second order, and the checker notices when one is broken."""
+
+import sys
+from functools import partial
+from pathlib import Path
+
+import pytest
+
+import tinygrad_gd as tg
+
+sys.path.append(str(Path(__file__).parents[2] / "benchmarks"))
+from gradcheck import study_correct, study_mutants
+from gradcheck_cases import all_mutants, call_with, primitives, samples, slots
+
+
+@pytest.mark.parametrize("op", primitives(), ids=lambda op: op.name)
+def test_primitive_to_second_order(op):
+    reached = set()
+    for args in samples()[op]:
+        inputs = [args[i].double().clone().requires_grad_() for i in slots(op, args)]
+        assert tg.autograd.gradcheck(partial(call_with, op, args), inputs)
+        assert tg.autograd.gradgradcheck(partial(call_with, op, args), inputs)
+        rules = [op.rules[len(args)][i].function for i in slots(op, args)]
+        reached |= {getattr(rule, "func", rule) for rule in rules}
+    missed = [name for name, rule in op.gradients.items() if rule not in reached]
+    assert not missed, (
+        f"No sample differentiates {op.name} by {missed}. Add a call that does to CALLS in "
+        "benchmarks/gradcheck_cases.py."
+    )
+
+
+def test_broken_rules_are_caught_and_pinned():
+    counts = study_mutants(all_mutants()[::5])["all"]
+    assert counts["mutants"] > 70
+    assert counts["pinned"] == counts["caught"] >= 0.99 * counts["mutants"]
+
+
+def test_right_graphs_raise_no_alarm():
+    counts = study_correct(range(100))["all"]
+    assert counts["right"] == counts["graphs"] == 100
