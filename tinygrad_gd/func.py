@@ -239,8 +239,8 @@ def functional_call(
     given = dict(pairs)
     if len(given) < len(pairs):
         raise ValueError("A name appears in more than one of the dicts. Give each tensor once.")
-    places = {  # A member is kept both in its registry and as a plain attribute.
-        f"{path}.{name}".lstrip("."): (vars(owner), registry, name, tensor)
+    places = {
+        f"{path}.{name}".lstrip("."): (registry, name, tensor)
         for path, owner in module.named_modules(remove_duplicate=False)
         for registry in (owner._parameters, owner._buffers)
         for name, tensor in registry.items()
@@ -249,7 +249,7 @@ def functional_call(
     if tie_weights:
         tied: dict[int, Tensor] = {}
         for path, new in pairs:
-            old = places[path][3] if path in places else None
+            old = places[path][2] if path in places else None
             if old is not None and tied.setdefault(id(old), new) is not new:
                 raise ValueError(f"{path} is tied to another weight, but was given its own value.")
         given |= {path: tied[id(old)] for path, (*_, old) in places.items() if id(old) in tied}
@@ -258,9 +258,9 @@ def functional_call(
         raise RuntimeError(f"Missing key(s) {missing}, unexpected key(s) {unexpected}.")
     swapped = {path: place for path, place in places.items() if path in given}
     try:
-        for path, (attributes, registry, name, _) in swapped.items():
-            attributes[name] = registry[name] = given[path]
+        for path, (registry, name, _) in swapped.items():
+            registry[name] = given[path]
         return module(*(args if isinstance(args, tuple) else (args,)), **(kwargs or {}))
     finally:
-        for attributes, registry, name, old in swapped.values():
-            attributes[name] = registry[name] = old
+        for registry, name, old in swapped.values():
+            registry[name] = old

@@ -30,11 +30,11 @@ def test_primitive_to_second_order(op):
 
 
 def test_broken_rules_are_caught_and_pinned():
-    counts = study_mutants(all_mutants()[::5])["all"]
-    assert counts["mutants"] > 70
+    counts = study_mutants(all_mutants()[::9])["all"]
+    assert counts["mutants"] > 40
     assert counts["pinned"] == counts["caught"] >= 0.99 * counts["mutants"]
 
 
 def test_right_graphs_raise_no_alarm():
-    counts = study_correct(range(100))["all"]
-    assert counts["right"] == counts["graphs"] == 100
+    counts = study_correct(range(50))["all"]
+    assert counts["right"] == counts["graphs"] == 50

@@ -221,6 +221,8 @@ def check_module(module: Any, *inputs: Any, **kwargs: Any) -> bool:
     __tracebackhide__ = True
     if not hasattr(module, "named_parameters"):
         raise TypeError(f"check_module takes an nn.Module, not {module!r}. Use gradcheck.")
+    if any(hasattr(layer, "cls_to_become") for layer in module.modules()):
+        raise ValueError("A lazy layer has no parameters yet. Call the module once before the check.")
     given = [(i, x) for i, arg in enumerate([*inputs, *kwargs.values()]) for x in leaves(arg)]
     given = [(i, x) for i, x in given if isinstance(x, Tensor)]
     labels = {x: (i, f"input {i}") for i, x in given if x.is_floating_point()}

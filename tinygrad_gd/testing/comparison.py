@@ -32,6 +32,7 @@ class Comparison:
         self.subject, self.settings = subject, settings
         self.random = np.random.Generator(np.random.PCG64(0))  # The user's streams are not used.
         self.live = np.isfinite(subject.value)  # A masked score of −∞ has no slope to check.
+        self.met_kink = False
         self.all_live = bool(self.live.all())
         outputs, inputs = len(subject.value), sum(x.size for x in subject.point)
         self.by_output = outputs <= min(128, settings.exhaustive) and outputs * inputs < 2**17
@@ -42,12 +43,18 @@ class Comparison:
         mixture = self.random.uniform(0.3, 0.9, count) * (-1.0) ** np.arange(1, count + 1)
         self.mixing = np.concatenate([np.eye(count), mixture[None]])
         self.height = np.sqrt(self.weights**2 @ np.where(self.live, subject.value, 0) ** 2)
+        self.sizes = [_sizes(x, subject.frozen.get(i)) for i, x in enumerate(subject.point)]
+        # A step in proportion to an element that is nearly zero would be lost in rounding.
+        self.lengths = [np.maximum(s, np.sort(s)[len(s) // 2 :][:1] / 4) * (s > 0) for s in self.sizes]
         pulled = zip(*map(subject.pull, self.mixing @ self.weights))
         self.rows = [np.array(rows).reshape(count + 1, rows[0].size) for rows in pulled]
 
     def agrees(self) -> bool:
         """Say whether plain central differences confirm everything, to seven digits."""
-        return all(self._quick(i, self._directions(i))[0].all() for i in range(len(self.rows)))
+        return all(
+            self._glance(i) or self._quick(i, self._directions(i))[0].all()
+            for i in range(len(self.rows))
+        )
 
     def examine(self) -> Finding | None:
         """Return evidence against the first wrong input, or else about an undecided one."""
@@ -60,11 +67,13 @@ class Comparison:
         return undecided
 
     def examine_input(self, i: int) -> Finding | None:
+        if self._glance(i):
+            return None
         directions = self._directions(i)
         passed, numeric, margin = self._quick(i, directions)
         if passed.all():
             return None
-        elements = np.flatnonzero(self._sizes(i))
+        elements = np.flatnonzero(self.sizes[i])
         large = self._is_large(i)
         if large:
             whole, sample = directions[0], self.random.choice(elements, 6)
@@ -72,13 +81,14 @@ class Comparison:
             directions = self.units(i, elements)
             passed, numeric, margin = self._quick(i, directions)
         wrong, unsettled = np.zeros((2, *numeric.shape), bool)
-        kinked = False
+        kinked, evidence_enough = False, 0 if self.subject.remainder else 3 if large else 32
         for tried, k in enumerate(np.flatnonzero(~passed)):
-            if tried >= 32 and wrong.any():
-                break  # That is evidence enough.
+            if tried >= evidence_enough and wrong.any():
+                break
             slopes = self._climb(i, directions[k])
             numeric[k], margin[k], wrong[k] = slopes[:3]
             unsettled[k], kinked, passed[k] = ~slopes.settled, kinked or slopes.kinked, True
+        self.met_kink |= kinked
         if large and not (wrong.any() or kinked):  # Then nothing yet explains the disagreement.
             slopes = self._climb(i, whole)
             unsettled[0] |= slopes.wrong | ~slopes.settled
@@ -107,35 +117,36 @@ class Comparison:
     def _is_large(self, i: int) -> bool:
         return bool(self.subject.point[i].size > self.settings.exhaustive)
 
-    def _sizes(self, i: int) -> Array:
-        """Return a power of two near each element, so that steps are exact. 0 means: stay put."""
-        x = np.abs(self.subject.point[i]).ravel()
-        movable = np.isfinite(x) & ~self.subject.frozen.get(i, np.False_).ravel()
-        if not x.all():
-            x = np.where(x == 0, x[movable].sum() / max(np.count_nonzero(x), 1) or 1, x)
-        return np.ldexp(movable * 0.5, np.frexp(x)[1])
-
     def units(self, i: int, elements: Array) -> Array:
         units = np.zeros((len(elements), self.subject.point[i].size))
         units[np.arange(len(elements)), elements] = 1
         return units
 
     def _directions(self, i: int) -> Array:
-        sizes = self._sizes(i)
+        sizes = self.sizes[i]
         if not (self._is_large(i) and sizes.any()):
             return self.units(i, np.flatnonzero(sizes))
         draws = self.random.integers(-128, 128, len(sizes)) + 0.5
         # Each element moves in proportion to itself, so that none crosses zero.
         return (sizes / sizes.max() * (draws + np.copysign(127.5, draws)) / 256)[None]
 
-    def _quick(self, i: int, directions: Array) -> tuple[Array, Array, Array]:
+    def _glance(self, i: int) -> bool:
+        """Try two random directions, to nine digits. Errors do not cancel that well by chance."""
+        lengths = self.lengths[i]
+        if self._is_large(i) or not (lengths.size and 0 < lengths.max() <= 256 * lengths.min()):
+            return False  # A short move would hide behind a long one.
+        draws = self.random.uniform(-0.5, 0.5, (2, len(lengths)))
+        directions = lengths / lengths.max() * (draws + np.copysign(0.5, draws))
+        return bool(self._quick(i, directions, 1e-9)[0].all())
+
+    def _quick(self, i: int, directions: Array, rtol: float = 1e-7) -> tuple[Array, Array, Array]:
         """Return for each direction whether it agrees, the central differences, and their margin."""
-        rows, sizes, eps = self.rows[i], self._sizes(i), self.settings.eps
+        rows, eps = self.rows[i], self.settings.eps
         if not directions.size:
             return np.ones(0, bool), directions, directions
         claimed = _along(rows, directions)
         typical = np.sqrt(_along(rows * rows, directions * directions))
-        lengths = np.maximum(((directions != 0) * sizes).max(1), np.median(sizes) / 4)
+        lengths = ((directions != 0) * self.lengths[i]).max(1)
         fractions = [2.0**-17] if self.subject.precision == EPS64 else [2.0**-12]
         if len(directions) == 1 < np.count_nonzero(directions) and self.subject.precision == EPS64:
             fractions += [2.0**-21, 2.0**-24]  # A large network has a kink within most steps.
@@ -147,7 +158,7 @@ class Comparison:
             ]
             numeric = np.array(changes) @ self.mixing.T / (2 * steps)
             rounding = 4 * EPS64 * (np.abs(self.mixing) @ self.height) / steps
-            margin = 1e-7 * typical + 1e-9 * typical.max(1, keepdims=True) + rounding
+            margin = rtol * typical + rounding
             sharp = rounding <= 1e-5 * typical.max() + 1e-8
             passed = ((np.abs(numeric - claimed) <= margin) & sharp & np.isfinite(margin)).all(1)
             if passed.all():
@@ -156,7 +167,7 @@ class Comparison:
 
     def _narrow_down(self, i: int, direction: Array) -> int:
         """Halve the direction again and again, keeping the half that disagrees more."""
-        step = self._sizes(i).max() * self.subject.precision ** (1 / 3)
+        step = self.sizes[i].max() * self.subject.precision ** (1 / 3)
 
         def gaps(part: Array) -> Array:
             offset = np.zeros_like(direction)
@@ -171,7 +182,7 @@ class Comparison:
         return int(elements[0])
 
     def _climb(self, i: int, direction: Array) -> Slopes:
-        size = self._sizes(i)[direction != 0].max()
+        size = self.sizes[i][direction != 0].max()
         line = Line(
             lambda t: self._weighted_change(i, t * direction),
             size, self.height, self.subject.precision, self.mixing,
@@ -183,6 +194,15 @@ class Comparison:
             return slopes
         nothing = np.zeros_like(slopes.wrong)  # Where a value is not finite, no slope need be.
         return slopes._replace(wrong=nothing, settled=nothing)
+
+
+def _sizes(x: Array, frozen: Array | None) -> Array:
+    """Return a power of two near each element, so that steps are exact. 0 means: stay put."""
+    x = np.abs(x).ravel()
+    movable = np.isfinite(x) if frozen is None else np.isfinite(x) & ~frozen.ravel()
+    if not x.all():
+        x = np.where(x == 0, x[movable].sum() / max(np.count_nonzero(x), 1) or 1, x)
+    return np.ldexp(movable * 0.5, np.frexp(x)[1])
 
 
 def _along(rows: Array, directions: Array) -> Array:

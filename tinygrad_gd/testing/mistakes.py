@@ -33,6 +33,7 @@ NOT_FINITE = Mistake(
 )
 TRANSPOSE = Mistake("transpose", "a transpose is missing, or is one too many.")
 MISSING_SUM = Mistake("missing sum", "the sum over a broadcast axis is missing.")
+TIES = Mistake("ties", "equal elements must share the gradient, and not each get all of it.")
 HOOK = Mistake("hook", "a hook changes the gradient.")
 
 
@@ -89,7 +90,8 @@ def diagnose(comparison: Comparison, finding: Finding, constants: Sequence[Any] 
     _, claimed, measured = column(comparison, finding)
     dropped = (claimed == 0) & (measured != 0)
     if dropped.any() and np.allclose(claimed[~dropped], measured[~dropped], 1e-3, 0) and rows.any():
-        if any(map(_has_repeats, constants)):
+        copied = copies < 2 and np.count_nonzero(np.isclose(measured, 1)) > 1
+        if copied or any(map(_has_repeats, constants)):
             advice = "repeated indices are not accumulated: x[i] += g writes a repeated i only once."
             return Mistake("repeated indices", advice + " Use index_add_ or np.add.at.")
         if copies > 1:

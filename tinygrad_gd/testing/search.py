@@ -12,10 +12,11 @@ from typing import Any
 
 import numpy as np
 
+from .. import ops
 from ..engine.modes import no_grad
 from ..ops import Array
 from ..tensors.tensor import wrap
-from . import mistakes
+from . import mistakes, ties
 from .comparison import Comparison, Finding
 from .report import GradcheckError, report
 from .subject import EPS32, EPS64, Settings, TensorFunction, flatten, subject_of
@@ -47,7 +48,7 @@ class Search:
         if any(array.itemsize < 8 for array in tape.recorded.values()):
             subject.precision = EPS32
         # From here on many small checks follow, so large inputs are sampled sooner.
-        self.settings = replace(self.settings, exhaustive=min(self.settings.exhaustive, 256))
+        self.settings = replace(self.settings, eps=None, exhaustive=min(self.settings.exhaustive, 256))
         replayed = subject_of(tape.replay, self.point, self.settings)
         replayed.frozen = self.frozen
         graph = Comparison(replayed, self.settings)
@@ -56,25 +57,21 @@ class Search:
         finite = all(np.isfinite(rows).all() for rows in graph.rows)
         if (error.verdict == "undecided") if error else not finite:
             error = self._second_opinion(graph, error)
-        if error is not None and error.verdict == "wrong" and subject.precision == EPS32:
-            return error
         leak = self._find_leak(tape, graph)
-        hooked = [step for step in tape.steps if any(node.hooks for node in step.outputs)]
-        if leak is None and not hooked:
-            return error
-        if error is None or error.verdict != "wrong":
+        if error is not None and error.verdict == "wrong":
+            # A rule may make up for a value that was detached on purpose.
+            excused = leak is not None and subject.precision == EPS64 and whole.examine() is None
+            return None if excused else error
+        if leak is not None:
             remainder = replace(replayed, evaluate=partial(self._bypass, tape), remainder=True)
-            remainder.precision = subject.precision
-            missing = Comparison(remainder, self.settings)
-            if leak is not None and (finding := missing.examine()):
-                error = self._about_input(missing, finding, leak, mistakes.CUT)
-        if (error is None and not hooked) or (error and subject.precision == EPS32):
-            return error
-        # The function itself has the last word: a rule may make up for a value that was detached.
-        finding = whole.examine()
-        if finding is not None and error is None:
-            return self._about_input(whole, finding, hooked[0].place, mistakes.HOOK)
-        return error if finding else None
+            missing = Comparison(replace(remainder, precision=subject.precision), self.settings)
+            if finding := missing.examine():
+                return self._about_input(missing, finding, leak, mistakes.CUT)
+        hooked = [step for step in tape.steps if any(node.hooks for node in step.outputs)]
+        if hooked and not all(map(_alike, whole.rows, Comparison(replayed, whole.settings).rows)):
+            finding = whole.examine()
+            return finding and self._about_input(whole, finding, hooked[0].place, mistakes.HOOK)
+        return error
 
     def record(self, point: list[Array]) -> Tape:
         return Tape(self.function, point, self.reset)
@@ -83,18 +80,30 @@ class Search:
         """Check each op alone, on the values that it met."""
         undecided = None
         for step, point in self.operands(tape):
-            subject = subject_of(partial(tape.run_alone, step), point, self.settings)
-            comparison = Comparison(subject, replace(self.settings, eps=None))
-            finding = comparison.examine()
-            if finding is not None and (finding.verdict == "wrong" or undecided is None):
-                undecided = self._about_op(tape, step, comparison, finding)
-                if finding.verdict == "wrong":
-                    break
-            if undecided is None and step.op in ON_SYMMETRIC_MATRICES:
-                name = step.op.name
-                text = f"The gradient of {name} holds only for symmetric changes: pass (A + A.mT) / 2."
-                undecided = report(text, step.place, verdict="undecided", op=name, input=0)
+            error = self._check_op(tape, step, point)
+            if error is not None and error.verdict == "wrong":
+                return error
+            undecided = undecided or error
         return undecided
+
+    def _check_op(self, tape: Tape, step: Step, point: list[Array]) -> GradcheckError | None:
+        op, name = partial(tape.run_alone, step), step.op.name
+        subject = subject_of(op, point, self.settings)
+        if step.op is ops.binary_cross_entropy and step.variables[0] == 0:
+            subject.frozen[0] = np.isin(point[0], (0, 1))  # There its rule is bounded on purpose.
+        comparison = Comparison(subject, self.settings)
+        finding = comparison.examine()
+        if finding and not (
+            finding.verdict == "wrong" and ties.is_limit_of_right_gradients(op, comparison, finding)
+        ):
+            return self._about_op(tape, step, comparison, finding)
+        if comparison.met_kink and (evidence := ties.shared_badly(op, point, self.settings)):
+            text = f"Wrong gradient from {name} where its inputs tie, and move together."
+            return report(text, step.place, mistakes.TIES, evidence, step.rule(step.variables[0]), op=name)
+        if step.op in ON_SYMMETRIC_MATRICES:
+            text = f"The gradient of {name} holds only for symmetric changes: pass (A + A.mT) / 2."
+            return report(text, step.place, verdict="undecided", op=name, input=0)
+        return None
 
     def operands(self, tape: Tape) -> list[tuple[Step, list[Array]]]:
         with no_grad():
@@ -198,3 +207,7 @@ def headline(finding: Finding, what: str) -> str:
     if finding.verdict == "wrong":
         return f"Wrong gradient from {what}."
     return f"Cannot tell whether the gradient from {what} is right. Try a less extreme input."
+
+
+def _alike(a: Array, b: Array) -> bool:
+    return bool(np.allclose(a, b, 0, 1e-5 * np.abs(b).max(initial=0)))

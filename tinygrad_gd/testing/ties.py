@@ -1,0 +1,55 @@
+"""Where several elements are equal, moving one at a time can mislead in both directions."""
+
+import numpy as np
+
+from ..ops import Array
+from ..tensors import Tensor
+from ..tensors.tensor import wrap
+from .comparison import Comparison, Finding
+from .subject import Settings, TensorFunction, subject_of
+
+
+def _tied_values(point: list[Array]) -> Array:
+    values, counts = np.unique(np.concatenate(point, None), return_counts=True)
+    return values[(counts > 1) & np.isfinite(values)]
+
+
+def is_limit_of_right_gradients(op: TensorFunction, comparison: Comparison, finding: Finding) -> bool:
+    """Say whether each flagged slope is the true one for some way of breaking the ties.
+
+    The median of three equal numbers ignores any one of them, yet has a slope of 1 nearby.
+    """
+    point, i = comparison.subject.point, finding.input
+    tied, unexplained = _tied_values(point), finding.flagged[:, :-1]
+    if not (tied.size and unexplained.any()):
+        return False
+    for _ in range(48):
+        shifts = [comparison.random.normal(0, 1e-4, x.shape) * np.where(x, x, 1) for x in point]
+        moved = [np.where(np.isin(x, tied), x + shift, x) for x, shift in zip(point, shifts)]
+        try:
+            nearby = Comparison(subject_of(op, moved, comparison.settings), comparison.settings)
+        except RuntimeError:  # That left the op's domain.
+            continue
+        same = np.isclose(nearby.rows[i].T[finding.elements], finding.analytic, 1e-2, 1e-9)[:, :-1]
+        if (same & unexplained).any() and nearby.examine_input(i):
+            return False
+        unexplained = unexplained & ~same
+        if not unexplained.any():
+            return True
+    return False
+
+
+def shared_badly(op: TensorFunction, point: list[Array], settings: Settings) -> tuple[Comparison, Finding] | None:
+    """Move equal elements together. A maximum then moves once, however many of them tie for it."""
+    tied = _tied_values(point)
+    for value in tied[:: len(tied) // 8 + 1]:
+
+        def together(inputs: list[Tensor], value: float = value) -> list[Tensor]:
+            shift = inputs[0] - value
+            return op([wrap(x) + shift * wrap(np.asarray(1.0 * (x == value))) for x in point])
+
+        comparison = Comparison(subject_of(together, [np.array(value)], settings), settings)
+        finding = comparison.examine()
+        if finding is not None and finding.verdict == "wrong":
+            return comparison, finding
+    return None
