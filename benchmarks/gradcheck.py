@@ -69,7 +69,9 @@ def study_correct(seeds, peer=None):
     for seed in seeds:
         case = correct_case(seed)
         tally = counts["float32" if case[1][0].dtype == tg.float32 else "float64"]
-        tally.update({"graphs": 1, our_verdict(*case)[0]: 1, "peer": bool(peer and not peer(*case))})
+        tally.update(
+            {"graphs": 1, our_verdict(*case)[0]: 1, "peer": bool(peer and not peer(*case))}
+        )
     return counts | {"all": sum(counts.values(), Counter())}
 
 

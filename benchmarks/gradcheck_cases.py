@@ -32,10 +32,15 @@ CALLS = [
     lambda x, y: (x.floor(), x.round(), x % y, tg.fmod(x, y), x.clamp(-0.5, 0.5), x.norm(3)),
     lambda x, y: (x.sum(0), x.sum(), x.amax(1), x.amin(), x.logsumexp(0), x.norm(dim=1)),
     lambda x, y: (x.cumsum(1), x.cumprod(0), x.prod(1), tg.stack([x, y]) @ y),
-    lambda x, y: (tg.linalg.cholesky(x @ x.T + tg.eye(3)), tg.linalg.eigh(x), tg.linalg.pinv(x[:2])),
+    lambda x, y: (
+        tg.linalg.cholesky(x @ x.T + tg.eye(3)),
+        tg.linalg.eigh(x),
+        tg.linalg.pinv(x[:2]),
+    ),
     lambda x, y: (tg.linalg.svd(x[:2], full_matrices=False), tg.linalg.slogdet(x)),
     lambda x, y: (F.linear(x, y, x[0]), F.mse_loss(x, y), F.huber_loss(x, y)),
     lambda x, y: (x.softmax(1), x.log_softmax(0), F.leaky_relu(x), F.elu(x, 0.7), F.gelu(x)),
+    lambda x, y: (F.softplus(x, 2, 3), F.interpolate(x[None, None], (4, 5), mode="bilinear")),
     lambda x, y: F.cross_entropy(x, tg.tensor(LABELS)),
     lambda x, y: F.layer_norm(x, (3,), y[0], y[1]),
     lambda x, y: F.batch_norm(x, None, None, y[0], y[1], training=True),
@@ -62,7 +67,7 @@ def slots(op, args):
 
 @functools.cache
 def samples():
-    """Return argument lists for each primitive, seen in the forward and backward passes of CALLS."""
+    """Return argument lists for each primitive, seen in both passes of CALLS."""
     rng, found = np.random.default_rng(0), {op: {} for op in primitives()}
 
     def note(op, args, result):
@@ -131,7 +136,7 @@ PIECES = [
 
 
 def random_graph(rng, length):
-    """Return a function of two 3×4 tensors in which each piece uses the last value and any other."""
+    """Return a function of two 3×4 tensors whose pieces each use the last value and one other."""
     plan = [(PIECES[rng.integers(len(PIECES))], rng.integers(2 + i)) for i in range(length)]
 
     def graph(x, y):

@@ -44,7 +44,8 @@ class _Run:
             result = func(*args)
         if has_aux and not (isinstance(result, tuple) and len(result) == 2):
             raise RuntimeError("With has_aux=True, the function must return (output, aux).")
-        self.result, *self.aux = result if has_aux else (result,)
+        self.result = result[0] if has_aux else result
+        self.aux: tuple[Any, ...] = result[1:] if has_aux else ()
         self.outputs = leaves(self.result)
         if not all(isinstance(out, Tensor) for out in self.outputs):
             raise RuntimeError(f"The function must return tensors, not {self.result!r}.")
@@ -214,7 +215,7 @@ class _Draws:
 def _length(part: Any, dim: int) -> int:
     if not isinstance(part, Tensor) or not -part.ndim <= dim < part.ndim:
         raise ValueError(f"vmap cannot map axis {dim} of {part!r}. Give None for it in in_dims.")
-    return part.shape[dim]
+    return int(part.shape[dim])
 
 
 def _one_for_each_leaf(dims: Any, nest: Any) -> list[Any]:
@@ -239,7 +240,7 @@ def functional_call(
     given = dict(pairs)
     if len(given) < len(pairs):
         raise ValueError("A name appears in more than one of the dicts. Give each tensor once.")
-    places = {
+    places: dict[str, tuple[Any, str, Any]] = {
         f"{path}.{name}".lstrip("."): (registry, name, tensor)
         for path, owner in module.named_modules(remove_duplicate=False)
         for registry in (owner._parameters, owner._buffers)

@@ -105,7 +105,10 @@ def test_repeated_indices_are_named():
     given = custom(lambda x, i: x[i], lambda g, x, i: (overwriting(g, x), None))
     error = failure(gradcheck, given, (normal(4), tg.tensor([0, 2, 2])))
     assert (error.mistake, error.index) == ("repeated indices", (2,))
-    assert failure(gradcheck, custom(lambda x: x[[0, 2, 2]], overwriting), normal(4)).mistake == error.mistake
+    assert (
+        failure(gradcheck, custom(lambda x: x[[0, 2, 2]], overwriting), normal(4)).mistake
+        == error.mistake
+    )
 
 
 def test_one_wrong_element_among_many_is_found():
@@ -323,7 +326,9 @@ def test_check_gradient_on_other_shapes():
     assert check_gradient(lambda x: 1 - np.cos(x), np.sin, [1e-6, 0, 2])
     assert check_gradient(abs, np.sign, 0)
     assert failure(check_gradient, lambda W: np.sum(A * W), lambda W: A.T, A).mistake == "transpose"
-    assert failure(check_gradient, lambda b: np.sum(A + b), lambda b: A, A[0]).mistake == "missing sum"
+    assert (
+        failure(check_gradient, lambda b: np.sum(A + b), lambda b: A, A[0]).mistake == "missing sum"
+    )
 
 
 def test_the_example_passes_and_a_failure_reads_as_a_short_report(tmp_path):
@@ -333,6 +338,8 @@ def test_the_example_passes_and_a_failure_reads_as_a_short_report(tmp_path):
     (tmp_path / "test_wrong.py").write_text(source.replace("return 2 * X.T", "return X.T"), "utf-8")
     command = [sys.executable, "-m", "pytest", "-q", "-o", f"pythonpath={root}"]
     environment = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
-    out = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True).stdout
+    out = subprocess.run(
+        command, cwd=tmp_path, env=environment, capture_output=True, text=True
+    ).stdout
     assert "1 failed, 9 passed" in out and "too small by a factor of 2" in out
     assert "checks.py" not in out and len(out.splitlines()) < 30

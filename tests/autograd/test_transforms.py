@@ -44,6 +44,7 @@ CASES = {
     "jvp": lambda t, a, b: t.autograd.functional.jvp(pair, (a, b), (a * 2, b), True),
     "hvp": lambda t, a, b: t.autograd.functional.hvp(energy, (a, b), (a, b * 3)),
     "vhp": lambda t, a, b: t.autograd.functional.vhp(energy, (a, b), (a, b * 3), True),
+    "Variable": lambda t, a, b: t.autograd.Variable(a) * t.autograd.Variable(b, requires_grad=True),
     "grad": lambda t, a, b: t.func.grad(energy, (1, 0))(a, b),
     "grad of a dict": lambda t, a, b: t.func.grad(lambda d: d["a"].sum())({"a": a, "b": [b]}),
     "aux": lambda t, a, b: t.func.grad_and_value(lambda *x: pair(*x)[::-1], has_aux=True)(a, b),

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 from ..engine.anomaly import detect_anomaly, set_detect_anomaly
 from . import function, functional
 from .function import Function
-from .gradients import backward, grad
+from .gradients import Variable, backward, grad
 
 __all__ = [
     "backward", "grad", "Function", "function", "functional", "detect_anomaly",
-    "set_detect_anomaly", "gradcheck", "gradgradcheck", "GradcheckError",
+    "set_detect_anomaly", "gradcheck", "gradgradcheck", "GradcheckError", "Variable",
 ]  # fmt: skip
 
 if TYPE_CHECKING:

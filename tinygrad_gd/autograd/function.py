@@ -1,190 +1,18 @@
 """`Function`: an operation whose forward and backward passes the user writes, on tensors."""
 
-import copy
 import inspect
-import weakref
-from collections.abc import Callable, Container
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from collections.abc import Callable
+from typing import Any, ClassVar, TypeVar
 
-import numpy as np
-
-from ..engine.anomaly import note_line
 from ..engine.modes import mode, set_grad_enabled
-from ..engine.node import Node, Revive, freed_error, overwritten_error
-from ..ops import Array, Primitive
+from ..ops import Primitive
 from ..tensors import Tensor
-from ..tensors.gradients import borrow
 from ..tensors.inplace import write
 from ..tensors.tensor import node_of, wrap
+from .nodes import FunctionCtx as FunctionCtx
+from .nodes import FunctionNode, OutputNode, Saved
 
 Backward = TypeVar("Backward", bound=Callable[..., Any])
-
-
-class _Saved(NamedTuple):
-    tensor: Tensor
-    version: int
-    output: int | None  # A saved output is kept without its node, which would make a cycle.
-
-
-class FunctionCtx:
-    """Carries values from `forward` to `backward`. Any attribute may be set on it."""
-
-    needs_input_grad: tuple[bool, ...]
-    _node: Callable[[], Any]
-    _to_save: tuple[Tensor | None, ...] = ()
-    _dirty: tuple[Tensor, ...] = ()
-    _constant: tuple[Tensor, ...] = ()
-    _materialize = True
-
-    def save_for_backward(self, *tensors: Tensor | None) -> None:
-        """Keep tensors for `saved_tensors`, which refuses any that has been overwritten since."""
-        for tensor in tensors:
-            if not isinstance(tensor, Tensor | None):
-                raise TypeError(
-                    f"save_for_backward takes tensors, not {type(tensor).__name__}. "
-                    "Keep other values as attributes: ctx.name = value."
-                )
-        self._to_save = tensors
-
-    @property
-    def saved_tensors(self) -> tuple[Any, ...]:
-        return tuple(self._node().unpack()) if hasattr(self, "_node") else self._to_save
-
-    def mark_dirty(self, *tensors: Tensor) -> None:
-        """Name the inputs that `forward` changed in place. It must also return them."""
-        self._dirty = tensors
-
-    def mark_non_differentiable(self, *tensors: Tensor) -> None:
-        self._constant = tensors
-
-    def set_materialize_grads(self, value: bool) -> None:
-        """With False, `backward` gets None instead of zeros for an output that was not used."""
-        self._materialize = value
-
-
-class Bundle(dict[int, Array]):
-    """The gradients of several outputs, by position. The engine adds them up like one array."""
-
-    shape, dtype = (), np.dtype(np.float64)
-
-    def __add__(self, other: "Bundle") -> "Bundle":
-        return Bundle(self | {i: self[i] + g if i in self else g for i, g in other.items()})
-
-
-class OutputNode(Node):
-    """One of several outputs. It only labels its gradient, so that `backward` runs just once."""
-
-    def __init__(self, call: "FunctionNode", position: int) -> None:
-        super().__init__(*call.layouts[position])
-        self.parents, self.position = [call], position
-
-    def name(self) -> str:
-        return type(self).__name__
-
-    def backward(
-        self, grad: Array, wanted: Container[Node] | None, revive: Revive | None
-    ) -> list[tuple[Node, Array]]:
-        return [(self.parents[0], Bundle({self.position: grad}))]
-
-
-class FunctionNode(Node):
-    """One call of a `Function`. Each `Function` has a subclass that is named after it."""
-
-    function: ClassVar[type["Function"]]
-    output_class: ClassVar[type[OutputNode]]
-
-    def __init__(self, ctx: FunctionCtx, inputs: list[Node | None], outputs: list[Any]) -> None:
-        self.layouts: list[Any] = [
-            (out._array.shape, out._array.dtype) if isinstance(out, Tensor) else None
-            for out in outputs
-        ]
-        super().__init__(*(self.layouts[0] if len(outputs) == 1 else (Bundle.shape, Bundle.dtype)))
-        self.ctx, self.inputs = ctx, inputs
-        self.parents = [node for node in inputs if node is not None]
-        self.saved: list[_Saved | None] | None = []
-        self.kept_outputs: dict[str, int] = {}  # Those kept as `ctx.name = out`.
-        self.outputs = weakref.WeakValueDictionary[int, Node]()
-        ctx._node = weakref.ref(self)
-        note_line(self)
-
-    def name(self) -> str:
-        return type(self).__name__
-
-    def output(self, position: int) -> Node:
-        if len(self.layouts) == 1:
-            return self
-        return self.outputs.setdefault(position, self.output_class(self, position))
-
-    def attached(self, output: Tensor, position: int) -> Tensor:
-        return wrap(output._array, self.output(position), output._storage)
-
-    def unpack(self) -> list[Tensor | None]:
-        if self.saved is None:
-            raise freed_error(self)
-        tensors: list[Tensor | None] = []
-        for saved in self.saved:
-            tensor = None if saved is None else saved.tensor
-            if saved is not None and saved.tensor._storage.version != saved.version:
-                raise overwritten_error(self, saved.tensor._array.shape)
-            if saved is not None and saved.output is not None:
-                tensor = self.attached(saved.tensor, saved.output)
-            tensors.append(tensor)
-        return tensors
-
-    def backward(
-        self, grad: Array, wanted: Container[Node] | None, revive: Revive | None
-    ) -> list[tuple[Node, Array]]:
-        arrived = grad if isinstance(grad, Bundle) else {0: grad}
-        grads: list[Tensor | None] = []
-        for position, layout in enumerate(self.layouts):
-            if position in arrived:  # A copy, since others may share it and the user may write.
-                given = arrived[position]
-                grads.append(given.clone() if revive else wrap(np.array(given)))
-            else:
-                grads.append(wrap(np.zeros(*layout)) if layout and self.ctx._materialize else None)
-        once = mode.grad_enabled and hasattr(self.function.backward, "once_differentiable")
-        ctx = copy.copy(self.ctx) if self.kept_outputs and mode.grad_enabled else self.ctx
-        for name, position in self.kept_outputs.items() if ctx is not self.ctx else ():
-            setattr(ctx, name, self.attached(getattr(ctx, name), position))
-        with set_grad_enabled(mode.grad_enabled and not once):
-            shares = self._checked(self.function.backward(ctx, *grads))
-        if once:
-            sources = [*grads, *(wrap(np.zeros(()), parent) for parent in self.parents)]
-            shares = [(node, _Final.apply(self.name(), g, *sources)) for node, g in shares]
-        return [
-            (node, share if revive else borrow(share))
-            for node, share in shares
-            if wanted is None or node in wanted
-        ]
-
-    def _checked(self, returned: Any) -> list[tuple[Node, Tensor]]:
-        grads = list(returned) if isinstance(returned, tuple) else [returned]
-        name, count = f"{self.function.__name__}.backward", len(self.inputs)
-        if len(grads) < count or any(grad is not None for grad in grads[count:]):
-            raise RuntimeError(
-                f"{name} returned an incorrect number of gradients (expected {count}, got "
-                f"{len(grads)}). Return one for each argument of forward, None if it needs none."
-            )
-        shares = [(i, node, g) for i, (node, g) in enumerate(zip(self.inputs, grads)) if node]
-        for position, node, grad in shares:
-            if not isinstance(grad, Tensor | None):
-                raise TypeError(f"{name} must return tensors or None, not {type(grad).__name__}.")
-            if grad is not None and not _stretches_to(node.shape, grad.shape):
-                raise RuntimeError(
-                    f"{name} returned an invalid gradient of shape {tuple(grad.shape)} for input "
-                    f"{position}, which has shape {node.shape}. Look for a missing sum, a missing "
-                    "transpose, or gradients in the wrong order."
-                )
-        return [(node, grad) for _, node, grad in shares if grad is not None]
-
-    def release(self) -> None:
-        if self.saved:
-            self.saved = None
-
-
-def _stretches_to(shape: tuple[int, ...], larger: tuple[int, ...]) -> bool:
-    pairs = zip(reversed(shape), reversed(larger))
-    return len(shape) <= len(larger) and all(n in (1, m) for n, m in pairs)
 
 
 class Function:
@@ -308,10 +136,10 @@ def _attach(call: FunctionNode, args: tuple[Any, ...], outputs: list[Any]) -> li
                 positions[id(out)] = position
         results[position] = write(out, result) if _among(out, ctx._dirty) else result
 
-    def stamped(tensor: Tensor) -> _Saved:
+    def stamped(tensor: Tensor) -> Saved:
         position = positions.get(id(tensor))
         kept = wrap(tensor._array, node_of(tensor) if position is None else None, tensor._storage)
-        return _Saved(kept, tensor._storage.version, position)
+        return Saved(kept, tensor._storage.version, position)
 
     call.saved = [None if tensor is None else stamped(tensor) for tensor in ctx._to_save]
     call.kept_outputs = {k: positions[id(v)] for k, v in vars(ctx).items() if id(v) in positions}
@@ -323,19 +151,3 @@ def once_differentiable(backward: Backward) -> Backward:
     """Mark a `backward` that cannot itself be differentiated, so that trying to is an error."""
     vars(backward)["once_differentiable"] = True
     return backward
-
-
-class _Final(Function):
-    """Ties a gradient to everything that it depends on, and refuses to be differentiated."""
-
-    @staticmethod
-    def forward(ctx: Any, name: str, grad: Tensor, *sources: Tensor | None) -> Tensor:
-        ctx.name = name
-        return grad
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> None:
-        raise RuntimeError(
-            f"Trying to differentiate twice through {ctx.name}, which is marked with "
-            "@once_differentiable. Write its backward with tensor operations and remove the mark."
-        )

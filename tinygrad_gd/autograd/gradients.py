@@ -6,6 +6,11 @@ from ..tensors import Tensor, zeros_like
 from ..tensors.gradients import Seeds, Tensors, accumulate, as_tuple, differentiate, required_node
 
 
+def Variable(data: Tensor, requires_grad: bool = False) -> Tensor:
+    """Return a leaf with the same memory. Older programs wrap their tensors in this."""
+    return data.detach().requires_grad_(requires_grad)
+
+
 def _roots(outputs: Tensors, seeds: Seeds) -> list[tuple[Tensor, Tensor | None]]:
     roots = as_tuple(outputs)
     given = (None,) * len(roots) if seeds is None else as_tuple(seeds)

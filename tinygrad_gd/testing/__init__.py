@@ -1,7 +1,9 @@
 """Checks for users' own tests. `search.py` is the place to start reading."""
 
-from .checks import check_gradient, check_module, gradcheck, gradgradcheck
+from .by_hand import check_gradient
+from .checks import gradcheck, gradgradcheck
 from .closeness import assert_close
+from .modules import check_module
 from .report import GradcheckError
 
 __all__ = [

@@ -45,7 +45,9 @@ class Comparison:
         self.height = np.sqrt(self.weights**2 @ np.where(self.live, subject.value, 0) ** 2)
         self.sizes = [_sizes(x, subject.frozen.get(i)) for i, x in enumerate(subject.point)]
         # A step in proportion to an element that is nearly zero would be lost in rounding.
-        self.lengths = [np.maximum(s, np.sort(s)[len(s) // 2 :][:1] / 4) * (s > 0) for s in self.sizes]
+        self.lengths = [
+            np.maximum(s, np.sort(s)[len(s) // 2 :][:1] / 4) * (s > 0) for s in self.sizes
+        ]
         pulled = zip(*map(subject.pull, self.mixing @ self.weights))
         self.rows = [np.array(rows).reshape(count + 1, rows[0].size) for rows in pulled]
 
@@ -140,7 +142,7 @@ class Comparison:
         return bool(self._quick(i, directions, 1e-9)[0].all())
 
     def _quick(self, i: int, directions: Array, rtol: float = 1e-7) -> tuple[Array, Array, Array]:
-        """Return for each direction whether it agrees, the central differences, and their margin."""
+        """Return for each direction whether it agrees, the central difference, and its margin."""
         rows, eps = self.rows[i], self.settings.eps
         if not directions.size:
             return np.ones(0, bool), directions, directions

@@ -47,7 +47,7 @@ def climb(line: Line, claimed: Array, scale: float, atol: float, rtol: float) ->
     numeric, error, margin = np.zeros_like(claimed), *np.full((2, len(claimed)), np.inf)
     noise, excess = np.zeros((2, len(claimed)))  # excess > 0: by how much the claim is wrong.
     agreed = np.zeros(len(claimed), bool)
-    enough, kinked = 0.0, False
+    enough, kinked = np.zeros(len(claimed)), False
 
     finest = math.frexp(line.size * line.precision * 128)[1]
     reach = max(math.frexp(line.size)[1], 1) - 4

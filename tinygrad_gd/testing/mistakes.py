@@ -92,7 +92,9 @@ def diagnose(comparison: Comparison, finding: Finding, constants: Sequence[Any] 
     if dropped.any() and np.allclose(claimed[~dropped], measured[~dropped], 1e-3, 0) and rows.any():
         copied = copies < 2 and np.count_nonzero(np.isclose(measured, 1)) > 1
         if copied or any(map(_has_repeats, constants)):
-            advice = "repeated indices are not accumulated: x[i] += g writes a repeated i only once."
+            advice = (
+                "repeated indices are not accumulated: x[i] += g writes a repeated i only once."
+            )
             return Mistake("repeated indices", advice + " Use index_add_ or np.add.at.")
         if copies > 1:
             return MISSING_SUM
@@ -143,4 +145,8 @@ def _has_repeats(constant: Any) -> bool:
     array = getattr(constant, "_array", constant)
     if isinstance(array, list) and all(type(item) is int for item in array):
         array = np.array(array)
-    return isinstance(array, np.ndarray) and array.dtype.kind == "i" and len(np.unique(array)) < array.size
+    return (
+        isinstance(array, np.ndarray)
+        and array.dtype.kind == "i"
+        and len(np.unique(array)) < array.size
+    )

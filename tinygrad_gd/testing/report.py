@@ -56,7 +56,10 @@ def report(
 ) -> GradcheckError:
     error = GradcheckError()
     vars(error).update(fields, file=place[0], line=place[1])
-    lines = [headline, f"at {place[0]}:{place[1]}: {linecache.getline(*place).strip()}".rstrip(": ")]
+    lines = [
+        headline,
+        f"at {place[0]}:{place[1]}: {linecache.getline(*place).strip()}".rstrip(": "),
+    ]
     if code := getattr(rule, "__code__", None):
         lines.append(f"its rule is {code.co_qualname}, at {code.co_filename}:{code.co_firstlineno}")
     if evidence is not None:
@@ -88,7 +91,9 @@ def _worst_element(error: GradcheckError, comparison: Comparison, finding: Findi
     shown = slice(None, -1 if row < len(comparison.weights) else None)
     error.points = finding.numeric[:, shown], finding.analytic[:, shown], finding.flagged[:, shown]
     margin = finding.margin[k, row]
-    measure = f"{error.numeric:.7g}" + (f" ± {margin:.2g}" if margin > 1e-4 * abs(numeric) + 1e-9 else "")
+    measure = f"{error.numeric:.7g}" + (
+        f" ± {margin:.2g}" if margin > 1e-4 * abs(numeric) + 1e-9 else ""
+    )
     return (
         f"worst element: slope of {name} along input{_brackets(error.index)} = {x[error.index]:.7g}"
         f": analytic {error.analytic:.7g}, numeric {measure if margin < np.inf else 'unknown'}"
@@ -101,3 +106,10 @@ def _index(flat: int, shape: Shape) -> Shape:
 
 def _brackets(index: Shape) -> str:
     return str(list(index)) if index else ""
+
+
+def conclude(error: GradcheckError | None, raise_exception: bool = True) -> bool:
+    __tracebackhide__ = True
+    if error is not None and raise_exception:
+        raise error
+    return error is None

@@ -41,14 +41,18 @@ class Search:
             return None
         tape = self.record(self.point)
         for _ in range(4):
-            if not np.allclose(subject.evaluate(self.point), value, 0, self.settings.nondet_tol, True):
+            if not np.allclose(
+                subject.evaluate(self.point), value, 0, self.settings.nondet_tol, True
+            ):
                 return self._find_randomness(tape)
         if not usable:
             return self._find_nan(tape)
         if any(array.itemsize < 8 for array in tape.recorded.values()):
             subject.precision = EPS32
         # From here on many small checks follow, so large inputs are sampled sooner.
-        self.settings = replace(self.settings, eps=None, exhaustive=min(self.settings.exhaustive, 256))
+        self.settings = replace(
+            self.settings, eps=None, exhaustive=min(self.settings.exhaustive, 256)
+        )
         replayed = subject_of(tape.replay, self.point, self.settings)
         replayed.frozen = self.frozen
         graph = Comparison(replayed, self.settings)
@@ -99,7 +103,9 @@ class Search:
             return self._about_op(tape, step, comparison, finding)
         if comparison.met_kink and (evidence := ties.shared_badly(op, point, self.settings)):
             text = f"Wrong gradient from {name} where its inputs tie, and move together."
-            return report(text, step.place, mistakes.TIES, evidence, step.rule(step.variables[0]), op=name)
+            return report(
+                text, step.place, mistakes.TIES, evidence, step.rule(step.variables[0]), op=name
+            )
         if step.op in ON_SYMMETRIC_MATRICES:
             text = f"The gradient of {name} holds only for symmetric changes: pass (A + A.mT) / 2."
             return report(text, step.place, verdict="undecided", op=name, input=0)
@@ -111,14 +117,17 @@ class Search:
         steps = [step for step in tape.steps if step.variables]
         return [(s, [values[s.args[i]]._array for i in s.variables]) for s in steps]
 
-    def _second_opinion(self, graph: Comparison, doubt: GradcheckError | None) -> GradcheckError | None:
+    def _second_opinion(
+        self, graph: Comparison, doubt: GradcheckError | None
+    ) -> GradcheckError | None:
         """An op that cannot be judged alone may not matter, or may be the source of a NaN."""
         finding = graph.examine()
         if finding is None:
             return None
         place = (doubt.file or "", doubt.line or 0) if doubt else users_line()
         if finding.verdict == "wrong" and not np.isfinite(finding.analytic).all():
-            return self._about_input(graph, finding, place, mistakes.NOT_FINITE, doubt and doubt.op)
+            op = doubt.op if doubt else None
+            return self._about_input(graph, finding, place, mistakes.NOT_FINITE, op)
         return doubt or self._about_input(graph, finding._replace(verdict="undecided"), place, None)
 
     def _bypass(self, tape: Tape, point: list[Array]) -> Array:
@@ -132,7 +141,10 @@ class Search:
         """Return the line of the constant that does most to the outputs when the input moves."""
         for floor in 0, 1:  # Small inputs may need more than a relative nudge to show.
             point = [
-                np.asarray(x - np.copysign(np.abs(x) + floor, x) * graph.random.uniform(1, 2, x.shape) / 4096)
+                np.asarray(
+                    x
+                    - np.copysign(np.abs(x) + floor, x) * graph.random.uniform(1, 2, x.shape) / 4096
+                )
                 for x in self.point
             ]
             point = [np.where(np.isfinite(x), moved, x) for x, moved in zip(self.point, point)]
@@ -172,7 +184,9 @@ class Search:
         self, tape: Tape, step: Step, comparison: Comparison, finding: Finding
     ) -> GradcheckError:
         position = step.variables[finding.input]
-        label = f"input {position}" + "".join(f" ({n})" for n in step.names[position : position + 1])
+        label = f"input {position}" + "".join(
+            f" ({n})" for n in step.names[position : position + 1]
+        )
         if step.args[position] in tape.inputs:
             source = self.labels[tape.inputs.index(step.args[position])][1]
             label += "" if source.startswith("input ") else f", which is {source}"

@@ -39,7 +39,7 @@ class Subject:
 
 
 def flatten(outputs: Sequence[Tensor]) -> Array:
-    return np.concatenate([out._array for out in outputs] or [[]], None, dtype=np.float64)
+    return np.concatenate([out._array for out in outputs] or [np.zeros(0)], None, dtype=np.float64)
 
 
 def subject_of(function: TensorFunction, point: list[Array], settings: Settings) -> Subject:
@@ -58,7 +58,9 @@ def subject_of(function: TensorFunction, point: list[Array], settings: Settings)
         outer, mode.grad_enabled = mode.grad_enabled, with_graph
         try:
             tensors = [wrap(array) for array in arrays]
-            return flatten(function([x.requires_grad_() for x in tensors] if with_graph else tensors))
+            return flatten(
+                function([x.requires_grad_() for x in tensors] if with_graph else tensors)
+            )
         except RuntimeError:  # A function that takes gradients itself needs its graph.
             if with_graph:
                 raise

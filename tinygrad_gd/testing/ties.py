@@ -14,7 +14,9 @@ def _tied_values(point: list[Array]) -> Array:
     return values[(counts > 1) & np.isfinite(values)]
 
 
-def is_limit_of_right_gradients(op: TensorFunction, comparison: Comparison, finding: Finding) -> bool:
+def is_limit_of_right_gradients(
+    op: TensorFunction, comparison: Comparison, finding: Finding
+) -> bool:
     """Say whether each flagged slope is the true one for some way of breaking the ties.
 
     The median of three equal numbers ignores any one of them, yet has a slope of 1 nearby.
@@ -39,7 +41,9 @@ def is_limit_of_right_gradients(op: TensorFunction, comparison: Comparison, find
     return False
 
 
-def shared_badly(op: TensorFunction, point: list[Array], settings: Settings) -> tuple[Comparison, Finding] | None:
+def shared_badly(
+    op: TensorFunction, point: list[Array], settings: Settings
+) -> tuple[Comparison, Finding] | None:
     """Move equal elements together. A maximum then moves once, however many of them tie for it."""
     tied = _tied_values(point)
     for value in tied[:: len(tied) // 8 + 1]:

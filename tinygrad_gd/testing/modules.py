@@ -1,0 +1,69 @@
+"""`check_module`: the gradient check for a whole model."""
+
+from typing import Any
+
+import numpy as np
+
+from ..tensors import Generator, Tensor, default_generator
+from .nests import leaves, map_leaves
+from .report import conclude
+from .search import Search
+from .subject import Settings
+from .swapping import Swapped, put_back, restoring
+
+
+def check_module(module: Any, *inputs: Any, **kwargs: Any) -> bool:
+    """Check the gradient of `module(*inputs)` for each trainable parameter and floating input.
+
+    Every run starts from the same buffers and random state, and all is left as it was found.
+    """
+    __tracebackhide__ = True
+    if not hasattr(module, "named_parameters"):
+        raise TypeError(f"check_module takes an nn.Module, not {module!r}. Use gradcheck.")
+    if any(hasattr(layer, "cls_to_become") for layer in module.modules()):
+        raise ValueError(
+            "A lazy layer has no parameters yet. Call the module once before the check."
+        )
+    given = [(i, x) for i, arg in enumerate([*inputs, *kwargs.values()]) for x in leaves(arg)]
+    given = [(i, x) for i, x in given if isinstance(x, Tensor)]
+    labels = {x: (i, f"input {i}") for i, x in given if x.is_floating_point()}
+    labels |= {
+        p: (None, f"parameter {name!r}") for name, p in module.named_parameters() if p.requires_grad
+    }
+    if not labels:
+        raise ValueError("There is nothing to check: no trainable parameter and no floating input.")
+    layers = list(module.modules())
+    members = [member for layer in layers for member in vars(layer).values()]
+    tensors = list(
+        dict.fromkeys(x for x in [*members, *(x for _, x in given)] if isinstance(x, Tensor))
+    )
+    spaces = [space for layer in layers for space in (vars(layer), layer._buffers)]
+    snapshots = [(space, space.copy()) for space in spaces]
+    states = [(g, g.get_state()) for g in [default_generator, *members] if isinstance(g, Generator)]
+
+    def reset() -> None:
+        put_back(snapshots)
+        for generator, state in states:
+            generator.set_state(state)
+
+    def call() -> Any:
+        reset()  # The inputs are cloned, since the first layer may work in place.
+        args, named = map_leaves(
+            lambda x: x.clone() if isinstance(x, Tensor) else x, (inputs, kwargs)
+        )
+        return module(*args, **named)
+
+    function = Swapped(call, list(labels), [x for x in tensors if x not in labels])
+    search = Search(function, function.point, list(labels.values()), Settings(exhaustive=8), reset)
+    for layer in layers:  # An embedding's padding row is meant to get no gradient.
+        if getattr(layer, "padding_idx", None) is not None and layer.weight in labels:
+            row = search.frozen[list(labels).index(layer.weight)] = np.zeros(
+                layer.weight.shape, bool
+            )
+            row[layer.padding_idx] = True
+    try:
+        with restoring(tensors):
+            error = search.run()
+    finally:
+        reset()
+    return conclude(error)
