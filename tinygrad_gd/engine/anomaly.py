@@ -147,20 +147,21 @@ def describe(value: Any) -> str:
         return ", ".join(f"output {i}: {describe(_bare(x))}" for i, x in sorted(value.items()))
     if not isinstance(value, np.ndarray | np.generic):
         return "(not kept)" if value is GONE else repr(value)
-    if math.prod(filter(None, value.shape)) <= 8:
-        if value.ndim:
-            return f"[{', '.join(map(describe, value))}]"
-        return f"{value + 0:.4g}" if value.dtype.kind == "f" else str(value)  # -0 + 0 is 0.
-    finite = value[np.isfinite(value)]
+    array: Array = value
+    if math.prod(filter(None, array.shape)) <= 8:
+        if array.ndim:
+            return f"[{', '.join(map(describe, array))}]"
+        return f"{array + 0:.4g}" if array.dtype.kind == "f" else str(array)  # -0 + 0 is 0.
+    finite = array[np.isfinite(array)]
     parts = []
     if finite.size:
         low, high = finite.min(), finite.max()
         parts.append(
             f"of {describe(low)}" if low == high else f"from {describe(low)} to {describe(high)}"
         )
-    counts = (np.isnan(value).sum(), "NaN"), (np.isinf(value).sum(), "infinite")
+    counts = (np.isnan(array).sum(), "NaN"), (np.isinf(array).sum(), "infinite")
     parts += [f"with {count} {kind}" for count, kind in counts if count]
-    return " ".join(["×".join(map(str, value.shape)), "values", *parts])
+    return " ".join(["×".join(map(str, array.shape)), "values", *parts])
 
 
 def describe_inputs(op: Primitive, arguments: list[Any]) -> str:

@@ -38,7 +38,7 @@ def accumulate(
     inputs: Tensors | None,
 ) -> None:
     owners = None if inputs is None else {required_node(t): t for t in as_tuple(inputs)}
-    finishers = {}
+    finishers: dict[Callable[[], None], None] = {}
     for node, grad in differentiate(roots, owners, retain_graph, create_graph).items():
         owner = owners[node] if owners else node.keeper and node.keeper()
         if owner is None or owner._node is None:

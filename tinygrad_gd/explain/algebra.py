@@ -1,0 +1,85 @@
+"""Tidying a traced program for a reader. No rewrite changes which numbers are computed."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..compiler.program import INPUT, LITERAL, Value
+from ..compiler.tracer import Tracer, literal
+
+
+class Tidier(dict[Value, Value]):
+    """Maps each value to its simplest form. Equal computations map to one value."""
+
+    def __init__(self) -> None:
+        self._shared: dict[object, Value] = {}
+
+    def add(self, value: Value) -> Value:
+        """Tidy a value whose operands have been added."""
+        args = tuple(self[arg] if isinstance(arg, Value) else arg for arg in value.args)
+        tidy = (
+            value
+            if value.op is INPUT
+            else _simpler(Value(value.op, args, value.shape, value.dtype))
+        )
+        key = tuple(arg if isinstance(arg, Value) else repr(arg) for arg in tidy.args)
+        self[value] = self._shared.setdefault((tidy.op, key, tidy.dtype), tidy)
+        return self[value]
+
+
+def number(value: Value) -> Any:
+    """Return the number that fills a value, or None if it is not a literal."""
+    value = unstretched(value)
+    return value.args[0] if value.op is LITERAL else None
+
+
+def unstretched(value: Value) -> Value:
+    return value.args[0] if value.op is np.broadcast_to else value
+
+
+def _simpler(value: Value) -> Value:
+    op, args = value.op, value.args
+    if op is np.reshape and args[0].op is np.matmul:
+        return _vector_product(args[0], value.shape) or value
+    if op in (np.reshape, np.broadcast_to) and args[0].op is op:
+        inner = args[0].args[0]
+        same = inner.shape == value.shape
+        return inner if same else Value(op, (inner, args[1]), value.shape, value.dtype)
+    if op is np.transpose:
+        inner, axes = args
+        if inner.op is np.transpose:
+            inner, axes = inner.args[0], tuple(inner.args[1][axis] for axis in axes)
+        return inner if list(axes) == sorted(axes) else Tracer(inner).transpose(axes).value
+    if op is np.divide and number(args[1]) == 1:
+        return args[0]  # type: ignore[no-any-return]
+    if op is np.multiply and (scaled := _scaled(value)):
+        factor, rest = scaled
+        # The seed's ½ meets the square's 2. Merging is exact if one of them is a power of two.
+        if (inner := _scaled(rest)) and 0.5 in (abs(math.frexp(x)[0]) for x in (factor, inner[0])):
+            factor, rest = factor * inner[0], inner[1]
+        if factor == 1:
+            return rest
+        return (literal(factor, value.dtype) * Tracer(rest)).value  # type: ignore[no-any-return]
+    return value
+
+
+def _scaled(value: Value) -> tuple[float, Value] | None:
+    """Split a product into a number and the rest."""
+    if value.op is np.multiply and value.dtype.kind == "f":
+        for factor, rest in value.args, value.args[::-1]:
+            if number(factor) is not None:
+                return number(factor), rest
+    return None
+
+
+def _vector_product(product: Value, shape: tuple[int, ...]) -> Value | None:
+    """The library multiplies a vector as a column or a row. NumPy's @ does that unasked."""
+    if len(product.shape) != 2:
+        return None
+    operands, kept = [], []
+    for operand, length in zip(product.args, product.shape):
+        is_vector = length == 1 and operand.op is np.reshape and len(operand.args[0].shape) == 1
+        operands.append(operand.args[0] if is_vector else operand)
+        kept += [] if is_vector else [length]
+    return Value(np.matmul, tuple(operands), shape, product.dtype) if tuple(kept) == shape else None

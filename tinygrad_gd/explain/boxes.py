@@ -1,0 +1,131 @@
+"""A recording as a list of boxes. A large one is folded, so that a box stands for a module."""
+
+import itertools
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from ..engine.anomaly import describe, flaw
+from ..engine.node import GONE, Node
+from ..nn import Module
+from ..ops import Array
+from .names import calls, key_of, printable
+from .recording import Recording, op_name
+
+READABLE, MOST_BOXES, MOST_NODES, _MOST_LOOSE_OPS = 50, 600, 20_000, 5
+Call: TypeAlias = tuple[Module, int, int]
+
+
+@dataclass(eq=False)
+class Box:
+    kind: str  # "constant", "leaf", "op" or "module"
+    name: str
+    formula: str
+    shape: str = ""
+    value: str = ""
+    grad: str = ""
+    flawed: bool = False
+    inputs: list["Box"] = field(default_factory=list)
+    nodes: list[Node] = field(default_factory=list)  # What it stands for. The last is its result.
+
+
+def layout(recording: Recording, grads: dict[Node, Array], fold: bool | int) -> list[Box]:
+    """Return boxes, inputs first. `fold` is a depth of modules, or True to choose one."""
+    if not isinstance(fold, int) or fold < 0:
+        raise ValueError(f"fold must be True, False or a depth of modules, not {fold!r}.")
+    if len(recording.nodes) <= MOST_NODES:
+        stacks = _call_stacks(recording)
+        deepest = max(map(len, stacks.values()), default=0)
+        for depth in [0, *range(deepest, 0, -1)] if fold is True else [fold]:
+            boxes = _boxes(recording, grads, _runs(recording, stacks, depth))
+            if len(boxes) <= READABLE:
+                break
+        if len(boxes) <= MOST_BOXES:
+            return boxes
+    title = f"{len(recording.nodes):,} nodes, too many to draw"
+    return [Box("module", title, _census(recording.nodes, 8), nodes=recording.nodes)]
+
+
+def _call_stacks(recording: Recording) -> dict[Node, tuple[Call, ...]]:
+    """Return the module calls that were under way when each op ran, outermost first."""
+    by_start = {call[1]: call for node in recording.nodes for call in calls(node)}
+    pending = [by_start[start] for start in sorted(by_start, reverse=True)]
+    stacks: dict[Node, tuple[Call, ...]] = {}
+    stack: tuple[Call, ...] = ()
+    for node in (node for node in recording.nodes if node.parents):
+        while pending and pending[-1][1] < node.serial:
+            stack += (pending.pop(),)
+        stacks[node] = stack = tuple(call for call in stack if node.serial < call[2])
+    if len({stack[0] for stack in stacks.values() if len(stack) > 1}) == 1:
+        # A model that holds all the others is the picture itself, and no box in it.
+        whole = next(stack[0] for stack in stacks.values() if len(stack) > 1)
+        stacks = {node: stack[stack[:1] == (whole,) :] for node, stack in stacks.items()}
+    return stacks
+
+
+def _runs(
+    recording: Recording, stacks: dict[Node, tuple[Call, ...]], depth: int
+) -> list[tuple[str | None, list[Node]]]:
+    """Group the ops of one module call under a title. An op that stands alone has none."""
+    opened = {call for stack in stacks.values() for call in stack[:depth][:-1]}
+    runs: list[tuple[str | None, list[Node]]] = []
+    for stack, group in itertools.groupby(stacks, lambda node: stacks[node][:depth]):
+        nodes = list(group)
+        path = recording.modules[stack[-1][0]] if stack else ""
+        if stack and stack[-1] not in opened:
+            kind = printable(type(stack[-1][0]).__name__)
+            runs.append((f"{path}: {kind}" if path != kind else kind, nodes))
+        elif depth and any(stacks.values()) and len(nodes) > _MOST_LOOSE_OPS:
+            runs.append((f"{len(nodes)} ops" + f" of {path}" * bool(stack), nodes))
+        else:
+            runs += [(None, [node]) for node in nodes]
+    return runs
+
+
+def _boxes(
+    recording: Recording, grads: dict[Node, Array], runs: list[tuple[str | None, list[Node]]]
+) -> list[Box]:
+    boxes: dict[Node | int, Box] = {}
+    folded = {
+        node: title.rpartition(": ")[0] or title for title, nodes in runs if title for node in nodes
+    }
+    members = {
+        key_of(x) for m in recording.modules for x in (*m.parameters(False), *m.buffers(False))
+    }
+
+    def make(key: Node | int, value: Array) -> Box:
+        box = Box("constant", recording.names[key], "constant", flawed=flaw(value) == "NaN")
+        if value is not GONE:
+            box.shape, box.value = str(value.shape), describe(value)
+        if isinstance(key, Node):
+            box.kind, box.formula = "op" if key.parents else "leaf", recording.formula(key, folded)
+            box.shape, box.nodes = str(key.shape), [key]
+            box.grad = describe(grads[key]) if key in grads else ""
+        return box
+
+    for title, nodes in runs or [(None, [recording.root])]:
+        box, inside = make(nodes[-1], recording.values.get(nodes[-1], GONE)), set(nodes)
+        for key, value in (given for node in nodes for given in recording.inputs(node)):
+            # A folded box holds its own parameters and nameless constants.
+            is_own = key in members or not (isinstance(key, Node) or key in recording.named)
+            if key not in inside and not (title and is_own):
+                boxes[key] = boxes.get(key) or make(key, value)
+                if not title or boxes[key] not in box.inputs:
+                    box.inputs.append(boxes[key])
+        if title:
+            held = {p: None for node in nodes for p in node.parents if p in members}
+            box.kind, box.name, box.formula = "module", title, _census(nodes, 4)
+            box.nodes = [*held, *nodes]
+        boxes |= dict.fromkeys(nodes, box)
+    distinct = list(dict.fromkeys(boxes.values()))
+    for box in distinct:
+        box.flawed |= any(flaw(grads.get(node)) for node in box.nodes)
+    return distinct
+
+
+def _census(nodes: list[Node], most: int) -> str:
+    """List the ops, with those that compute before those that only rearrange."""
+    ranked = sorted(nodes, key=lambda node: bool(node.op and node.op.is_view))
+    counts = list(Counter(map(op_name, ranked)).items())
+    parts = [name if count == 1 else f"{count:,} × {name}" for name, count in counts[:most]]
+    return ", ".join(parts + ["…"] * (len(counts) > most))

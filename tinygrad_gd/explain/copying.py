@@ -1,0 +1,87 @@
+"""Copying the source of a primitive, and of all that it uses, so that it runs without us."""
+
+import ast
+import builtins
+import inspect
+import sys
+import textwrap
+from typing import Any
+
+import numpy as np
+
+from ..ops import Primitive
+from .names import Distinct
+from .syntax import constant, identifier
+
+_IMPORTABLE = {"numpy", *sys.stdlib_module_names} - {"__main__"}
+
+
+class Copies:
+    """The imports and definitions at the top of a generated module."""
+
+    def __init__(self) -> None:
+        self.distinct = Distinct([*dir(builtins), "np", "value_and_grad", "checked"])
+        self.imports = {"import numpy as np"}
+        self.definitions: list[str] = []
+        self.names: dict[int, str] = {id(np): "np"}
+
+    def name(self, thing: Any, wanted: str | None = None) -> str:
+        """Define a thing, unless that is done, and return its name in the module."""
+        if isinstance(thing, Primitive):
+            return self.name(thing.forward, wanted)
+        if isinstance(thing, np.ufunc) and getattr(np, thing.__name__, None) is thing:
+            return f"np.{thing.__name__}"
+        if inspect.isbuiltin(thing) and isinstance(thing.__self__, np.ufunc):
+            return f"{self.name(thing.__self__)}.{thing.__name__}"
+        if id(thing) not in self.names:
+            self.names[id(thing)] = self.distinct(wanted or identifier(thing.__name__))
+            self._define(self.names[id(thing)], thing)
+        return self.names[id(thing)]
+
+    def _define(self, name: str, thing: Any) -> None:
+        if not (inspect.ismodule(thing) or callable(thing)):
+            self.definitions.append(f"{name} = {constant(thing)}")
+            return
+        own, home = getattr(thing, "__name__", ""), getattr(thing, "__module__", None) or ""
+        alias = f" as {name}" * (name != own)
+        if inspect.ismodule(thing) and own.partition(".")[0] in _IMPORTABLE:
+            self.imports.add(f"import {own}{alias}")
+        elif (
+            getattr(sys.modules.get(home), own, None) is thing
+            and home.partition(".")[0] in _IMPORTABLE
+        ):
+            self.imports.add(f"from {home} import {own}{alias}")
+        else:
+            self.definitions.append(self._copy(name, inspect.unwrap(thing)))
+
+    def _copy(self, name: str, thing: Any) -> str:
+        try:
+            tree: Any = ast.parse(textwrap.dedent(inspect.getsource(thing))).body[0]
+        except (OSError, TypeError, SyntaxError):
+            tree = None
+        if not isinstance(tree, ast.FunctionDef | ast.ClassDef):
+            raise NotImplementedError(
+                f"A primitive uses {thing!r}, whose source cannot be copied. Define it with def, "
+                "in a file or a notebook, from NumPy and the standard library."
+            )
+        tree.name, tree.decorator_list = name, []
+        local = set()
+        for part in ast.walk(tree):  # Annotations would drag in our type aliases.
+            if isinstance(part, ast.FunctionDef):
+                part.returns = None
+                local |= {part.name} if part is not tree else set()
+            elif isinstance(part, ast.arg):
+                part.annotation = None
+                local.add(part.arg)
+            elif isinstance(part, ast.AnnAssign):
+                part.annotation = ast.Name("object", ast.Load())
+            elif isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store):
+                local.add(part.id)
+        outer = vars(sys.modules[thing.__module__]) if inspect.isclass(thing) else thing.__globals__
+        if inspect.isfunction(thing):
+            outer = outer | dict(inspect.getclosurevars(thing).nonlocals)
+        self.distinct.taken |= local
+        for part in ast.walk(tree):
+            if isinstance(part, ast.Name) and part.id not in local and part.id in outer:
+                part.id = self.name(outer[part.id], part.id)
+        return ast.unparse(tree)

@@ -1,0 +1,111 @@
+"""What the user calls each tensor. Tensors carry no names, so we read the caller's variables."""
+
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from types import FrameType
+from typing import Any, TypeAlias
+
+from ..engine.node import Node
+from ..nn import Module
+from ..tensors import Tensor
+from ..tensors.tensor import node_of
+
+Given: TypeAlias = Mapping[str, Tensor | Module] | Module | None
+
+
+class Names:
+    """A given name comes first, then a parameter's path in its model, then a variable's name."""
+
+    def __init__(self, given: Given, caller: FrameType) -> None:
+        chosen = {"model": given} if isinstance(given, Module) else {} if given is None else given
+        if not isinstance(chosen, Mapping) or not all(
+            isinstance(name, str) and isinstance(thing, Tensor | Module)
+            for name, thing in chosen.items()
+        ):
+            raise TypeError("names must be a Module, or a dict from names to tensors or modules.")
+        variables = [*visible(caller.f_locals), *visible(caller.f_globals)]
+        self.given = [(name, x) for name, x in chosen.items() if isinstance(x, Tensor)]
+        self.variables = [(name, x) for name, x in variables if isinstance(x, Tensor)]
+        self.models = [(n, x) for n, x in (*chosen.items(), *variables) if isinstance(x, Module)]
+
+    def modules(self, nodes: list[Node] | None) -> dict[Module, str]:
+        """Return the path of each module in a graph. Only among several is a model named too."""
+        called = {module for node in nodes or () for module, _, _ in calls(node)}
+        models = self.models + sorted(((type(x).__name__, x) for x in called), key=lambda x: x[0])
+        models.sort(key=lambda pair: -len(list(pair[1].modules())))  # A whole before its parts.
+        present = set(nodes or ())
+        found: dict[Module, tuple[str, str]] = {}
+        for name, model in models:
+            used = any(p._node in present for p in model.parameters()) or model in called
+            if model not in found and (used or nodes is None):
+                found |= {x: (name, path) for path, x in model.named_modules() if x not in found}
+        several = (
+            sum(not path and any(True for _ in x.parameters()) for x, (_, path) in found.items())
+            > 1
+        )
+        return {
+            module: printable(f"{name}.{path}" if several and path else path or name)
+            for module, (name, path) in found.items()
+        }
+
+    def ranked(self, nodes: list[Node] | None) -> list[tuple[str, Tensor]]:
+        """Return every name with its tensor, the best first."""
+        members = [
+            (f"{path}.{name}", tensor)
+            for module, path in self.modules(nodes).items()
+            for name, tensor in (
+                *module.named_parameters("", False),
+                *module.named_buffers("", False),
+            )
+        ]
+        return [(printable(name), x) for name, x in self.given + members + self.variables]
+
+
+def calls(node: Node) -> list[tuple[Module, int, int]]:
+    """Return the modules that returned a node, each with the serial numbers of its call."""
+    return [
+        (module, start, end) for weak, start, end in node.calls if (module := weak()) is not None
+    ]
+
+
+def visible(variables: Mapping[str, Any]) -> list[tuple[str, Any]]:
+    """Leave out the likes of `_` and `_3`, in which a notebook keeps its results."""
+    return [(name, x) for name, x in list(variables.items()) if not str(name).startswith("_")]
+
+
+def key_of(tensor: Tensor) -> Node | int:
+    """Identify a tensor as a graph does: by its node, or if it is a constant, by its array."""
+    return node_of(tensor) or id(tensor._array)
+
+
+class Distinct:
+    """Hands out each name once: x, x_2, x_3."""
+
+    def __init__(self, taken: Iterable[str] = ()) -> None:
+        self.taken = set(taken)
+        self.counts = Counter[str]()
+
+    def __call__(self, wanted: str) -> str:
+        name = wanted
+        while name in self.taken:
+            self.counts[wanted] += 1
+            name = f"{wanted}_{self.counts[wanted] + 1}"
+        self.taken.add(name)
+        return name
+
+
+def printable(text: str) -> str:
+    """Spell out newlines and control characters, which would act on a terminal or break XML."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def table(rows: Sequence[Sequence[str]]) -> str:
+    """Align columns in a terminal, where a Chinese character is two columns wide."""
+
+    def width(text: str) -> int:
+        return sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
+
+    widths = [max(map(width, column)) for column in zip(*rows)]
+    padded = ([cell + " " * (n - width(cell)) for cell, n in zip(row, widths)] for row in rows)
+    return "\n".join("  ".join(row).rstrip() for row in padded)

@@ -1,0 +1,126 @@
+"""The compiler's trace of a function and its gradient, with notes for a reader."""
+
+import itertools
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+from ..compiler.program import INPUT, Value
+from ..compiler.state import State
+from ..compiler.trace import Trace
+from ..engine.anomaly import set_detect_anomaly, user_frame
+from ..engine.modes import enable_grad, mode
+from ..engine.node import Node
+from ..engine.walk import Shares
+from ..ops import Array, Primitive
+from ..tensors import Tensor
+from ..tensors.gradients import differentiate, required_node
+from .algebra import Tidier
+from .names import visible
+
+MOST_CALLS = 5_000
+
+
+class AnnotatedTrace(Trace):
+    """A trace that also notes where each value came from, and what the user calls it."""
+
+    def __init__(self, inputs: list[Tensor], known: list[tuple[str, Tensor]]) -> None:
+        super().__init__(State(None), [x._array for x in inputs], None)
+        self.tidy = Tidier()
+        self.makers: dict[Value, str] = {}  # The primitive that made each value, in their order.
+        self.whole: set[Value] = set()  # Forward results, unlike the values inside a primitive.
+        self.rules: dict[Value, Node] = {}  # For a backward value, the node whose rule made it.
+        self.gradient_of: dict[Value, Value] = {}
+        self.complete: set[Value | None] = set()  # The gradients to which nothing more is added.
+        self.labels: dict[Value, str] = {}
+        self.inputs = [self._held(x._array) for x in inputs]
+        self.nodes = {x._node: value for x, value in zip(inputs, self.inputs) if x._node}
+        self._known = {id(x._array): name for name, x in reversed(known)}
+        self._frame: FrameType | None = None
+        self._calls = self._credited = 0
+
+    def run_traced(self, fn: Callable[..., Tensor], inputs: list[Tensor]) -> list[Value]:
+        """Run `fn` and its backward pass. Return its value, then the gradients."""
+        targets = {required_node(x): x for x in inputs if x.requires_grad}
+        with set_detect_anomaly(False), enable_grad():
+            outer = mode.trace, mode.observer
+            mode.trace, mode.observer = self, self._observe
+            try:
+                result = fn(*inputs)
+                if not isinstance(result, Tensor) or result.numel() != 1:
+                    got = f"shape {tuple(result.shape)}" if isinstance(result, Tensor) else result
+                    raise ValueError(f"fn must return a tensor of one number, but gave {got}.")
+                self._read_variables()
+                value = self.nodes[required_node(result)] = self._held(result._array)
+                mode.observer, self._credited = None, len(self.makers)
+                grads = differentiate([(result, None)], targets, True, False, self._watch)
+            finally:
+                mode.trace, mode.observer = outer
+        if self.refusal is not None:
+            raise NotImplementedError(f"No NumPy source can repeat fn, because it {self.refusal}.")
+        arrays = [grads[n]._array if n in grads else np.zeros(n.shape, n.dtype) for n in targets]
+        return [value, *map(self._held, arrays)]
+
+    def call(self, op: Primitive, args: list[Any]) -> Array:
+        self._calls += 1
+        if self._calls > MOST_CALLS:
+            raise RuntimeError(
+                f"This function and its gradient run more than {MOST_CALLS:,} ops, which is too "
+                "long to read. Use fewer layers or time steps."
+            )
+        if op.has_effect:  # Checks are left out, and a random draw becomes a constant.
+            out = np.asarray(op.forward(*args))
+            self._known[id(out)] = "random_draw"
+            self._remember(out, None)
+            return out
+        # The compiler would fold X.T into a new constant, and the reader would lose sight of X.
+        for array in (x for x in args if isinstance(x, np.ndarray) and x.size > 1):
+            is_new = self._varying(array) is None and self._held(array).op is INPUT
+            if is_new and id(array) in self._known:
+                self.labels[self._held(array)] = self._known[id(array)]
+        out = super().call(op, args)
+        if self.refusal is None and self._varying(out) is not None:
+            self._held(out, op.name)
+        return out
+
+    def _held(self, array: Array, maker: str = "constant") -> Value:
+        """Return the tidy value that an array holds."""
+        stack = [root := self._value(array)]
+        while stack:
+            if missing := [x for x in stack[-1].operands if x not in self.tidy]:
+                stack += missing[::-1]
+            elif (value := stack.pop()) not in self.tidy:
+                self.makers.setdefault(self.tidy.add(value), maker)
+        return self.tidy[root]
+
+    def _peek(self, tensor: object) -> Value | None:
+        """Like `_held`, but the trace does not take it for a read, and constants give None."""
+        entry = self._entries.get(id(tensor._array)) if isinstance(tensor, Tensor) else None
+        return self.tidy.get(entry.value) if entry and entry.value else None
+
+    def _observe(self, op: Primitive, args: tuple[Any, ...], result: Tensor) -> None:
+        for x in (*args, result):  # A Function's node is first seen on an argument.
+            if value := self._peek(x):
+                self.whole.add(value)
+                if x._node is not None:
+                    self.nodes.setdefault(x._node, value)
+        self._read_variables()
+        self._frame = user_frame()
+
+    def _read_variables(self) -> None:
+        """Name values after the variables that hold them, in the function that ran the last op."""
+        for name, x in visible(self._frame.f_locals if self._frame else {}):
+            if value := self._peek(x):
+                self.labels.setdefault(value, name)
+
+    def _watch(self, node: Node, grad: Tensor, shares: Shares, totals: dict[Node, Tensor]) -> None:
+        """Credit this node's rule with whatever has been computed since the last node's turn."""
+        new = itertools.islice(reversed(self.makers), len(self.makers) - self._credited)
+        self.rules |= dict.fromkeys(new, node)
+        self._credited = len(self.makers)
+        self.complete.add(self._peek(grad))
+        for parent, _ in shares:
+            if parent in self.nodes and (total := self._peek(totals[parent])) in self.rules:
+                self.gradient_of.setdefault(total, self.nodes[parent])
