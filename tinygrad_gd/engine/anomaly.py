@@ -157,7 +157,7 @@ def describe(value: Any) -> str:
     if finite.size:
         low, high = finite.min(), finite.max()
         parts.append(
-            f"of {describe(low)}" if low == high else f"from {describe(low)} to {describe(high)}"
+            f"all {describe(low)}" if low == high else f"from {describe(low)} to {describe(high)}"
         )
     counts = (np.isnan(array).sum(), "NaN"), (np.isinf(array).sum(), "infinite")
     parts += [f"with {count} {kind}" for count, kind in counts if count]

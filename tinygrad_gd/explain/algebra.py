@@ -45,7 +45,12 @@ def _simpler(value: Value) -> Value:
     if op in (np.reshape, np.broadcast_to) and args[0].op is op:
         inner = args[0].args[0]
         same = inner.shape == value.shape
-        return inner if same else Value(op, (inner, args[1]), value.shape, value.dtype)
+        return inner if same else _simpler(Value(op, (inner, args[1]), value.shape, value.dtype))
+    if op is np.reshape and args[0].op is np.multiply:
+        # A dot product's rule scales a vector, which the library holds as a row or a column.
+        a, b = map(_unshaped, args[0].args)
+        if {a.shape, b.shape} == {(), value.shape} and len(value.shape) == 1:
+            return Value(np.multiply, (a, b), value.shape, value.dtype)
     if op is np.transpose:
         inner, axes = args
         if inner.op is np.transpose:
@@ -61,6 +66,16 @@ def _simpler(value: Value) -> Value:
         if factor == 1:
             return rest
         return (literal(factor, value.dtype) * Tracer(rest)).value  # type: ignore[no-any-return]
+    return value
+
+
+def _unshaped(value: Value) -> Value:
+    """Look through the views that keep the order of a vector's elements, or repeat one number."""
+    while value.op in (np.reshape, np.transpose, np.broadcast_to):
+        inner = value.args[0]
+        if inner.size > 1 and not inner.size == value.size == max(value.shape):
+            break
+        value = inner
     return value
 
 

@@ -96,11 +96,11 @@ def _boxes(
     def make(key: Node | int, value: Array) -> Box:
         box = Box("constant", recording.names[key], "constant", flawed=flaw(value) == "NaN")
         if value is not GONE:
-            box.shape, box.value = str(value.shape), describe(value)
+            box.shape, box.value = str(value.shape), _brief(value)
         if isinstance(key, Node):
             box.kind, box.formula = "op" if key.parents else "leaf", recording.formula(key, folded)
             box.shape, box.nodes = str(key.shape), [key]
-            box.grad = describe(grads[key]) if key in grads else ""
+            box.grad = _brief(grads[key]) if key in grads else ""
         return box
 
     for title, nodes in runs or [(None, [recording.root])]:
@@ -121,6 +121,10 @@ def _boxes(
     for box in distinct:
         box.flawed |= any(flaw(grads.get(node)) for node in box.nodes)
     return distinct
+
+
+def _brief(array: Array) -> str:
+    return describe(array).rpartition(" values ")[2]  # The box has its shape already.
 
 
 def _census(nodes: list[Node], most: int) -> str:

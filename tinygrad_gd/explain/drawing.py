@@ -14,6 +14,7 @@ from .names import Given, Names, table
 from .recording import Recording
 
 _FILLS = {"constant": "#f1f3f5", "leaf": "#d3f9d8", "op": "#ffffff", "module": "#dbe4ff"}
+_FONT = '"Arial,Liberation Sans,sans-serif"'
 _FLAWED = "#ffc9c9"
 
 
@@ -67,8 +68,8 @@ class Graph:
     def dot(self) -> str:
         caption = list(map(_dot_text, textwrap.wrap(self.note, 60)))
         lines = [
-            'graph [fontname="Helvetica", fontsize=10, nodesep=0.3, ranksep=0.28, pad=0.1]',
-            'node [shape=box, style="rounded,filled", fontname="Helvetica", fontsize=10,'
+            f'graph [fontname={_FONT}, fontsize=10, nodesep=0.3, ranksep=0.28, pad=0.1]',
+            f'node [shape=box, style="rounded,filled", fontname={_FONT}, fontsize=10,'
             ' color="#868e96", margin="0.14,0.05"]',
             'edge [color="#868e96", arrowsize=0.7]',
             f"label=<{'<br/>'.join(caption)}>" if caption else "",
@@ -127,7 +128,7 @@ def _fill(box: Box) -> str:
 
 
 def _lines(box: Box) -> list[str]:
-    lines = [f"{box.name}  {box.shape}".strip() or " "]
+    lines = [f"{box.name}  {box.shape.replace('()', '')}".strip() or " "]
     if box.kind in ("op", "module"):
         lines += textwrap.wrap(box.formula, 48, break_on_hyphens=False)
     return lines + [box.value] * bool(box.value) + [f"grad {box.grad}"] * bool(box.grad)

@@ -138,7 +138,7 @@ class _Listing:
             return self._noun(value.args[0])
         maker = op_name(trace.rules[value]) if value in trace.rules else trace.makers[value]
         if value in trace.whole:
-            noun = noun if maker == "reshape" else identifier(_NOUNS.get(maker, maker))
+            noun = identifier(_NOUNS.get(maker, maker))
             return f"{noun}_out" if noun in self.copies.names.values() else noun
         return identifier(f"{maker}_{noun}")
 
@@ -168,7 +168,10 @@ class _Listing:
         """Return the name of the forward line on which each node's op is written."""
         homes: dict[Node, str] = {}
         for node in reversed(ancestors(self.trace.nodes)):
-            if (value := self.trace.nodes.get(node)) in self.lines:
+            value = self.trace.nodes.get(node)
+            while value and value not in self.lines and _is_view(value) and not _only_views(node):
+                value = value.args[0]
+            if value in self.lines:
                 homes[node] = self.names[value]
             if node in homes:
                 homes |= dict.fromkeys(node.parents, homes[node])
@@ -182,7 +185,7 @@ class _Listing:
             if (part := stack.pop()) in self.trace.rules and number(part) is None:
                 nodes[self.trace.rules[part]] = None
                 stack += [x for x in operands(part) if x not in self.names and self.uses[x] == 1]
-        computing = [node for node in nodes if not (node.op and node.op.is_view)]
+        computing = [node for node in nodes if not _only_views(node)]
         ties = [
             op if home in (op, None) else f"{op} in {home}"
             for node in computing or nodes
@@ -246,6 +249,10 @@ class _Listing:
 
 def _is_view(value: Value) -> bool:
     return value.op in VIEWS or getattr(value.op, "is_view", False)
+
+
+def _only_views(node: Node) -> bool:
+    return node.op is not None and node.op.is_view
 
 
 def _commented(line: str, comment: str) -> list[str]:

@@ -45,7 +45,8 @@ class Recording:
         self.tensor, self.root = tensor, required_node(tensor)
         self.nodes = ancestors([self.root])
         self.modules = names.modules(self.nodes)
-        self.named = {key_of(x): name for name, x in reversed(names.ranked(self.nodes))}
+        ranked = names.ranked(self.nodes)[::-1]
+        self.named = _views(self.nodes, ranked) | {key_of(x): name for name, x in ranked}
         distinct = Distinct()
         keys = dict.fromkeys([*self.nodes, *(k for node in self.nodes for k in _keys(node))])
         self.names = {key: distinct(self.named[key]) for key in keys if key in self.named}
@@ -145,11 +146,26 @@ class Recording:
 
 
 def _keys(node: Node) -> list[Node | int]:
-    """Identify each tensor that an op was given. A dead array's weak reference stands for it."""
+    """Identify each tensor that an op was given."""
     if not isinstance(node, OpNode):
         return list(node.parents)
     tensors = [operand[:2] for operand in node.operands if operand[2] is not None]
-    return [parent or id(weak if weak() is None else weak()) for parent, weak in tensors]
+    return [parent or _constant_key(weak) for parent, weak in tensors]
+
+
+def _constant_key(weak: Any) -> int:
+    return id(weak if weak() is None else weak())  # A dead array's reference stands in for it.
+
+
+def _views(nodes: list[Node], ranked: list[tuple[str, Tensor]]) -> dict[Node | int, str]:
+    """Name constants like X.T after the tensor whose memory they show."""
+    owners = {x._storage: name for name, x in ranked if x._view is None}
+    return {
+        _constant_key(weak): f"view of {owners[storage]}"
+        for node in nodes
+        for parent, weak, storage, _ in getattr(node, "operands", ())
+        if parent is None and storage in owners
+    }
 
 
 def _arguments(node: OpNode, known: dict[Node, Array]) -> list[Any]:

@@ -92,7 +92,12 @@ class AnnotatedTrace(Trace):
             if missing := [x for x in stack[-1].operands if x not in self.tidy]:
                 stack += missing[::-1]
             elif (value := stack.pop()) not in self.tidy:
-                self.makers.setdefault(self.tidy.add(value), maker)
+                tidy = self.tidy.add(value)
+                if tidy not in self.makers and value.op is np.reshape and tidy.op is not np.reshape:
+                    inner = self.tidy[value.args[0]]  # The reshape has merged into what made this.
+                    self.makers[tidy] = self.makers[inner]
+                    self.rules |= {tidy: self.rules[inner]} if inner in self.rules else {}
+                self.makers.setdefault(tidy, maker)
         return self.tidy[root]
 
     def _peek(self, tensor: object) -> Value | None:
@@ -118,7 +123,7 @@ class AnnotatedTrace(Trace):
     def _watch(self, node: Node, grad: Tensor, shares: Shares, totals: dict[Node, Tensor]) -> None:
         """Credit this node's rule with whatever has been computed since the last node's turn."""
         new = itertools.islice(reversed(self.makers), len(self.makers) - self._credited)
-        self.rules |= dict.fromkeys(new, node)
+        self.rules |= {value: node for value in new if value not in self.rules}
         self._credited = len(self.makers)
         self.complete.add(self._peek(grad))
         for parent, _ in shares:
