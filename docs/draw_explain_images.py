@@ -24,7 +24,10 @@ with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         namespace = {}
         for kind, code in re.findall(r"^```(python|pycon)\n(.*?)^```", page, re.S | re.M):
             examples = doctest.DocTestParser().get_examples(code)
-            exec(code if kind == "python" else "".join(e.source for e in examples if not e.exc_msg), namespace)
+            exec(
+                code if kind == "python" else "".join(e.source for e in examples if not e.exc_msg),
+                namespace,
+            )
     as_root = ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
     subprocess.run([*CHROMIUM, *as_root, Path(folder, "steps.html").as_uri() + "#2"], check=True)
     for name in re.findall(r"\]\(images/(.+?)\)", "".join(pages)):

@@ -80,7 +80,9 @@ def test_keys_walk_through_every_step(make, page, browser):
             [$("title").textContent, $("rule").textContent, $("graph").querySelectorAll(".current").length]));
     """)
     page.press(HOME, RIGHT * (len(steps) - 1))
-    for step, (title, rule, marked) in zip(steps, browser.execute_script("return seen"), strict=True):
+    for step, (title, rule, marked) in zip(
+        steps, browser.execute_script("return seen"), strict=True
+    ):
         assert title.startswith(step.name) and (rule, marked) == (step.rule, 1)
     for keys, number in (RIGHT, len(steps)), (HOME + LEFT, 1), (END + LEFT, len(steps) - 1):
         page.press(keys)

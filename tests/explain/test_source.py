@@ -116,7 +116,10 @@ def test_agrees_with_backward(case, dtype):
 
 MOVES = [
     *(tg.add, tg.sub, tg.mul, tg.maximum, lambda a, b: a / (2 + b * b), lambda a, b: -a),
-    *(lambda a, b: a.expand(2, 2)[0] @ b.expand(2, 2).sum(0), lambda a, b: (a * b).reshape(-1)[:2].sum() * a),
+    *(
+        lambda a, b: a.expand(2, 2)[0] @ b.expand(2, 2).sum(0),
+        lambda a, b: (a * b).reshape(-1)[:2].sum() * a,
+    ),
     *(lambda a, b: a * 0.5, lambda a, b: 3 * a, lambda a, b: a.tanh(), lambda a, b: a.sum()),
     *(lambda a, b: a.expand(2, 2).T, lambda a, b: a.expand(2, 2) @ b.expand(2, 2)),
     *(lambda a, b: a.expand(2, 2).mean(0), lambda a, b: a.expand(2, 2).sum(1, True)),

@@ -81,7 +81,20 @@ class Copies:
         if inspect.isfunction(thing):
             outer = outer | dict(inspect.getclosurevars(thing).nonlocals)
         self.distinct.taken |= local
+        tree = _ForwardCalls(outer).visit(tree)
         for part in ast.walk(tree):
             if isinstance(part, ast.Name) and part.id not in local and part.id in outer:
                 part.id = self.name(outer[part.id], part.id)
         return ast.unparse(tree)
+
+
+class _ForwardCalls(ast.NodeTransformer):
+    """In the copy a primitive is its forward function, so `op.forward` becomes `op`."""
+
+    def __init__(self, outer: dict[str, Any]) -> None:
+        self.outer = outer
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        owner = self.outer.get(node.value.id) if isinstance(node.value, ast.Name) else None
+        is_forward = isinstance(owner, Primitive) and node.attr == "forward"
+        return node.value if is_forward else self.generic_visit(node)

@@ -68,7 +68,7 @@ class Graph:
     def dot(self) -> str:
         caption = list(map(_dot_text, textwrap.wrap(self.note, 60)))
         lines = [
-            f'graph [fontname={_FONT}, fontsize=10, nodesep=0.3, ranksep=0.28, pad=0.1]',
+            f"graph [fontname={_FONT}, fontsize=10, nodesep=0.3, ranksep=0.28, pad=0.1]",
             f'node [shape=box, style="rounded,filled", fontname={_FONT}, fontsize=10,'
             ' color="#868e96", margin="0.14,0.05"]',
             'edge [color="#868e96", arrowsize=0.7]',
