@@ -23,7 +23,8 @@ _LARGEST_FACTOR = 2**20  # In bytes. If neither factor fits in the cache, BLAS w
 _LONGEST_SUM = 2**16  # Beyond it, NumPy's pairwise summation keeps more digits.
 _MOST_C_CALLS = 256  # Beyond it, NumPy's vectorised sin and cos repay the call to Python.
 _LARGEST_LOCAL = 64  # In bytes. A buffer this small goes on the stack, and so into registers.
-_MOST_INLINED = 16  # In a step of so few tasks, even the calls between them would show.
+_MOST_INLINED = 16
+_MOST_OPTIMISED = 100  # A longer list of calls takes LLVM long to optimise, and gains nothing.
 
 
 def generates(value: Value) -> bool:
@@ -63,8 +64,12 @@ class _Module:
         self.routines: dict[Routine, str] = {}
         self.stand_ins: dict[tuple[Any, ...], Buffer] = {}
         self.numbers = {source: i + 1 for i, source in enumerate(plan.sources)}
+        self.plain = "noinline optnone" if len(plan.tasks) > _MOST_OPTIMISED else "noinline"
         self.at_start, self.fetches = plan_fetches(plan)
-        self.is_closed = not plan.calls and not plan.is_parallel  # Nothing else sees its memory.
+        # In a step of a few small tasks, even the calls between them would show.
+        self.is_one_piece = len(plan.tasks) <= _MOST_INLINED and not (
+            plan.calls or plan.is_parallel
+        )
 
     def _define(self, header: str, code: Builder, end: str, attributes: str = "") -> None:
         self.declarations |= code.declarations
@@ -88,7 +93,7 @@ class _Module:
             if x.source is None and x.nbytes <= _LARGEST_LOCAL and x not in shared
         }
         # LLVM keeps small parameters in registers from step to step only if they are `noalias`.
-        numbers = range(len(self.numbers) + 1) if self.is_closed else ()
+        numbers = range(len(self.numbers) + 1) if self.is_one_piece else ()
         base: Callable[[int], str] = "%p{}".format if numbers else lambda i: _entry(code, i)
 
         def pointer(buffer: Buffer) -> str:
@@ -97,7 +102,7 @@ class _Module:
         code.loop("%count", lambda step, _: self._write_step(code, pointer, step))
         rest = "ptr %pointers, ptr %order, i64 %count, ptr %losses, ptr %callback, ptr %slots"
         own = "".join(f"ptr noalias %p{i}, " for i in numbers)
-        self._define(f"internal i64 @steps({own}{rest})", code, "ret i64 %count", "noinline")
+        self._define(f"internal i64 @steps({own}{rest})", code, "ret i64 %count", self.plain)
         code = Builder()
         given = "".join(f"ptr {_entry(code, i)}, " for i in numbers)
         self._define(
@@ -166,7 +171,7 @@ class _Module:
             f"internal void {name}(ptr %pointers, ptr %order, ptr %later)",
             code,
             "ret void",
-            "noinline",
+            self.plain,
         )
         return name
 
@@ -200,7 +205,7 @@ class _Module:
         starts_used = {start: x for start, x in starts.items() if start[0] not in unused}
         region = self.fetches.get(kernel)
         operands = tuple(starts_used.values())
-        inlined = self.is_closed and len(self.plan.tasks) <= _MOST_INLINED and kernel.cost < 2000
+        inlined = self.is_one_piece and kernel.cost < 2000
         fetch = region.fetch if region else None
         routine = Routine(kernel.shape, stores, reduction, operands, fetch, inlined)
         if routine not in self.routines:

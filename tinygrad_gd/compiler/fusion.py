@@ -80,6 +80,7 @@ class TaskList:
 
     def write_state(self, moves: list[tuple[Load, Load, Shape]]) -> None:
         """Have each new state computed straight into the old one's place, or copied at the end."""
+        self._sources_read = {task: {x.buffer.source for x in task.reads} for task in self.tasks}
         for old, new, _ in moves:
             self._delay(self.producer[new.buffer], old.buffer)
         direct: dict[Buffer, Buffer] = {}
@@ -99,12 +100,9 @@ class TaskList:
         """Return the last task that needs the old state: by reading it, or by possibly failing."""
         for position in reversed(range(len(self.tasks))):
             task = self.tasks[position]
-            if can_fail(task) or state.source in self._sources(task):
+            if can_fail(task) or state.source in self._sources_read[task]:
                 return position
         return -1
-
-    def _sources(self, task: Task) -> set[object]:
-        return {load.buffer.source for load in task.reads}
 
     def _delay(self, task: Task, state: Buffer) -> None:
         """Move a task behind its obstacles, unless something on the way needs its results."""

@@ -137,7 +137,7 @@ class Recording:
     def run(self, tensors: list[Tensor]) -> tuple[bool, Any]:
         """Replay the step once. Return whether that succeeded, and what the step returns."""
         replay: Any = self.replay
-        if not replay.run_once(arrays_of(tensors) if self.changes else [x._array for x in tensors]):
+        if not replay.run_once(arrays_of(tensors)):
             return False, None
         for storage in self._storages:
             storage.thing.version += 1

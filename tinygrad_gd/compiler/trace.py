@@ -7,6 +7,8 @@ So a traced step is an ordinary step: if it cannot be replayed, nothing has to b
 import itertools
 import sys
 import traceback
+import weakref
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,7 +25,7 @@ from .tracer import KEPT_WHOLE, Tracer, literal
 
 @dataclass(slots=True)
 class _Entry:
-    array: Array  # Held so that its id() stays its own.
+    array: Callable[[], Array]  # A weak reference: tracing must not keep every temporary alive.
     value: Value | None  # None for an array that is the same in every step.
     writes_seen: int
 
@@ -60,11 +62,13 @@ class Trace:
         return value
 
     def _remember(self, array: Array, value: Value | None) -> None:
-        self._entries[id(array)] = _Entry(array, value, len(self._written))
+        self._entries[id(array)] = _Entry(weakref.ref(array), value, len(self._written))
 
     def _varying(self, array: Array) -> Value | None:
         """Return the value that an array holds now, or None if it is a constant."""
-        entry = self._entries.setdefault(id(array), _Entry(array, None, 0))
+        entry = self._entries.get(id(array))
+        if entry is None or entry.array() is not array:
+            entry = self._entries[id(array)] = _Entry(weakref.ref(array), None, 0)
         if self.has_written(array, entry.writes_seen):
             self.refuse("reads a tensor after writing to another view of its memory")
         entry.writes_seen = len(self._written)

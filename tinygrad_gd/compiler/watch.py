@@ -32,6 +32,16 @@ _pins: weakref.WeakValueDictionary[int, Pin] = weakref.WeakValueDictionary()
 _pinned = operator.attrgetter("thing")
 
 
+class _Probe:
+    def __init__(self) -> None:
+        self.attribute = None
+
+
+# Some versions of Python do not report what an instance's `__dict__` refers to.
+_probe = _Probe()
+_SEES_ATTRIBUTES = bool(gc.get_referents(vars(_probe)))
+
+
 def pin(thing: object) -> Pin:
     found = _pins.setdefault(id(thing), Pin())
     found.thing = thing
@@ -49,6 +59,11 @@ class Watch:
     def __init__(
         self, holders: list[Any], keyed: list[Any], look_ups: list[Callable[[], Any]]
     ) -> None:
+        if not _SEES_ATTRIBUTES:
+            keyed = [
+                *keyed,
+                *(x for h in holders if type(h) is dict for x in (h.values(), _BOUNDARY)),
+            ]
         self._holders = [x for holder in holders for x in (holder, _BOUNDARY)]
         self._keyed, self._look_ups = keyed, look_ups
         members = self._members()
