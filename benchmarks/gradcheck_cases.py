@@ -41,6 +41,7 @@ CALLS = [
     lambda x, y: (F.linear(x, y, x[0]), F.mse_loss(x, y), F.huber_loss(x, y)),
     lambda x, y: (x.softmax(1), x.log_softmax(0), F.leaky_relu(x), F.elu(x, 0.7), F.gelu(x)),
     lambda x, y: (F.softplus(x, 2, 3), F.interpolate(x[None, None], (4, 5), mode="bilinear")),
+    lambda x, y: (x.gather(1, tg.tensor([LABELS])), x.max(0).values),
     lambda x, y: F.cross_entropy(x, tg.tensor(LABELS)),
     lambda x, y: F.layer_norm(x, (3,), y[0], y[1]),
     lambda x, y: F.batch_norm(x, None, None, y[0], y[1], training=True),

@@ -153,6 +153,16 @@ def test_a_cut_is_located_and_no_op_is_blamed(function, closes_over_float32):
     assert "# cut" in source_of(error) or "y.data" in source_of(error)
 
 
+@pytest.mark.parametrize("closes_over_float32", [False, True])
+def test_ops_that_are_right_alone_but_wrong_together(closes_over_float32):
+    shared, layer = {}, nn.Linear(3, 3) if closes_over_float32 else nn.Identity()
+    forgetful = custom(lambda x: shared.update(x=x) or x.sin(), lambda g, x: g * shared["x"].cos())
+    unguarded = custom(tg.sin, lambda g, x: g * x.cos())
+    for function in lambda y: forgetful(forgetful(y)), lambda y: unguarded(y) + y.mul_(2):
+        error = failure(gradcheck, lambda x, f=function: f(layer(x) * 1), normal(3))
+        assert (error.verdict, error.op, error.mistake) == ("wrong", "Custom", "shared state")
+
+
 def test_other_faults_outside_the_rules():
     def hooked(x):
         (y := x * 2).register_hook(lambda grad: grad * 3)

@@ -17,6 +17,7 @@ from .report import GradcheckError, conclude
 from .search import Search
 from .subject import Settings, TensorFunction
 from .swapping import Swapped, restoring
+from .tape import Tape
 
 
 def _check(
@@ -129,8 +130,7 @@ def _second_order(
         found = differentiate(roots, targets, True, True)
         return [found[node] if node in found else wrap(np.zeros(node.shape)) for node in targets]
 
-    first = Search(function, point, labels, settings)
-    tape, random = first.record(point), np.random.default_rng(0)
+    tape, random = Tape(function, point, lambda: None), np.random.default_rng(0)
     seeds = [np.asarray(random.uniform(-1, 1, tape.recorded[out].shape)) for out in tape.outputs]
     if grad_outputs is not None:
         shapes, seeds = (
@@ -143,7 +143,7 @@ def _second_order(
     error = Search(backward, point + seeds, labels + more, settings).run()
     if error is None or error.mistake != mistakes.CUT.kind or not by_op:
         return error
-    for step, operands in first.operands(tape):  # Whose backward pass leaves the graph?
+    for step, operands in tape.operands():  # Whose backward pass leaves the graph?
         names = [(i, f"input {i}") for i in step.variables]
         own = _second_order(
             settings, None, False, partial(tape.run_alone, step), operands, names, by_op=False

@@ -34,6 +34,11 @@ NOT_FINITE = Mistake(
 TRANSPOSE = Mistake("transpose", "a transpose is missing, or is one too many.")
 MISSING_SUM = Mistake("missing sum", "the sum over a broadcast axis is missing.")
 TIES = Mistake("ties", "equal elements must share the gradient, and not each get all of it.")
+SHARED_STATE = Mistake(
+    "shared state",
+    "each op is right alone, so a backward reads something that changed after its forward: a "
+    "global, a class attribute, or a tensor that was overwritten. Use ctx.save_for_backward.",
+)
 HOOK = Mistake("hook", "a hook changes the gradient.")
 
 

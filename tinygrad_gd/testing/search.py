@@ -13,13 +13,11 @@ from typing import Any
 import numpy as np
 
 from .. import ops
-from ..engine.modes import no_grad
 from ..ops import Array
-from ..tensors.tensor import wrap
-from . import mistakes, ties
+from . import cuts, mistakes, ties
 from .comparison import Comparison, Finding
 from .report import GradcheckError, report
-from .subject import EPS32, EPS64, Settings, TensorFunction, flatten, subject_of
+from .subject import EPS32, EPS64, Settings, TensorFunction, subject_of
 from .tape import ON_SYMMETRIC_MATRICES, Step, Tape, users_line
 
 
@@ -39,20 +37,20 @@ class Search:
         usable = not np.isnan(value).any() and (whole.live.any() or not value.size)
         if usable and whole.agrees():
             return None
-        tape = self.record(self.point)
-        for _ in range(4):
-            if not np.allclose(
-                subject.evaluate(self.point), value, 0, self.settings.nondet_tol, True
-            ):
-                return self._find_randomness(tape)
+        tape = Tape(self.function, self.point, self.reset)
+        repeats = [subject.evaluate(self.point) for _ in range(4)]
+        if not np.allclose(repeats, value, 0, self.settings.nondet_tol, equal_nan=True):
+            return self._find_randomness(tape)
         if not usable:
             return self._find_nan(tape)
         if any(array.itemsize < 8 for array in tape.recorded.values()):
             subject.precision = EPS32
-        # From here on many small checks follow, so large inputs are sampled sooner.
-        self.settings = replace(
-            self.settings, eps=None, exhaustive=min(self.settings.exhaustive, 256)
-        )
+        return self._look_inside(tape, whole)
+
+    def _look_inside(self, tape: Tape, whole: Comparison) -> GradcheckError | None:
+        fewer = min(self.settings.exhaustive, 256)  # Many checks follow, so sample sooner.
+        self.settings = replace(self.settings, eps=None, exhaustive=fewer)
+        precision = whole.subject.precision
         replayed = subject_of(tape.replay, self.point, self.settings)
         replayed.frozen = self.frozen
         graph = Comparison(replayed, self.settings)
@@ -61,29 +59,22 @@ class Search:
         finite = all(np.isfinite(rows).all() for rows in graph.rows)
         if (error.verdict == "undecided") if error else not finite:
             error = self._second_opinion(graph, error)
-        leak = self._find_leak(tape, graph)
+        leak = cuts.find_leak(tape, graph.subject.value)
         if error is not None and error.verdict == "wrong":
             # A rule may make up for a value that was detached on purpose.
-            excused = leak is not None and subject.precision == EPS64 and whole.examine() is None
+            excused = leak is not None and precision == EPS64 and whole.examine() is None
             return None if excused else error
         if leak is not None:
-            remainder = replace(replayed, evaluate=partial(self._bypass, tape), remainder=True)
-            missing = Comparison(replace(remainder, precision=subject.precision), self.settings)
+            remainder = replace(replayed, evaluate=partial(cuts.bypass, tape), remainder=True)
+            missing = Comparison(replace(remainder, precision=precision), self.settings)
             if finding := missing.examine():
                 return self._about_input(missing, finding, leak, mistakes.CUT)
-        hooked = [step for step in tape.steps if any(node.hooks for node in step.outputs)]
-        if hooked and not all(map(_alike, whole.rows, Comparison(replayed, whole.settings).rows)):
-            finding = whole.examine()
-            return finding and self._about_input(whole, finding, hooked[0].place, mistakes.HOOK)
-        return error
-
-    def record(self, point: list[Array]) -> Tape:
-        return Tape(self.function, point, self.reset)
+        return self._find_interference(tape, whole) or error
 
     def _find_op(self, tape: Tape) -> GradcheckError | None:
         """Check each op alone, on the values that it met."""
         undecided = None
-        for step, point in self.operands(tape):
+        for step, point in tape.operands():
             error = self._check_op(tape, step, point)
             if error is not None and error.verdict == "wrong":
                 return error
@@ -111,12 +102,6 @@ class Search:
             return report(text, step.place, verdict="undecided", op=name, input=0)
         return None
 
-    def operands(self, tape: Tape) -> list[tuple[Step, list[Array]]]:
-        with no_grad():
-            values = tape.values([wrap(x) for x in self.point], tape.steps)
-        steps = [step for step in tape.steps if step.variables]
-        return [(s, [values[s.args[i]]._array for i in s.variables]) for s in steps]
-
     def _second_opinion(
         self, graph: Comparison, doubt: GradcheckError | None
     ) -> GradcheckError | None:
@@ -130,43 +115,25 @@ class Search:
             return self._about_input(graph, finding, place, mistakes.NOT_FINITE, op)
         return doubt or self._about_input(graph, finding._replace(verdict="undecided"), place, None)
 
-    def _bypass(self, tape: Tape, point: list[Array]) -> Array:
-        """Return the outputs if only what the graph takes for constants follows the input."""
-        other = self.record(point)
-        steps, inputs = tape.with_constants_of(other), [wrap(x) for x in self.point]
-        with no_grad():
-            return flatten(tape.replay(inputs, steps) if steps else other.replay(inputs))
-
-    def _find_leak(self, tape: Tape, graph: Comparison) -> tuple[str, int] | None:
-        """Return the line of the constant that does most to the outputs when the input moves."""
-        for floor in 0, 1:  # Small inputs may need more than a relative nudge to show.
-            point = [
-                np.asarray(
-                    x
-                    - np.copysign(np.abs(x) + floor, x) * graph.random.uniform(1, 2, x.shape) / 4096
-                )
-                for x in self.point
-            ]
-            point = [np.where(np.isfinite(x), moved, x) for x, moved in zip(self.point, point)]
-            try:
-                if np.array_equal(self._bypass(tape, point), graph.subject.value, equal_nan=True):
-                    continue
-                steps = tape.with_constants_of(self.record(point)) or tape.steps
-            except (ArithmeticError, RuntimeError, ValueError):  # The nudge left the domain.
-                return users_line()
-            effects = {users_line(): 0.0}
-            for k, step in enumerate(steps):
-                if step is not tape.steps[k]:
-                    mixed = [*tape.steps[:k], step, *tape.steps[k + 1 :]]
-                    outputs = flatten(tape.replay([wrap(x) for x in self.point], mixed))
-                    effect = np.nansum(np.abs(outputs - graph.subject.value))
-                    effects[step.place] = effects.get(step.place, 0) + effect
-            return max(effects, key=effects.__getitem__)
-        return None
+    def _find_interference(self, tape: Tape, whole: Comparison) -> GradcheckError | None:
+        """Ops that are right alone may be wrong together, through a hook or some shared state."""
+        hooked = [step for step in tape.steps if any(node.hooks for node in step.outputs)]
+        suspects = hooked or [step for step in tape.steps if hasattr(step.op, "function")]
+        if not suspects:
+            return None
+        chained = tape.pull_op_by_op(whole.mixing[-1] @ whole.weights, self.settings)
+        expected, got = np.concatenate(chained, None), np.hstack([rows[-1] for rows in whole.rows])
+        tolerance = whole.subject.precision**0.45 * np.abs(expected).max()
+        if np.allclose(got, expected, 0, tolerance) or not (finding := whole.examine()):
+            return None
+        names = {step.op.name for step in suspects}
+        op = names.pop() if len(names) == 1 and not hooked else None
+        mistake = mistakes.HOOK if hooked else mistakes.SHARED_STATE
+        return self._about_input(whole, finding, suspects[0].place, mistake, op)
 
     def _find_randomness(self, tape: Tape) -> GradcheckError:
         headline = "The function is not deterministic, so it has no gradient to check."
-        other = self.record(self.point)
+        other = tape.again(self.point)
         for ours, theirs in zip(tape.steps, other.steps):
             a, b = tape.recorded[ours.outputs[0]], other.recorded[theirs.outputs[0]]
             if not np.array_equal(a, b, equal_nan=True):
@@ -221,7 +188,3 @@ def headline(finding: Finding, what: str) -> str:
     if finding.verdict == "wrong":
         return f"Wrong gradient from {what}."
     return f"Cannot tell whether the gradient from {what} is right. Try a less extreme input."
-
-
-def _alike(a: Array, b: Array) -> bool:
-    return bool(np.allclose(a, b, 0, 1e-5 * np.abs(b).max(initial=0)))

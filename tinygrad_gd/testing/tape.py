@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,8 +16,7 @@ from ..engine.node import Node
 from ..ops import Array, Primitive
 from ..tensors import Tensor
 from ..tensors.tensor import apply, node_of, wrap
-from .nests import leaves
-from .subject import TensorFunction
+from .subject import Settings, TensorFunction, subject_of
 
 # As in PyTorch, these read one triangle, but their rules assume that both triangles move together.
 ON_SYMMETRIC_MATRICES = ops.cholesky, ops.eigh
@@ -96,7 +96,7 @@ class Tape:
         self, function: TensorFunction, point: list[Array], reset: Callable[[], None]
     ) -> None:
         inputs = [wrap(array).requires_grad_() for array in point]
-        self.point, self.reset = point, reset
+        self.function, self.point, self.reset = function, point, reset
         self.inputs = [x._node for x in inputs]
         self.recorded = dict(zip(self.inputs, point))  # Each node's value, in the caller's dtype.
         self.steps: list[Step] = []
@@ -162,31 +162,25 @@ class Tape:
         values = self.values(inputs, steps or self.steps)
         return [values[node] for node in self.outputs]
 
-    def with_constants_of(self, other: "Tape") -> list[Step] | None:
-        """Return our steps with another run's constants, or None if it took another path.
+    def again(self, point: list[Array]) -> "Tape":
+        return Tape(self.function, point, self.reset)
 
-        Masks and indices stay ours: they change only by jumps, which are not part of a slope.
-        """
-        if [_outline(step) for step in self.steps] != [_outline(step) for step in other.steps]:
-            return None
-        steps = []
-        for ours, theirs in zip(self.steps, other.steps):
-            args = tuple(b if _drifted(a, b) else a for a, b in zip(ours.args, theirs.args))
-            same = all(a is b for a, b in zip(args, ours.args))
-            steps.append(ours if same else ours._replace(args=args))
-        return steps
+    def operands(self) -> list[tuple[Step, list[Array]]]:
+        """Return each op with the float64 values that it is differentiated by."""
+        with set_grad_enabled(False):
+            values = self.values([wrap(x) for x in self.point], self.steps)
+        steps = [step for step in self.steps if step.variables]
+        return [(s, [values[s.args[i]]._array for i in s.variables]) for s in steps]
 
-
-def _outline(step: Step) -> tuple[Any, ...]:
-    return step.op.name, step.variables, [getattr(arg, "shape", None) for arg in step.args]
-
-
-def _drifted(old: Any, new: Any) -> bool:
-    """Say whether a constant has changed, other than from whole numbers to whole numbers."""
-    for pair in zip(leaves(old), leaves(new)):
-        a, b = (np.asarray(x._array if isinstance(x, Tensor) else x) for x in pair)
-        if a.dtype.kind == b.dtype.kind == "f" and not np.array_equal(a, b, equal_nan=True):
-            both = np.concatenate([a, b], None)
-            if not ((both == np.round(both)) & ((np.abs(both) < 2**16) | np.isinf(both))).all():
-                return True
-    return False
+    def pull_op_by_op(self, weights: Array, settings: Settings) -> list[Array]:
+        """Apply the chain rule without the engine, running each op afresh just before its rule."""
+        totals = {node: np.zeros(value.shape) for node, value in self.recorded.items()}
+        ends = np.cumsum([totals[node].size for node in self.outputs])
+        for node, part in zip(self.outputs, np.split(weights, ends)):
+            totals[node] += part.reshape(totals[node].shape)
+        for step, point in reversed(self.operands()):
+            incoming = np.concatenate([totals[node] for node in step.outputs], None)
+            shares = subject_of(partial(self.run, step), point, settings).pull(incoming)
+            for position, share in zip(step.variables, shares):
+                totals[step.args[position]] += share
+        return [totals[node] for node in self.inputs]

@@ -1,12 +1,12 @@
 """Where several elements are equal, moving one at a time can mislead in both directions."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from ..ops import Array
-from ..tensors import Tensor
-from ..tensors.tensor import wrap
 from .comparison import Comparison, Finding
-from .subject import Settings, TensorFunction, subject_of
+from .subject import Settings, Subject, TensorFunction, subject_of
 
 
 def _tied_values(point: list[Array]) -> Array:
@@ -47,13 +47,21 @@ def shared_badly(
     """Move equal elements together. A maximum then moves once, however many of them tie for it."""
     tied = _tied_values(point)
     for value in tied[:: len(tied) // 8 + 1]:
-
-        def together(inputs: list[Tensor], value: float = value) -> list[Tensor]:
-            shift = inputs[0] - value
-            return op([wrap(x) + shift * wrap(np.asarray(1.0 * (x == value))) for x in point])
-
-        comparison = Comparison(subject_of(together, [np.array(value)], settings), settings)
+        comparison = Comparison(_together(subject_of(op, point, settings), value), settings)
         finding = comparison.examine()
         if finding is not None and finding.verdict == "wrong":
             return comparison, finding
     return None
+
+
+def _together(subject: Subject, value: float) -> Subject:
+    """Return the subject as a function of one number, which replaces `value` everywhere."""
+    places = [x == value for x in subject.point]
+
+    def evaluate(point: list[Array]) -> Array:
+        return subject.evaluate([np.where(at, point[0], x) for at, x in zip(places, subject.point)])
+
+    def pull(weights: Array) -> list[Array]:
+        return [np.array(sum(grad[at].sum() for at, grad in zip(places, subject.pull(weights))))]
+
+    return replace(subject, point=[np.array(value)], evaluate=evaluate, pull=pull)

@@ -1,0 +1,80 @@
+"""Finding values that depend on the input, but enter the graph as constants."""
+
+from typing import Any
+
+import numpy as np
+
+from ..engine.modes import no_grad
+from ..ops import Array
+from ..tensors import Tensor
+from ..tensors.tensor import wrap
+from .nests import leaves
+from .subject import flatten
+from .tape import Step, Tape, users_line
+
+
+def bypass(tape: Tape, point: list[Array]) -> Array:
+    """Return the outputs if the constants follow the input to `point`, and the graph stays put.
+
+    The slope of this is exactly what `backward()` misses. For a harmless detach it is zero.
+    """
+    other = tape.again(point)
+    steps = _with_constants_of(other, tape)
+    return _replay(tape, steps) if steps else _replay(other, other.steps, tape.point)
+
+
+def find_leak(tape: Tape, value: Array) -> tuple[str, int] | None:
+    """Return the line of the constants that do most to the outputs when the input is nudged."""
+    random = np.random.default_rng(0)
+    for floor in 0, 1:  # A tiny input may need more than a relative nudge to show.
+        nudges = [random.uniform(1, 2, x.shape) / 4096 * (np.abs(x) + floor) for x in tape.point]
+        point = [
+            np.where(np.isfinite(x), x - np.copysign(d, x), x) for x, d in zip(tape.point, nudges)
+        ]
+        try:
+            if np.array_equal(bypass(tape, point), value, equal_nan=True):
+                continue
+        except (ArithmeticError, RuntimeError, ValueError):  # The nudge left the domain.
+            return users_line()
+        effects = {users_line(): 0.0}
+        for k, step in enumerate(_with_constants_of(tape.again(point), tape) or ()):
+            if step is not tape.steps[k]:
+                outputs = _replay(tape, [*tape.steps[:k], step, *tape.steps[k + 1 :]])
+                effects[step.place] = effects.get(step.place, 0) + np.nansum(abs(outputs - value))
+        return max(effects, key=effects.__getitem__)
+    return None
+
+
+def _replay(tape: Tape, steps: list[Step], point: list[Array] | None = None) -> Array:
+    with no_grad():
+        return flatten(tape.replay([wrap(x) for x in point or tape.point], steps))
+
+
+def _with_constants_of(other: Tape, tape: Tape) -> list[Step] | None:
+    """Return the tape's steps with another run's constants, or None if it took another path.
+
+    Masks and indices stay as they were: they change only by jumps, which are no part of a slope.
+    """
+    if list(map(_outline, tape.steps)) != list(map(_outline, other.steps)):
+        return None
+    steps = []
+    for ours, theirs in zip(tape.steps, other.steps):
+        args = tuple(b if _drifted(a, b) else a for a, b in zip(ours.args, theirs.args))
+        same = all(a is b for a, b in zip(args, ours.args))
+        steps.append(ours if same else ours._replace(args=args))
+    return steps
+
+
+def _outline(step: Step) -> tuple[Any, ...]:
+    return step.op.name, step.variables, [getattr(arg, "shape", None) for arg in step.args]
+
+
+def _drifted(old: Any, new: Any) -> bool:
+    """Say whether a constant has changed, other than from whole numbers to whole numbers."""
+    for pair in zip(leaves(old), leaves(new)):
+        a, b = (np.asarray(x._array if isinstance(x, Tensor) else x) for x in pair)
+        if a.dtype.kind == b.dtype.kind == "f" and not np.array_equal(a, b, equal_nan=True):
+            both = np.concatenate([a, b], None)
+            if not ((both == np.round(both)) & ((np.abs(both) < 2**16) | np.isinf(both))).all():
+                return True
+    return False
