@@ -12,10 +12,11 @@ from pathlib import Path
 import tinygrad_gd as tg
 
 DOCS = Path(__file__).resolve().parent
-CHROMIUM = (
-    "chromium --headless --disable-gpu --no-first-run --disable-background-networking "
-    "--disable-component-update --user-data-dir=profile --window-size=960,620 --screenshot=steps.png"
-).split()
+CHROMIUM = [
+    *("chromium", "--headless", "--disable-gpu", "--no-first-run", "--user-data-dir=profile"),
+    *("--disable-background-networking", "--disable-component-update"),
+    *("--window-size=960,540", "--screenshot=steps.png"),
+]
 
 with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
     pages = [(DOCS / name).read_text("utf-8") for name in ("autodiff.md", "explain.md")]

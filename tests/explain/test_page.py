@@ -77,7 +77,8 @@ def test_keys_walk_through_every_step(make, page, browser):
     browser.execute_script("""
         window.seen = [];
         document.addEventListener("keydown", () => seen.push(
-            [$("title").textContent, $("rule").textContent, $("graph").querySelectorAll(".current").length]));
+            [$("title").textContent, $("rule").textContent,
+             $("graph").querySelectorAll(".current").length]));
     """)
     page.press(HOME, RIGHT * (len(steps) - 1))
     for step, (title, rule, marked) in zip(

@@ -131,7 +131,7 @@ def _lines(box: Box) -> list[str]:
     lines = [f"{box.name}  {box.shape.replace('()', '')}".strip() or " "]
     if box.kind in ("op", "module"):
         lines += textwrap.wrap(box.formula, 48, break_on_hyphens=False)
-    return lines + [box.value] * bool(box.value) + [f"grad {box.grad}"] * bool(box.grad)
+    return lines + textwrap.wrap(box.value, 40) + [f"grad {box.grad}"] * bool(box.grad)
 
 
 def _dot_text(text: str) -> str:

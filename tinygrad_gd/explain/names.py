@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import FrameType
 from typing import Any, TypeAlias
 
@@ -98,6 +98,18 @@ class Distinct:
 def printable(text: str) -> str:
     """Spell out newlines and control characters, which would act on a terminal or break XML."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def subscript(key: Iterable[Any], text: Callable[[Any], str] = str) -> str:
+    """Write a key as it stands between brackets."""
+    parts = []
+    for part in key:
+        if isinstance(part, slice):
+            ends = ("" if n is None else str(n) for n in (part.start, part.stop, part.step))
+            parts.append(":".join(ends).removesuffix(":"))
+        else:
+            parts.append("..." if part is ... else text(part))
+    return f"[{', '.join(parts).removesuffix(', ...') or ()}]"
 
 
 def table(rows: Sequence[Sequence[str]]) -> str:

@@ -19,7 +19,7 @@ from ..ops import Array
 from ..tensors import Tensor
 from ..tensors.gradients import differentiate, required_node
 from ..tensors.tensor import values
-from .names import Distinct, Names, key_of, printable
+from .names import Distinct, Names, key_of, printable, subscript
 
 
 class Turn(NamedTuple):
@@ -100,6 +100,7 @@ class Recording:
                 parts.append(next(names))
             elif value is not None and value is not False:
                 text = f"{value:.4g}" if isinstance(value, float) else printable(str(value))
+                text = subscript(value) if label == "key" and isinstance(value, tuple) else text
                 text = text if len(text) <= 24 else text[:23] + "…"
                 parts.append(text if label in node.op.gradients else f"{label}={text}")
         return f"{op_name(node)}({', '.join(parts)})"

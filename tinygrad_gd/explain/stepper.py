@@ -26,7 +26,7 @@ from .drawing import Graph
 from .names import Given, Names, table
 from .recording import Recording, op_name
 
-MOST_STEPS = 2_000
+MOST_STEPS, _MOST_UNFOLDED = 2_000, 200
 
 
 @dataclass(eq=False)
@@ -99,7 +99,8 @@ class Steps(Sequence[Step]):
             self._steps.append(
                 Step(number, name, op_name(node), formula, grad, rule, passes, totals)
             )
-        self._boxes = layout(recording, {turn.node: turn.grad for turn in turns}, True)
+        fold = len(recording.nodes) > _MOST_UNFOLDED  # A step inside a folded box cannot be seen.
+        self._boxes = layout(recording, {turn.node: turn.grad for turn in turns}, fold)
         self._names = recording.names
 
     def __len__(self) -> int:

@@ -13,6 +13,7 @@ from .. import ops
 from ..compiler.program import LITERAL, Value
 from ..ops import Primitive
 from .algebra import number, unstretched
+from .names import subscript
 
 _COMPARISON, _OR, _XOR, _AND, _SUM, _PRODUCT, _UNARY, _POWER, _ATOM = range(9)
 _OPERATORS: dict[Any, tuple[str, int]] = {
@@ -109,16 +110,8 @@ def spell(
         suffix = "T" if last == 1 else "mT" if swaps else f"transpose{args[1]}"
         return Code(f"{code(args[0]).within(_ATOM)}.{suffix}")
     if op in (operator.getitem, ops.index):
-        parts = [
-            ":".join("" if n is None else str(n) for n in (p.start, p.stop, p.step)).removesuffix(
-                ":"
-            )
-            if isinstance(p, slice)
-            else text(p)
-            for p in ops.fill_slots(args[1], args[2:])
-        ]
-        parts = parts[:-1] if parts[1:] and parts[-1] == "..." else parts
-        return Code(f"{code(args[0]).within(_ATOM)}[{', '.join(parts) or ()}]")
+        key = subscript(ops.fill_slots(args[1], args[2:]), text)
+        return Code(code(args[0]).within(_ATOM) + key)
     function = function_name(op) if isinstance(op, Primitive) else f"np.{op.__name__}"
     return Code(f"{function}({', '.join(map(text, args))})")
 
