@@ -83,7 +83,7 @@ class _Detector:
         verb = "was given" if found in given else "made"
         raise RuntimeError(
             f"{op.name} {verb} {found} in the forward pass.\n{describe_inputs(op, arrays)}\n"
-            f"  result = {describe(result._array)}\n  at {_line(user_frame())}"
+            f"  result = {describe(result._array)}\n  at {user_line()}"
         )
 
 
@@ -107,7 +107,7 @@ def note_line(node: Node | None) -> None:
     if mode.notes_lines:
         unreplayable("runs under anomaly detection")
         if node is not None:
-            node.line = _line(user_frame())
+            node.line = user_line()
 
 
 def user_frame() -> FrameType | None:
@@ -123,8 +123,8 @@ def _library_frames() -> list[FrameType]:
     return frames
 
 
-def _line(frame: FrameType | None) -> str:
-    if frame is None:
+def user_line() -> str:
+    if (frame := user_frame()) is None:
         return "an unknown line"
     file, number = frame.f_code.co_filename, frame.f_lineno
     return f"{file}:{number}: {linecache.getline(file, number).strip()}".removesuffix(": ")

@@ -5,6 +5,8 @@ import builtins
 import inspect
 import sys
 import textwrap
+from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -37,6 +39,21 @@ class Copies:
             self.names[id(thing)] = self.distinct(wanted or identifier(thing.__name__))
             self._define(self.names[id(thing)], thing)
         return self.names[id(thing)]
+
+    def call(self, op: Primitive, args: tuple[Any, ...], text: Callable[[Any], str]) -> str:
+        """Write a call. An object among the arguments becomes the attributes that `op` reads."""
+        parts = []
+        for arg in args:
+            if hasattr(arg, "__dict__") and not callable(arg) and not isinstance(arg, tuple):
+                if id(arg) not in self.names:
+                    read = [name for name in op.forward.__code__.co_names if hasattr(arg, name)]
+                    fields = ", ".join(f"{name}={constant(getattr(arg, name))}" for name in read)
+                    name = self.names[id(arg)] = self.distinct(type(arg).__name__.upper())
+                    self.definitions.append(f"{name} = {self.name(SimpleNamespace)}({fields})")
+                parts.append(self.names[id(arg)])
+            else:
+                parts.append(self.name(arg) if callable(arg) else text(arg))
+        return f"{self.name(op)}({', '.join(parts)})"
 
     def _define(self, name: str, thing: Any) -> None:
         if not (inspect.ismodule(thing) or callable(thing)):

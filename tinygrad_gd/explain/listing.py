@@ -96,7 +96,7 @@ class _Listing:
         self.needed = [value for value in trace.makers if value in self.uses]
         for value in self.needed:
             if isinstance(value.op, Primitive) and value.op is not ops.index:
-                self.copies.name(value.op)
+                self.copies.call(value.op, value.args, lambda _: "")  # Their names come first.
 
         self.distinct = Distinct(
             ["slice", "checked", "value_and_grad", *self.copies.names.values()]
@@ -153,7 +153,7 @@ class _Listing:
         notable = {value for pair in pairs for value in pair if not _is_view(value)}
         notable -= {x.args[0] for x in trace.labels if x.op is np.reshape}
         for value in (x for x in self.needed if x.op is not INPUT):
-            code = spell(value, self.code, self.copies.name)
+            code = spell(value, self.code, self.copies.call)
             is_free = number(value) is not None or (value.op in VIEWS and len(code.text) < 24)
             is_shared = self.uses[value] > 1 and not is_free
             is_named = value in self.names or value in trace.labels or value in notable

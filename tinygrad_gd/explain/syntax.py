@@ -79,10 +79,8 @@ def _bare_number(value: Any) -> str:
     )
 
 
-def spell(
-    value: Value, code: Callable[[Value], Code], function_name: Callable[[Primitive], str]
-) -> Code:
-    """Write one value's operation, given the code for its operands."""
+def spell(value: Value, code: Callable[[Value], Code], call: Callable[..., str]) -> Code:
+    """Write one value's operation, given the code for its operands and for a primitive's call."""
     op, args, dtype = value.op, value.args, constant(value.dtype)
     if op is LITERAL:
         return Code(constant(value.dtype.type(args[0])))
@@ -112,8 +110,9 @@ def spell(
     if op in (operator.getitem, ops.index):
         key = subscript(ops.fill_slots(args[1], args[2:]), text)
         return Code(code(args[0]).within(_ATOM) + key)
-    function = function_name(op) if isinstance(op, Primitive) else f"np.{op.__name__}"
-    return Code(f"{function}({', '.join(map(text, args))})")
+    if isinstance(op, Primitive):
+        return Code(call(op, args, text))
+    return Code(f"np.{op.__name__}({', '.join(map(text, args))})")
 
 
 def operands(value: Value) -> list[Value]:

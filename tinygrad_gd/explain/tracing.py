@@ -10,7 +10,7 @@ import numpy as np
 from ..compiler.program import INPUT, Value
 from ..compiler.state import State
 from ..compiler.trace import Trace
-from ..engine.anomaly import set_detect_anomaly, user_frame
+from ..engine.anomaly import set_detect_anomaly, user_frame, user_line
 from ..engine.modes import enable_grad, mode
 from ..engine.node import Node
 from ..engine.walk import Shares
@@ -59,7 +59,7 @@ class AnnotatedTrace(Trace):
             finally:
                 mode.trace, mode.observer = outer
         if self.refusal is not None:
-            raise NotImplementedError(f"No NumPy source can repeat fn, because it {self.refusal}.")
+            raise NotImplementedError(f"No NumPy source can repeat fn, because it {self.refusal}")
         arrays = [grads[n]._array if n in grads else np.zeros(n.shape, n.dtype) for n in targets]
         return [value, *map(self._held, arrays)]
 
@@ -84,6 +84,9 @@ class AnnotatedTrace(Trace):
         if self.refusal is None and self._varying(out) is not None:
             self._held(out, op.name)
         return out
+
+    def refuse(self, reason: str) -> None:
+        self.refusal = self.refusal or f"{reason} at {user_line()}"
 
     def _held(self, array: Array, maker: str = "constant") -> Value:
         """Return the tidy value that an array holds."""
