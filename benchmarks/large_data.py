@@ -3,8 +3,8 @@
 import argparse
 import os
 import re
+import resource
 import runpy
-import tempfile
 import threading
 from pathlib import Path
 
@@ -12,11 +12,7 @@ import numpy as np
 from timing import figure, print_table, seconds
 
 example = runpy.run_path(str(Path(__file__).parent.parent / "examples/large_regression.py"))
-train = example["train"]
-
-
-def mapped(folder):
-    return [np.load(folder / name, "r") for name in ("X.npy", "y.npy")]
+generate, load, train = (example[name] for name in ("generate", "load", "train"))
 
 
 def measure(function, *args):
@@ -36,8 +32,8 @@ def measure(function, *args):
     return taken, results[0], max(sizes, default=np.nan)
 
 
-def warm(folder, weights):
-    X, y = mapped(folder)
+def warm(folder):
+    X, y, weights = load(folder)
     X[:, 0].sum()  # Map every page, so that the first contender does not pay for it.
     train(X[:5000], y[:5000], False)
 
@@ -77,32 +73,30 @@ def cold(folder):
     rows = []
     for name, function in {
         "plain sequential read": read_through,
-        "`fit`, block shuffle": lambda: train(*mapped(folder), True),
-        "`fit`, full shuffle": lambda: train(*mapped(folder), False),
+        "`fit`, block shuffle": lambda: train(*load(folder)[:2], True),
+        "`fit`, full shuffle": lambda: train(*load(folder)[:2], False),
     }.items():
         with open(path, "rb") as file:  # Only pages that are clean and unmapped can be evicted.
             os.fsync(file.fileno())
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-        before = bytes_read()
+        before = resource.getrusage(resource.RUSAGE_SELF)
         taken = seconds(function)
-        read, size = (bytes_read() - before) / 1e9, path.stat().st_size / 1e9
-        rows.append([name, *map(figure, (taken, size / taken, read))])
-    print_table(["Cold cache", "seconds", "GB/s", "GB read from disk"], rows)
-
-
-def bytes_read():
-    return int(re.search(r"^read_bytes: (\d+)", Path("/proc/self/io").read_text(), re.M)[1])
+        after = resource.getrusage(resource.RUSAGE_SELF)
+        read = (after.ru_inblock - before.ru_inblock) * 512 / 1e9
+        rows.append([name, *map(figure, (taken, read, after.ru_majflt - before.ru_majflt))])
+    print_table(["Cold cache", "seconds", "GB read from disk", "major page faults"], rows)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="gets the data, and keeps it for another run")
     parser.add_argument("--rows", type=int, default=10_000_000)
-    parser.add_argument("--folder", default=".", help="where the data stays until the run ends")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory(dir=options.folder) as name:
-        weights = example["generate"](Path(name), options.rows, 300)[2]
-        warm(Path(name), weights)
-        cold(Path(name))
+    if not options.folder.exists():
+        options.folder.mkdir()
+        generate(options.folder, options.rows, 300)
+    warm(options.folder)
+    cold(options.folder)
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ CHUNK_ROWS = 20_000
 
 
 def generate(folder, rows, features):
-    """Write X.npy and y.npy a chunk at a time. Return them, mapped, and the true weights."""
+    """Write the features a chunk at a time, then the targets and the true weights."""
     rng = np.random.default_rng(0)
     weights = rng.standard_normal((features, 1), np.float32)
     y = np.empty((rows, 1), np.float32)
@@ -29,7 +29,11 @@ def generate(folder, rows, features):
             y[start : start + len(chunk)] = chunk @ weights + noise
             file.write(chunk)
     np.save(folder / "y.npy", y)
-    return np.load(folder / "X.npy", "r"), np.load(folder / "y.npy", "r"), weights
+    np.save(folder / "weights.npy", weights)
+
+
+def load(folder):
+    return [np.load(folder / f"{name}.npy", mmap_mode="r") for name in ("X", "y", "weights")]
 
 
 def train(X, y, blocks=True, compile=True):
@@ -49,7 +53,8 @@ def main(arguments=None):
     options = parser.parse_args(arguments)
     tg.manual_seed(0)
     with tempfile.TemporaryDirectory(dir=options.folder) as folder:
-        X, y, weights = generate(Path(folder), options.rows, 300)
+        generate(Path(folder), options.rows, 300)
+        X, y, weights = load(Path(folder))
         model, history = train(X, y, compile=not options.eager)
     error = np.abs(model.weight.detach().numpy() - weights.T).max()
     print(f"{len(history.batch_losses):,} steps on the {history.backend} back end")

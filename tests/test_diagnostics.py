@@ -144,13 +144,23 @@ def test_comparison_has_a_row_for_each_size_and_recommends_one_that_converged(tm
     assert list(table) == [1, 64, 128, 256, 512, 1008]
     assert table[1008]["lr"] == pytest.approx(1008 / 2 / np.linalg.eigvalsh(X.T @ X)[-1])
     assert table[1008]["final_loss"] == pytest.approx(least / 1008)
-    assert table[1]["noise"] > 5 * table[64]["noise"] > 1e6 * table[1008]["noise"]
+    assert table[1]["noise"] > table[512]["noise"] > 100 * table[1008]["noise"]
     best = table[result.recommended]
     assert best["seconds_to_target"] == min(row["seconds_to_target"] for row in table.values())
     assert best["final_loss"] <= result.target < 2 * least / 1008
     assert f"Use batch size {result.recommended}" in str(result)
     figure = result.plot(tmp_path / "sizes.png")
     assert [len(ax.lines) + len(ax.patches) for ax in figure.axes] == [7, 7, 6, 6]
+
+
+def test_comparison_finds_a_step_that_works_where_half_the_local_limit_does_not():
+    X, y = pytest.importorskip("sklearn.datasets").load_digits(return_X_y=True)
+    loader = DataLoader(TensorDataset((X[:512] / 16).astype("f4"), y[:512]))
+    model = nn.Sequential(nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 10))
+    loss_fn, batches = nn.CrossEntropyLoss(), DataLoader(loader.dataset, 128)
+    (trial,) = compare_batch_sizes(model, loss_fn, loader, [128], seconds=0.1).trials
+    assert trial.lr < max_stable_lr(model, loss_fn, batches) / 4
+    assert trial.final_loss < trial.losses[0] / 2
 
 
 def briefly(*arguments):

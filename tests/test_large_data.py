@@ -19,7 +19,8 @@ example = runpy.run_path(str(Path(__file__).parent.parent / "examples/large_regr
 def files(tmp_path_factory):
     """40,000 × 300 features, 48 MB, with their targets and true weights."""
     folder = tmp_path_factory.mktemp("large")
-    return example["generate"](folder, 40_000, 300)
+    example["generate"](folder, 40_000, 300)
+    return example["load"](folder)
 
 
 def fitted(X, y, model=None, loss_fn=None, lr=0.1, compile=True, **options):

@@ -108,9 +108,38 @@ def accumulation():
         module(1).backward()
 
 
+def compiled_by_hand():
+    """Clipping sees the averaged gradient, and every rank ends with rank 0's running statistics."""
+
+    def trained(compile):
+        tg.manual_seed(rank)
+        layers = nn.Linear(3, 4, bias=False), nn.BatchNorm1d(4), nn.Linear(4, 1)
+        model = DistributedDataParallel(nn.Sequential(*layers))
+        optimizer = tg.optim.Adam(model.parameters(), lr=0.01)
+
+        @compile
+        def train_step(x, y):
+            optimizer.zero_grad()
+            loss = MSE(model(x), y)
+            loss.backward()
+            nn.utils.clip_grad_norm_(model.parameters(), 0.5)
+            optimizer.step()
+            return loss
+
+        for x, y in DataLoader(DATA, 3, sampler=DistributedSampler(DATA)):
+            train_step(x, y)
+        return model.state_dict()
+
+    expected = trained(lambda function: function)
+    for value in expected.values():
+        dist.broadcast(value, 0)
+    assert_same(trained(tg.compile), expected)
+
+
 def healthy():
     collectives()
     accumulation()
+    compiled_by_hand()
     for backend in "loop", "eager", "native":
         training(backend)
     step.native_backend = lambda: None

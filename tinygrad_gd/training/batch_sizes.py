@@ -24,6 +24,7 @@ from .loop import make_step, mean_loss
 from .nonfinite import NotFinite, Snapshot
 from .probing import on_copies, shuffled_rows
 
+_TOLERANCE = 0.01  # Of the fall in the loss.
 _TAIL = 12  # Readings taken close together at the end, where only noise should move the loss.
 
 
@@ -65,7 +66,7 @@ class BatchSizeComparison:
     def target(self) -> float:
         """The loss that lies 99% of the way from the start to the best end."""
         best = min(trial.final_loss for trial in self.trials)
-        return best + 0.01 * abs(float(self.trials[0].losses[0]) - best)
+        return best + _TOLERANCE * abs(float(self.trials[0].losses[0]) - best)
 
     @property
     def recommended(self) -> int:
@@ -118,12 +119,13 @@ def compare_batch_sizes(
     loader: Iterable[Any],
     sizes: Iterable[int] | None = None,
     *,
-    seconds: float = 0.5,
+    seconds: float = 0.25,
     max_rows: int = 100_000,
 ) -> BatchSizeComparison:
-    """Train a copy of the model for `seconds` at each batch size, by SGD at half its stable step.
+    """Train a copy of the model for `seconds` at each batch size, by plain SGD.
 
-    The sizes default to 1, 64, 128, 256, 512 and all rows. Of more than `max_rows` rows, a random
+    Each size starts from half its stable step, and quarters it while that clearly ends lower. The
+    sizes default to 1, 64, 128, 256, 512 and all rows. Of more than `max_rows` rows, a random
     sample stands for them all.
     """
     if not 0 < seconds < math.inf:
@@ -138,16 +140,24 @@ def compare_batch_sizes(
     trials = []
     for size in chosen:
         batches = DataLoader[Any](data, size, size < len(data), collate_fn=collate, drop_last=True)
-        limit = max_stable_lr(model, loss_fn, batches)
-        # The limit is local, so a non-linear model may need a smaller step further on.
-        for lr in (limit / 2 if limit < math.inf else 1.0) / 4.0 ** np.arange(6):
-            trial = _run(model, loss_fn, batches, probe, float(lr), seconds)
-            if trial and trial.final_loss <= trial.losses[0]:
-                break
-        if trial is None:
-            raise RuntimeError(f"Batch size {size} diverges even at lr={lr:.3g}. Check the data.")
-        trials.append(trial)
+        trials.append(_tuned(model, loss_fn, batches, probe, seconds))
     return BatchSizeComparison(trials)
+
+
+def _tuned(
+    model: Module, loss_fn: LossFunction, loader: DataLoader[Any], probe: list[Any], seconds: float
+) -> Trial:
+    """A step near the limit leaves much noise, and a network may meet a lower limit further on."""
+    limit, best = max_stable_lr(model, loss_fn, loader, max_batches=128), None
+    for lr in (limit / 2 if limit < math.inf else 1.0) / 4.0 ** np.arange(6):
+        if (trial := _run(model, loss_fn, loader, probe, float(lr), seconds)) is not None:
+            margin = _TOLERANCE / 2 * abs(trial.losses[0] - trial.final_loss)
+            if best and best.final_loss <= min(trial.final_loss + margin, best.losses[0]):
+                break
+            best = trial
+    if best is None:
+        raise RuntimeError(f"Batch size {loader.batch_size} diverges even at lr={lr:.3g}.")
+    return best
 
 
 def _run(

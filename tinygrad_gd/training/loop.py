@@ -55,7 +55,8 @@ def fit(
     history = History()
     total = epochs * operator.length_hint(loader) or None
     losses, steps = np.empty(min(total or 0, 2**24)), 0
-    sampler: Any = getattr(getattr(loader, "batch_sampler", None), "sampler", None)
+    sampler: Any = getattr(loader, "sampler", None)
+    sampler = getattr(getattr(loader, "batch_sampler", None), "sampler", sampler)
     counts_epochs = hasattr(sampler, "set_epoch")
     shared = distributed.is_initialized() and any(
         isinstance(module, DistributedDataParallel) for module in model.modules()

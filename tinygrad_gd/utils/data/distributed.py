@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 
 from ...distributed import get_rank, get_world_size
 from ...tensors import Generator
-from .samplers import ArraySampler
+from ...tensors.generator import fisher_yates
+from .samplers import ArraySampler, ShuffleRows
 
 __all__ = ["DistributedSampler"]
 
@@ -46,9 +47,14 @@ class DistributedSampler(ArraySampler):
         self.epoch = epoch
 
     def order(self) -> NDArray[np.int64]:
+        return self.order_using(lambda words: fisher_yates(words[0])[None])
+
+    def order_using(self, shuffle_rows: ShuffleRows) -> NDArray[np.int64]:
         count, stream = len(self.dataset), self._stream.manual_seed(self.seed + self.epoch)
-        mine = np.arange(self.rank, self.total_size, self.num_replicas) % count
-        return stream.permutation(count)[mine] if self.shuffle else mine
+        deck = np.arange(count)
+        if self.shuffle and count:
+            (deck,) = shuffle_rows(stream.words(count - 1).astype(np.uint32)[None])
+        return np.resize(deck, self.total_size)[self.rank :: self.num_replicas].copy()
 
     def __len__(self) -> int:
         return self.num_samples

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from ...tensors import Generator, default_generator
 from .collate import default_collate, default_convert
 from .datasets import IterableDataset, Sample, Table, as_table, checked_rows
-from .samplers import ArraySampler, BatchSampler, RandomSampler, SequentialSampler
+from .samplers import ArraySampler, BatchSampler, RandomSampler, SequentialSampler, ShuffleRows
 
 __all__ = ["DataLoader", "get_worker_info"]
 
@@ -138,9 +138,7 @@ class DataLoader(Generic[Sample]):
             yield order[start : start + size]
         self.sampler.end_epoch()
 
-    def orders(
-        self, epochs: int, shuffle_rows: Callable[[Any], Any] | None = None
-    ) -> NDArray[np.int64]:
+    def orders(self, epochs: int, shuffle_rows: ShuffleRows | None = None) -> NDArray[np.int64]:
         """Return the orders that the next epochs of a regular loader would take, one to a row.
 
         `shuffle_rows` may stand in for `fisher_yates`, doing every row in one call.
@@ -153,10 +151,10 @@ class DataLoader(Generic[Sample]):
                 self._begin_epoch()
                 row[:] = sampler.stream().words(count - 1)
                 sampler.end_epoch()
-            return np.asarray(shuffle_rows(words))
+            return shuffle_rows(words)
         orders = []
         for _ in range(epochs):
             self._begin_epoch()
-            orders.append(sampler.order())
+            orders.append(sampler.order_using(shuffle_rows) if shuffle_rows else sampler.order())
             sampler.end_epoch()
         return checked_rows(orders if epochs > 1 else orders[0][None], count, "sampler")

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import numbers
-from collections.abc import Iterable, Iterator, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -17,6 +17,7 @@ __all__ = [
 ]  # fmt: skip
 
 Index = TypeVar("Index", covariant=True)
+ShuffleRows = Callable[[Any], NDArray[np.int64]]  # `fisher_yates` of each row of uint32 words.
 
 
 def positive_integer(name: str, value: Any, remedy: str = "") -> int:
@@ -38,6 +39,10 @@ class ArraySampler(Sampler[int]):
     def order(self) -> NDArray[np.int64]:
         """Return the next epoch's indices."""
         raise NotImplementedError
+
+    def order_using(self, shuffle_rows: ShuffleRows) -> NDArray[np.int64]:
+        """Return what `order` would, with the help of the compiler's faster shuffle if need be."""
+        return self.order()
 
     def end_epoch(self) -> None:
         """Called once the indices are used up."""
