@@ -49,17 +49,19 @@ def time_workload(name):
     arrays, epochs = workload.data(), {"wide": 1, "net": 4}.get(name, 1)
     forms = {
         "one": (contender(tg, workload, arrays, "fit", parallel=False), 5 * epochs),
+        "apart": (contender(tg, workload, arrays, "fit", parallel=False), 5 * epochs),
         "fit": (contender(tg, workload, arrays, "fit"), 5 * epochs),
         "eager": (contender(tg, workload, arrays, "loop"), epochs),
         "PyTorch": (contender(torch, workload, arrays, "loop"), 1),
         "sliced": (contender(torch, workload, arrays, "sliced"), epochs),
     }
     speed = dict.fromkeys(forms, 0.0)  # Thousands of rows a second, over all ranks.
-    for _ in range(3):
+    for _ in range(2):
         for who, (train, count) in forms.items():
             distributed.barrier()
             if who != "one" or distributed.get_rank() == 0:
                 speed[who] = max(speed[who], count * workload.rows / seconds(train, count) / 1e3)
+    speed["apart"] *= distributed.get_world_size()  # Each rank went through all the rows.
     if distributed.get_rank() == 0:
         ratios = speed["fit"] / speed["one"], speed["fit"] / max(speed["PyTorch"], speed["sliced"])
         return [f"`{name}`", *map(figure, speed.values()), *(f"**{x:.1f}×**" for x in ratios)]
@@ -83,7 +85,7 @@ def main():
         counts = [1, 10_000, 100_000, 1_000_000]
         times = list(map(time_all_reduce, counts))
     if rank == 0:
-        ours = ["`fit`, 1 rank", f"`fit`, {size} ranks", f"eager, {size} ranks"]
+        ours = ["`fit`, 1 rank", f"{size} unconnected", f"`fit`, {size} ranks", f"eager, {size} ranks"]
         theirs = ["PyTorch DDP", "PyTorch DDP, sliced", "against 1 rank", "against PyTorch"]
         print_table(["1,000 rows/s", *ours, *theirs], rows)
         print_table(["float32 values", *(f"{n:,}" for n in counts)], [["all-reduce, µs", *times]])

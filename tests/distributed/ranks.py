@@ -15,7 +15,7 @@ from support import assert_same, hand_written_loop, regression_loader
 import tinygrad_gd as tg
 from tinygrad_gd import distributed as dist
 from tinygrad_gd import nn
-from tinygrad_gd.compiler import step
+from tinygrad_gd.compiler import backends
 from tinygrad_gd.nn.parallel import DistributedDataParallel
 from tinygrad_gd.utils.data import DataLoader, DistributedSampler
 
@@ -128,6 +128,7 @@ def compiled_by_hand():
 
         for x, y in DataLoader(DATA, 3, sampler=DistributedSampler(DATA)):
             train_step(x, y)
+        assert getattr(train_step, "backend", "native") == "native"
         return model.state_dict()
 
     expected = trained(lambda function: function)
@@ -142,7 +143,7 @@ def healthy():
     compiled_by_hand()
     for backend in "loop", "eager", "native":
         training(backend)
-    step.native_backend = lambda: None
+    backends.native_backend = lambda: None
     training("numpy")
     with pytest.raises(RuntimeError, match="different models"):
         DistributedDataParallel(nn.Linear(2 + (rank == 1), 1))

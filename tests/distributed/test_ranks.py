@@ -31,8 +31,8 @@ def launch(ranks, name, script=HERE / "ranks.py", **variables):
 @pytest.mark.parametrize("ranks", [2, 3])
 def test_ranks_match_one_process_on_the_combined_batches(ranks):
     job = launch(ranks, "healthy")
+    assert job.returncode == 0, job.stdout
     assert sorted(job.stdout.splitlines()) == [f"rank {i} of {ranks} agrees" for i in range(ranks)]
-    assert job.returncode == 0
 
 
 @pytest.mark.parametrize(

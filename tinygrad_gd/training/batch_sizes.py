@@ -48,7 +48,9 @@ class Trial(NamedTuple):
     @property
     def noise(self) -> float:
         """The standard deviation of the loss about its trend, at the end."""
-        return float(np.diff(self.losses[-_TAIL:]).std() / math.sqrt(2))
+        steps, losses = self.steps[-_TAIL:], self.losses[-_TAIL:]
+        trend = np.polynomial.Polynomial.fit(steps, losses, 2)
+        return float((losses - trend(steps)).std(ddof=3))
 
     def seconds_to(self, target: float) -> float:
         """Return when the loss first reached the target, or infinity if it did not end there."""

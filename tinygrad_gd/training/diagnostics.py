@@ -12,6 +12,7 @@ from ..nn import Module
 from ..ops import Array
 from ..tensors import Tensor, cat, manual_seed, tensor, zeros_like
 from ..utils.data import DataLoader
+from ..utils.data.samplers import positive_integer
 from .feeds import LossFunction, batch_loss
 from .probing import Batch, on_copies, shuffled_rows, some_batches
 
@@ -27,6 +28,7 @@ def max_stable_lr(
     non-linear model it is a local estimate: the curvature changes as the model trains. Where the
     loss does not curve upwards at all, the answer is infinity.
     """
+    positive_integer("max_batches", max_batches)
     with on_copies(model, loader) as trained:
         batches = some_batches(loader, 16 * max_batches, max_batches)
         return stable_step(model, loss_fn, trained, batches)

@@ -12,6 +12,7 @@ from ..engine.modes import enable_grad
 from ..nn import Module
 from ..tensors import Tensor, cat, default_generator
 from ..utils.data import DataLoader, IterableDataset, Subset, TensorDataset
+from ..utils.data.samplers import positive_integer
 from .feeds import row_count, split_batch
 
 Batch = Sequence[Any]
@@ -74,9 +75,10 @@ def some_batches(loader: Iterable[Any], rows: float, most: float) -> list[Batch]
 
 def shuffled_rows(loader: Iterable[Any], most: int) -> tuple[Subset[Any], Any, int]:
     """Return up to `most` of an epoch's rows, what collates them, and how many an epoch has."""
+    positive_integer("max_rows", most)
     data: Any = getattr(loader, "dataset", None)
-    indexed = isinstance(loader, DataLoader) and not isinstance(data, IterableDataset)
-    if indexed and isinstance(loader, DataLoader) and loader.batch_sampler is not None:
+    indexed = not isinstance(data, IterableDataset)
+    if isinstance(loader, DataLoader) and indexed and loader.batch_sampler is not None:
         keys = loader.orders(1) if loader.is_regular() else list(loader.batch_sampler)
         rows, collate = np.concatenate(keys), loader.collate_fn
     else:

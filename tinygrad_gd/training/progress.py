@@ -43,7 +43,8 @@ class Progress:
         elif self.bar_due is not None and time.monotonic() > self.bar_due:
             from tqdm import tqdm
 
-            self.bar = tqdm(total=self.total, initial=self.steps, unit="step", unit_scale=True)
+            many = (self.total or 0) > 10_000
+            self.bar = tqdm(total=self.total, initial=self.steps, unit="step", unit_scale=many)
 
     def report(self, epoch: int, loss: float) -> None:
         if self.bar is not None:

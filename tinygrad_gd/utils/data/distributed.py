@@ -7,8 +7,7 @@ from numpy.typing import NDArray
 
 from ...distributed import get_rank, get_world_size
 from ...tensors import Generator
-from ...tensors.generator import fisher_yates
-from .samplers import ArraySampler, ShuffleRows
+from .samplers import ArraySampler, ShuffleRows, permutation
 
 __all__ = ["DistributedSampler"]
 
@@ -46,14 +45,9 @@ class DistributedSampler(ArraySampler):
     def set_epoch(self, epoch: int) -> None:
         self.epoch = epoch
 
-    def order(self) -> NDArray[np.int64]:
-        return self.order_using(lambda words: fisher_yates(words[0])[None])
-
-    def order_using(self, shuffle_rows: ShuffleRows) -> NDArray[np.int64]:
+    def order(self, shuffle_rows: ShuffleRows = None) -> NDArray[np.int64]:
         count, stream = len(self.dataset), self._stream.manual_seed(self.seed + self.epoch)
-        deck = np.arange(count)
-        if self.shuffle and count:
-            (deck,) = shuffle_rows(stream.words(count - 1).astype(np.uint32)[None])
+        deck = permutation(stream, count, shuffle_rows) if self.shuffle else np.arange(count)
         return np.resize(deck, self.total_size)[self.rank :: self.num_replicas].copy()
 
     def __len__(self) -> int:

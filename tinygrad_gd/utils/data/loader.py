@@ -110,8 +110,8 @@ class DataLoader(Generic[Sample]):
             return data[key]
         return data.__getitems__(key) if hasattr(data, "__getitems__") else [data[i] for i in key]
 
-    def _begin_epoch(self) -> None:
-        (self.generator or default_generator).words(2)  # PyTorch draws a seed for its workers.
+    def _begin_epoch(self, times: int = 1) -> None:
+        (self.generator or default_generator).words(2 * times)  # PyTorch seeds its workers.
 
     def table(self) -> Table | None:
         """Return the arrays from which batches can be gathered directly, if there are any."""
@@ -138,23 +138,24 @@ class DataLoader(Generic[Sample]):
             yield order[start : start + size]
         self.sampler.end_epoch()
 
-    def orders(self, epochs: int, shuffle_rows: ShuffleRows | None = None) -> NDArray[np.int64]:
-        """Return the orders that the next epochs of a regular loader would take, one to a row.
-
-        `shuffle_rows` may stand in for `fisher_yates`, doing every row in one call.
-        """
+    def orders(self, epochs: int, shuffle_rows: ShuffleRows = None) -> NDArray[np.int64]:
+        """Return the orders that the next epochs of a regular loader would take, one to a row."""
         sampler, count = self.sampler, len(self.dataset)
+        # The two usual kinds of epoch can be so short that they are laid out many at a time.
+        if type(sampler) is SequentialSampler and len(sampler) == count:
+            self._begin_epoch(epochs)
+            return np.tile(np.arange(count), (epochs, 1))
         shuffles = type(sampler) is RandomSampler and not sampler.replacement
-        if shuffle_rows and shuffles and len(sampler) == len(sampler.data_source) == count:
+        plain = shuffles and self.generator is sampler.generator is None
+        if shuffle_rows and plain and len(sampler) == len(sampler.data_source) == count:
             words = np.empty((epochs, count - 1), np.uint32)
-            for row in words:
-                self._begin_epoch()
-                row[:] = sampler.stream().words(count - 1)
-                sampler.end_epoch()
+            # Each epoch draws two words for the workers, then two for the sampler's seed.
+            for row, seed in zip(words, default_generator.words(4 * epochs)[3::4].tolist()):
+                row[:] = sampler.private.manual_seed(seed).words(count - 1)
             return shuffle_rows(words)
         orders = []
         for _ in range(epochs):
             self._begin_epoch()
-            orders.append(sampler.order_using(shuffle_rows) if shuffle_rows else sampler.order())
+            orders.append(sampler.order(shuffle_rows))
             sampler.end_epoch()
         return checked_rows(orders if epochs > 1 else orders[0][None], count, "sampler")

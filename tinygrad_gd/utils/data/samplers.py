@@ -17,13 +17,20 @@ __all__ = [
 ]  # fmt: skip
 
 Index = TypeVar("Index", covariant=True)
-ShuffleRows = Callable[[Any], NDArray[np.int64]]  # `fisher_yates` of each row of uint32 words.
+# The compiler's faster way, if there is one, to take `fisher_yates` of each row of uint32 words.
+ShuffleRows = Callable[[Any], NDArray[np.int64]] | None
 
 
 def positive_integer(name: str, value: Any, remedy: str = "") -> int:
     if not isinstance(value, numbers.Integral) or isinstance(value, bool) or int(value) < 1:
         raise ValueError(f"{name} must be a positive integer, but got {name}={value!r}.{remedy}")
     return int(value)
+
+
+def permutation(stream: Generator, count: int, shuffle_rows: ShuffleRows) -> NDArray[np.int64]:
+    if shuffle_rows is None or not count:
+        return stream.permutation(count)
+    return shuffle_rows(stream.words(count - 1).astype(np.uint32)[None]).ravel()
 
 
 class Sampler(Generic[Index]):
@@ -36,13 +43,9 @@ class Sampler(Generic[Index]):
 class ArraySampler(Sampler[int]):
     """A sampler that lays out a whole epoch at once, so that `fit` can run it natively."""
 
-    def order(self) -> NDArray[np.int64]:
+    def order(self, shuffle_rows: ShuffleRows = None) -> NDArray[np.int64]:
         """Return the next epoch's indices."""
         raise NotImplementedError
-
-    def order_using(self, shuffle_rows: ShuffleRows) -> NDArray[np.int64]:
-        """Return what `order` would, with the help of the compiler's faster shuffle if need be."""
-        return self.order()
 
     def end_epoch(self) -> None:
         """Called once the indices are used up."""
@@ -58,7 +61,7 @@ class SequentialSampler(ArraySampler):
     def __init__(self, data_source: Sized) -> None:
         self.data_source = data_source
 
-    def order(self) -> NDArray[np.int64]:
+    def order(self, shuffle_rows: ShuffleRows = None) -> NDArray[np.int64]:
         return np.arange(len(self))
 
     def __len__(self) -> int:
@@ -84,23 +87,23 @@ class RandomSampler(ArraySampler):
         return len(self.data_source) if self._num_samples is None else self._num_samples
 
     @functools.cached_property
-    def _private(self) -> Generator:
+    def private(self) -> Generator:
         return Generator()
 
     def stream(self) -> Generator:
         """Return this epoch's generator: the given one, or one seeded from the default one."""
-        return self.generator or self._private.manual_seed(int(default_generator.words(2)[1]))
+        return self.generator or self.private.manual_seed(int(default_generator.words(2)[1]))
 
     def end_epoch(self) -> None:
         """Keep a given generator in step with PyTorch, which shuffles once more and discards it."""
         if self.generator and not self.replacement and len(self) % len(self.data_source) == 0:
             self.generator.words(len(self.data_source) - 1)
 
-    def order(self) -> NDArray[np.int64]:
+    def order(self, shuffle_rows: ShuffleRows = None) -> NDArray[np.int64]:
         stream, count = self.stream(), len(self.data_source)
         if self.replacement:
             return stream.integers(len(self), 0, count)
-        passes = [stream.permutation(count) for _ in range(0, len(self), count)]
+        passes = [permutation(stream, count, shuffle_rows) for _ in range(0, len(self), count)]
         return (np.concatenate(passes) if len(passes) > 1 else passes[0])[: len(self)]
 
     def __len__(self) -> int:
@@ -113,8 +116,8 @@ class SubsetRandomSampler(ArraySampler):
     def __init__(self, indices: Sequence[int], generator: Generator | None = None) -> None:
         self.indices, self.generator = indices, generator
 
-    def order(self) -> NDArray[np.int64]:
-        shuffled = (self.generator or default_generator).permutation(len(self))
+    def order(self, shuffle_rows: ShuffleRows = None) -> NDArray[np.int64]:
+        shuffled = permutation(self.generator or default_generator, len(self), shuffle_rows)
         return np.asarray(self.indices)[shuffled]
 
     def __len__(self) -> int:
@@ -137,7 +140,7 @@ class WeightedRandomSampler(ArraySampler):
         self.num_samples = positive_integer("num_samples", num_samples)
         self.replacement, self.generator = replacement, generator
 
-    def order(self) -> NDArray[np.int64]:
+    def order(self, shuffle_rows: ShuffleRows = None) -> NDArray[np.int64]:
         drawn = multinomial(self.weights, len(self), self.replacement, generator=self.generator)
         return drawn.numpy()
 
