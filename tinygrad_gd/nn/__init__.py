@@ -1,5 +1,8 @@
 """Layers, losses and the `Module` that holds their parameters."""
 
+from typing import TYPE_CHECKING
+
+from .. import left_out
 from . import functional as functional
 from . import init as init
 from . import parallel as parallel
@@ -20,3 +23,6 @@ from .pooling import *
 from .recurrent import *
 from .shapes import *
 from .transformer import *
+
+if not TYPE_CHECKING:
+    __getattr__ = left_out.explain_missing(__name__)

@@ -14,6 +14,7 @@ from .linalg import *
 from .losses import *
 from .movement import *
 from .neural import *
+from .normalization import *
 from .pointwise import *
 from .primitives import *
 from .reductions import *

@@ -4,14 +4,15 @@ import math
 
 import numpy as np
 
-from .pointwise import add_backward, mask, sigmoid
-from .primitives import Array, Shape, primitive
+from .elementary import clamp
+from .pointwise import mask, relu, sigmoid
+from .primitives import Array, primitive
 from .reductions import amax, sum
 
 
 def _below_maximum(x: Array, axis: int) -> Array:
     """Softmax ignores a common shift, and after this one exp cannot overflow."""
-    return x - amax(x, (axis % x.ndim,), True) if x.size else x
+    return x - amax(x, (axis % x.ndim,), True)
 
 
 def _total(x: Array, axis: int) -> Array:
@@ -141,73 +142,12 @@ def leaky_relu_backward(grad: Array, x: Array, slope: float) -> Array:
 
 @primitive
 def elu(x: Array, alpha: float) -> Array:
-    return np.expm1(np.minimum(x, 0)) * alpha + np.maximum(x, 0)
+    return np.expm1(clamp(x, None, 0)) * alpha + relu(x)
 
 
 @elu.gradient("x")
 def elu_backward(grad: Array, x: Array, alpha: float) -> Array:
     return leaky_relu_backward(np.exp(mask(x, x <= 0)) * grad, x, alpha)
-
-
-def mean_over(x: Array, axes: Shape) -> Array:
-    return sum(x, axes, True) / math.prod(x.shape[axis] for axis in axes)
-
-
-@primitive
-def center(x: Array, axes: Shape) -> Array:
-    return x - mean_over(x, axes)
-
-
-@center.gradient("x")
-def center_backward(grad: Array, axes: Shape) -> Array:
-    return center(grad, axes)  # A projection is its own adjoint.
-
-
-@primitive
-def mean_square(x: Array, axes: Shape) -> Array:
-    return mean_over(x * x, axes)
-
-
-@mean_square.gradient("x")
-def mean_square_backward(grad: Array, x: Array, axes: Shape) -> Array:
-    return x * (grad * 2 / math.prod(x.shape[axis] for axis in axes))
-
-
-@primitive
-def inverse_deviation(variance: Array, eps: float) -> Array:
-    return 1 / np.sqrt(variance + eps)
-
-
-@inverse_deviation.gradient("variance")
-def inverse_deviation_backward(grad: Array, out: Array) -> Array:
-    return grad * out * out * out * -0.5
-
-
-@primitive
-def moving_average(average: Array, statistics: Array, momentum: Array, factor: float) -> Array:
-    """Move the average towards factor · the mean of the statistics over their first axis."""
-    total = np.add.reduce(statistics, 0).reshape(average.shape)
-    return average * (1 - momentum) + total * (momentum * (factor / statistics.shape[0]))
-
-
-@primitive
-def scale_shift(x: Array, scale: Array, shift: Array) -> Array:
-    result = x * scale
-    result += shift
-    return result
-
-
-@scale_shift.gradient("x")
-def scale_shift_backward_x(grad: Array, scale: Array) -> Array:
-    return grad * scale
-
-
-@scale_shift.gradient("scale")
-def scale_shift_backward_scale(grad: Array, x: Array) -> Array:
-    return grad * x
-
-
-scale_shift.gradient("shift")(add_backward)
 
 
 @primitive
@@ -230,13 +170,13 @@ def is_first_max(x: Array, countdown: Array) -> Array:
 
 @primitive
 def huber(error: Array, delta: float) -> Array:
-    slope = np.minimum(np.maximum(error, -delta), delta)
+    slope = clamp(error, -delta, delta)
     return slope * (error - slope * 0.5)
 
 
 @huber.gradient("error")
 def huber_backward(grad: Array, error: Array, delta: float) -> Array:
-    return grad * np.minimum(np.maximum(error, -delta), delta)
+    return grad * clamp(error, -delta, delta)
 
 
 @primitive

@@ -7,7 +7,6 @@ from typing import Any
 
 from ... import ops
 from ...tensors import Tensor, dtypes, sigmoid, tanh, where
-from ...tensors.arguments import axis_of
 from ...tensors.inplace import in_place
 from ...tensors.promotion import floating
 from ...tensors.tensor import apply
@@ -92,22 +91,20 @@ def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tenso
     return apply(ops.softplus, floating(input), float(beta), float(threshold))
 
 
-def _along(op: ops.Primitive, input: Tensor, dim: int | None, dtype: dtypes.dtype | None) -> Tensor:
-    x = dense_floats(input if dtype is None else input.to(dtype))
+def _chosen_dim(input: Tensor, dim: int | None) -> int:
     if dim is None:
-        dim = 0 if x.ndim in (0, 1, 3) else 1
-        warnings.warn(f"{op.name} was given no dim, and uses dim={dim}. Pass it.", stacklevel=3)
-    axis = axis_of(dim, x.ndim)
-    return apply(op, x, axis) if x.ndim else apply(op, x.reshape(1), axis).reshape(())
+        dim = 0 if input.ndim in (0, 1, 3) else 1
+        warnings.warn(f"Softmax was given no dim, and uses dim={dim}. Pass it.", stacklevel=3)
+    return dim
 
 
 def softmax(input: Tensor, dim: int | None = None, *, dtype: dtypes.dtype | None = None) -> Tensor:
     """Return eˣ, scaled to sum to 1 along `dim`."""
-    return _along(ops.softmax, input, dim, dtype)
+    return input.softmax(_chosen_dim(input, dim), dtype)
 
 
 def log_softmax(
     input: Tensor, dim: int | None = None, *, dtype: dtypes.dtype | None = None
 ) -> Tensor:
     """Return the log of `softmax`, accurately even where that rounds to 0."""
-    return _along(ops.log_softmax, input, dim, dtype)
+    return input.log_softmax(_chosen_dim(input, dim), dtype)

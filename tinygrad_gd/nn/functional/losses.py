@@ -3,7 +3,7 @@
 import math
 
 from ... import ops
-from ...tensors import Tensor, where
+from ...tensors import Tensor, sub, where
 from ...tensors.promotion import promote
 from ...tensors.tensor import apply
 
@@ -26,6 +26,13 @@ def reduced(losses: Tensor, reduction: str, weight: Tensor | None = None) -> Ten
     if weight is not None:
         losses = losses * weight.expand(losses.shape)
     return losses if reduction == "none" else losses.sum() if reduction == "sum" else losses.mean()
+
+
+def _weighted_errors(errors: Tensor, reduction: str, weight: Tensor | None) -> Tensor:
+    """Unlike the other losses, the squared and absolute errors divide by the total weight."""
+    if weight is not None and reduction == "mean":
+        return reduced(errors, "sum", weight) / weight.sum()
+    return reduced(errors, reduction, weight)
 
 
 def paired(input: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
@@ -67,10 +74,8 @@ def mse_loss(
     """Return the mean of (input − target)². There is no factor ½."""
     reduction = chosen_reduction(size_average, reduce, reduction)
     input, target = paired(input, target)
-    if weight is not None and reduction == "mean":
-        return reduced((input - target) ** 2, "sum", weight) / weight.sum()
     if weight is not None or reduction == "none":
-        return reduced((input - target) ** 2, reduction, weight)
+        return _weighted_errors((input - target) ** 2, reduction, weight)
     count = input._array.size if reduction == "mean" else 1
     return apply(ops.squared_error, input, target, 1 / count if count else math.nan)
 
@@ -84,11 +89,8 @@ def l1_loss(
     weight: Tensor | None = None,
 ) -> Tensor:
     """Return the mean of |input − target|."""
-    reduction = chosen_reduction(size_average, reduce, reduction)
-    input, target = paired(input, target)
-    if weight is not None and reduction == "mean":
-        return reduced(abs(input - target), "sum", weight) / weight.sum()
-    return reduced(abs(input - target), reduction, weight)
+    errors = sub(*paired(input, target)).abs()
+    return _weighted_errors(errors, chosen_reduction(size_average, reduce, reduction), weight)
 
 
 def huber_loss(
