@@ -1,4 +1,4 @@
-"""Time a fresh process that trains the mini-batch reference problem, and the cost of compiling."""
+"""Time a fresh process that trains the mini-batch reference problem, and measure compiling and memory."""
 
 import subprocess
 import sys
@@ -42,11 +42,28 @@ print(seconds(fit) - seconds(lambda: fit(compile=False)))
 """
 
 
+# Everything that the process holds at its fullest, the library itself included.
+MEMORY = """
+import resource
+import {library} as lib
+from workloads import WORKLOADS
+workload = WORKLOADS[{name!r}]
+model, data = workload.model(lib), [lib.from_numpy(x) for x in workload.data()]
+optimizer = lib.optim.SGD(model.parameters())
+def step(x, y):
+    optimizer.zero_grad()
+    lib.nn.functional.mse_loss(model(x), y).backward()
+    optimizer.step()
+step = step if lib.__name__ == "torch" else lib.compile(step)
+for x, y in lib.utils.data.DataLoader(lib.utils.data.TensorDataset(*data), workload.batch, True):
+    step(x, y)
+print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+"""
+
+
 def run(source):
-    command = [sys.executable, "-c", source]
-    return subprocess.run(
-        command, cwd=Path(__file__).parent, check=True, stdout=subprocess.PIPE
-    ).stdout
+    command, folder = [sys.executable, "-c", source], Path(__file__).parent
+    return subprocess.check_output(command, cwd=folder)
 
 
 def main():
@@ -59,9 +76,13 @@ def main():
     best = {name: min(times[name] for times in rounds) for name in programs}
     rows = [[name, f"{time:.2f}", f"{best['PyTorch'] / time:.1f}×"] for name, time in best.items()]
     print_table(["Fresh process", "seconds", "ratio"], rows)
-    names = sys.argv[1:] or ["minibatch", "wide", "net"]
-    times = [min(float(run(COMPILE.format(name=name))) for _ in range(3)) for name in names]
-    print_table(["Compiling", *names], [["seconds", *(f"{time:.2f}" for time in times)]])
+    names = sys.argv[1:] or ["minibatch", "wide", "net", "mlp", "cnn", "attention"]
+    times = [min(float(run(COMPILE.format(name=name))) for _ in range(2)) for name in names]
+    rows = [["Compiling, s", *(f"{time:.2f}" for time in times)]]
+    for library in "tinygrad_gd", "torch":
+        peaks = [float(run(MEMORY.format(library=library, name=name))) for name in names]
+        rows.append([f"Peak memory with `{library}`, MB", *(f"{peak:.0f}" for peak in peaks)])
+    print_table(["", *(f"`{name}`" for name in names)], rows)
 
 
 if __name__ == "__main__":

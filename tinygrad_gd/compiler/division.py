@@ -8,13 +8,15 @@ import numpy as np
 from .formulas import Buffer, Total, viewed, whole
 from .plan import Kernel, Parallel, Reduction, Task
 
-_LEAST_COST = 30_000  # Handing work to another core and waiting for it must be worth it.
+_LEAST_COST = 100_000  # Handing work to another core and waiting for it must be worth it.
 _LINE = 16  # Cuts fall between cache lines, and so between vectors.
 
 
 def divide(kernel: Kernel, threads: int) -> list[Task]:
     """Return tasks that do what the kernel does."""
-    if threads == 1 or kernel.cost < _LEAST_COST:
+    # A second core also doubles how many rows can be on their way from memory.
+    far = any(load.buffer.source and load.buffer.source.far for load in kernel.reads)
+    if threads == 1 or kernel.cost * (4 if far else 1) < _LEAST_COST:
         return [kernel]
     kernel = kernel.simplified()
     sizes, outputs = kernel.shape + kernel.extent, math.prod(kernel.shape)
