@@ -85,7 +85,12 @@ def main():
         counts = [1, 10_000, 100_000, 1_000_000]
         times = list(map(time_all_reduce, counts))
     if rank == 0:
-        ours = ["`fit`, 1 rank", f"{size} unconnected", f"`fit`, {size} ranks", f"eager, {size} ranks"]
+        ours = [
+            "`fit`, 1 rank",
+            f"{size} unconnected",
+            f"`fit`, {size} ranks",
+            f"eager, {size} ranks",
+        ]
         theirs = ["PyTorch DDP", "PyTorch DDP, sliced", "against 1 rank", "against PyTorch"]
         print_table(["1,000 rows/s", *ours, *theirs], rows)
         print_table(["float32 values", *(f"{n:,}" for n in counts)], [["all-reduce, µs", *times]])

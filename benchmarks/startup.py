@@ -1,4 +1,4 @@
-"""Time a fresh process that trains the mini-batch reference problem, and measure compiling and memory."""
+"""Time a fresh process that trains the reference problem, and measure compiling and memory."""
 
 import subprocess
 import sys

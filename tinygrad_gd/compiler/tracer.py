@@ -28,7 +28,7 @@ class Tracer(NDArrayOperatorsMixin):
 
     def __init__(self, value: Value, base: "Tracer | None" = None) -> None:
         self.value = value
-        # All the arrays that would share this one's memory. `+=` is followed only on the last alive.
+        # The arrays that would share this one's memory. `+=` is followed only on the last alive.
         self.sharers: list[weakref.ref[Tracer]] = [] if base is None else base.sharers
         self.sharers.append(weakref.ref(self))
         self.shape, self.dtype = value.shape, value.dtype

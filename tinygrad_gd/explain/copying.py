@@ -33,8 +33,8 @@ class Copies:
             return self.name(thing.forward, wanted)
         if isinstance(thing, np.ufunc) and getattr(np, thing.__name__, None) is thing:
             return f"np.{thing.__name__}"
-        if inspect.isbuiltin(thing) and isinstance(thing.__self__, np.ufunc):
-            return f"{self.name(thing.__self__)}.{thing.__name__}"
+        if isinstance(ufunc := getattr(thing, "__self__", None), np.ufunc):  # As in np.add.reduce.
+            return f"{self.name(ufunc)}.{thing.__name__}"
         if id(thing) not in self.names:
             self.names[id(thing)] = self.distinct(wanted or identifier(thing.__name__))
             self._define(self.names[id(thing)], thing)
