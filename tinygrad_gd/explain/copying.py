@@ -31,7 +31,7 @@ class Copies:
         """Define a thing, unless that is done, and return its name in the module."""
         if isinstance(thing, Primitive):
             return self.name(thing.forward, wanted)
-        if isinstance(thing, np.ufunc) and getattr(np, thing.__name__, None) is thing:
+        if isinstance(thing, np.ufunc) and hasattr(np, thing.__name__):
             return f"np.{thing.__name__}"
         if isinstance(ufunc := getattr(thing, "__self__", None), np.ufunc):  # As in np.add.reduce.
             return f"{self.name(ufunc)}.{thing.__name__}"
