@@ -200,3 +200,12 @@ def test_bad_input_is_named(diagnostic):
         diagnostic(model, MSE, loader)
     with pytest.raises(ValueError, match="requires grad"):
         diagnostic(model.requires_grad_(False), MSE, loader)
+
+
+def test_a_lazy_layer_is_left_lazy():
+    model, loader = nn.Sequential(nn.LazyLinear(1)), regression_loader()
+    assert gradient_noise_scale(model, MSE, loader) > 0
+    with pytest.raises(ValueError, match="Run one batch"):
+        max_stable_lr(model, MSE, loader)
+    assert type(model[0]) is nn.LazyLinear
+    assert model(tg.ones(2, 5)).shape == (2, 1)

@@ -229,3 +229,17 @@ def test_second_fit_of_the_same_program_does_not_compile_again(monkeypatch):
     monkeypatch.setattr(native, "_compile", None)
     history = tg.fit(*problem(regression_loader(rows=33), lr=0.02), epochs=3)
     assert re.search("3 epochs.*native", repr(history))
+
+
+def test_lazy_layers_that_diverge_at_once_are_lazy_again_and_can_train():
+    def lazy():
+        tg.manual_seed(1)
+        return nn.Sequential(nn.LazyLinear(4), nn.LazyBatchNorm1d(), nn.LazyLinear(1))
+
+    model, loader = lazy(), regression_loader()
+    with pytest.raises(NonFiniteLossError, match="where it started"):
+        tg.fit(*problem(loader, model, lr=1e20), epochs=3)
+    assert [type(layer) for layer in model] == [type(layer) for layer in lazy()]
+    tg.fit(*problem(loader, model), epochs=2)
+    tg.fit(*problem(loader, fresh := lazy()), epochs=2)
+    assert_same(model.state_dict(), fresh.state_dict())

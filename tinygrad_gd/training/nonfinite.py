@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..nn import Module
+from ..nn.parameter import Uninitialized
 from ..optim import Optimizer
 from ..tensors import Tensor, cat
 from ..tensors.inplace import writable
@@ -18,7 +19,7 @@ from ..utils.data.datasets import Table
 from .diagnostics import stable_step
 from .feeds import BatchFeed, LossFunction
 from .history import History
-from .probing import Batch, on_copies, some_batches
+from .probing import Batch, on_copies, remember, some_batches
 
 _SECONDS_FOR_ADVICE = 2.0
 
@@ -42,6 +43,7 @@ class Snapshot:
         tensors = dict.fromkeys([*self.trained, *model.buffers()])
         self.arrays = [(x, x._array.copy()) for x in tensors if x._array.flags.writeable]
         self.state = {param: copy.deepcopy(state) for param, state in optimizer.state.items()}
+        self.make_lazy_again = remember(filter(_is_lazy, model.modules()))
 
     def is_finite_now(self) -> bool:
         """Say whether the parameters that were finite then still are."""
@@ -56,10 +58,15 @@ class Snapshot:
                 np.copyto(writable(tensor), array)
 
     def restore(self) -> None:
+        self.make_lazy_again()
         self.restore_tensors()
         self.optimizer.state.clear()
         self.optimizer.state.update(self.state)
         self.optimizer.zero_grad()
+
+
+def _is_lazy(module: Module) -> bool:
+    return any(isinstance(x, Uninitialized) for x in vars(module).values())
 
 
 def _bad_value(tensors: Sequence[Any], rows: Any) -> str | None:

@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import random
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,25 @@ from ..utils.data.samplers import positive_integer
 from .feeds import row_count, split_batch
 
 Batch = Sequence[Any]
+
+
+def remember(modules: Iterable[Module]) -> Callable[[], None]:
+    """Return a function that makes these modules and their tensors refer to what they do now."""
+    things: list[Any] = list(modules)
+    spaces = [module._buffers for module in things]
+    things += [x for m in things for x in (*m.parameters(False), *m.buffers(False))]
+    spaces += map(vars, things)
+    classes, contents = list(map(type, things)), list(map(copy.copy, spaces))
+
+    def put_back() -> None:
+        for thing, kind in zip(things, classes):
+            if type(thing) is not kind:  # A lazy layer has met its first batch.
+                thing.__class__ = kind
+        for space, content in zip(spaces, contents):
+            space.clear()
+            space.update(content)
+
+    return put_back
 
 
 @contextlib.contextmanager
@@ -32,22 +51,18 @@ def on_copies(model: Module, loader: Iterable[Any]) -> Iterator[list[Tensor]]:
     trained: list[Tensor] = [x for x in model.parameters() if x.requires_grad]
     if not trained:
         raise ValueError("No parameter of this model requires grad. Call model.requires_grad_().")
-    tensors = [*model.parameters(), *model.buffers()]
-    spaces = [vars(x) for x in (*tensors, *model.modules())] + [x._buffers for x in model.modules()]
-    contents, others = list(map(copy.copy, spaces)), (np.random.get_state(), random.getstate())
+    put_back, others = remember(model.modules()), (np.random.get_state(), random.getstate())
     generators = loader.generators() if isinstance(loader, DataLoader) else [default_generator]
     streams = [(generator, generator.get_state()) for generator in generators]
     try:
-        for tensor in tensors:
+        for tensor in (*model.parameters(), *model.buffers()):
             tensor.data, tensor.grad = tensor.detach().clone(), None
         if not model.training:  # As `fit` would.
             model.train()
         with enable_grad():
             yield trained
     finally:
-        for space, content in zip(spaces, contents):
-            space.clear()
-            space.update(content)
+        put_back()
         for generator, state in streams:
             generator.set_state(state)
         np.random.set_state(others[0])
