@@ -308,3 +308,12 @@ def test_common_layers_leave_nothing_to_numpy(layers):
         step(tg.randn(3, 2, 4, 4), tg.randint(8, (3,)))
     assert step.backend == "native"
     assert [line for line in step.report().splitlines() if line.startswith("  NumPy")] == []
+
+
+def test_constants_that_compare_equal_are_still_told_apart(backend):
+    step, x = tg.compile(lambda x, c: 1 / (x * c)), tg.ones(2)
+    for constant, expected in [(0.0, tg.inf)] * 3 + [(-0.0, -tg.inf)] * 3:
+        assert step(x, constant).tolist() == [expected] * 2
+    for _ in range(4):
+        assert step(x, float("nan")).isnan().all()
+    assert step.backend == backend

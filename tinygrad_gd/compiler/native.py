@@ -14,7 +14,6 @@ from ..ops import Array
 from .codegen import generates as generates
 from .codegen import write_module
 from .plan import Plan, kernels_of
-from .program import Source
 from .replay import NO_ROWS, Replay
 from .shuffle import SHUFFLE
 from .threads import Pacer, Team, new_slots, protocol
@@ -101,13 +100,12 @@ class NativeReplay(Replay):
         self._pointers = (_POINTER * len(arrays))(*(array.ctypes.data for array in arrays))
         self._threads = max(map(len, map(kernels_of, self.plan.tasks)), default=1)
         self._unwatched, self._pacer = new_slots(), Pacer()
-        self._unread_loss = (ctypes.c_double * 1)()
+        self._unread = (ctypes.c_double * 1)()  # Takes a single step's loss.
         bound = {load.buffer.source for call in self.plan.calls for load in call.reads}
-        self._large_arguments = {
-            source.number: self.plan.sources.index(source) + 1
-            for source, own in self._arguments
-            if own.nbytes > 4096 and source not in bound
-        }
+        self._slots = [
+            (x.number, own, own.nbytes > 4096 and x not in bound and self.plan.sources.index(x) + 1)
+            for x, own in self._arguments
+        ]
         self._errors: list[BaseException] = []
         calls, errors = list(self.calls.values()), self._errors
 
@@ -121,10 +119,10 @@ class NativeReplay(Replay):
         self._callback = _CALLBACK(callback)
 
     def _call(self, order: Any, count: int, losses: Any) -> int:
-        args: Any = self._pointers, order, count, losses, self._callback
-        function: Any = (
-            functools.partial(QUIET.copy().run, self._function) if self.calls else self._function
-        )
+        if self._threads == 1 and not self.calls:
+            return int(self._function(self._pointers, order, count, losses, self._callback, None))
+        args: Any = self._function, self._pointers, order, count, losses, self._callback
+        function: Any = QUIET.copy().run
         if self._threads == 1:
             done = function(*args, None)
         else:
@@ -146,8 +144,6 @@ class NativeReplay(Replay):
         return int(done)
 
     def _run(self, order: Array, results: Array) -> int:
-        if order is NO_ROWS:
-            return self._call(None, 1, self._unread_loss)
         done = 0
         while done < len(order):
             count = min(
@@ -159,12 +155,16 @@ class NativeReplay(Replay):
                 break
         return done
 
-    def _take_argument(self, source: Source, own: Array, given: Array) -> None:
+    def run_once(self, arguments: list[Array]) -> int:
         """Read a large argument where it lies, unless a call to NumPy is bound to our buffer."""
-        slot = self._large_arguments.get(source.number)
-        if slot is not None and given.flags.carray:
-            self._pointers[slot] = ctypes.addressof(ctypes.c_char.from_buffer(given))
-        else:
-            own[...] = given
-            if slot is not None:
-                self._pointers[slot] = own.ctypes.data
+        for number, own, slot in self._slots:
+            given = arguments[number]
+            if slot and given.flags.carray:
+                self._pointers[slot] = ctypes.addressof(ctypes.c_char.from_buffer(given))
+            else:
+                own[...] = given
+                if slot:
+                    self._pointers[slot] = own.ctypes.data
+        if self._draws:
+            return self.run(NO_ROWS, np.empty(1))
+        return self._call(None, 1, self._unread)

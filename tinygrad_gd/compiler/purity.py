@@ -32,6 +32,12 @@ _IMPURE_NAMES = {
 REFLECTION = {"getattr", "vars", "attrgetter", "methodcaller", "__dict__"}
 
 
+def atom(value: Any) -> tuple[Any, ...]:
+    """Describe a constant so that 1 and 1.0, or 0.0 and −0.0, differ, and NaN equals itself."""
+    is_odd = isinstance(value, float | np.floating) and (value == 0 or value != value)
+    return type(value), repr(value) if is_odd else value
+
+
 class _Plain:
     """An instance of this size has nothing but a `__dict__`: no slots, and no state in C."""
 

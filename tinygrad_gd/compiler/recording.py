@@ -27,7 +27,12 @@ class _Result(int):
 
 def arrays_of(tensors: list[Tensor]) -> list[Array]:
     """The program's arguments: the tensors that a step is given, then their gradients."""
-    return [x._array for x in tensors] + [x._grad._array for x in tensors if x._grad is not None]
+    arrays, grads = [], []
+    for x in tensors:
+        arrays.append(x._array)
+        if x._grad is not None:
+            grads.append(x._grad._array)
+    return arrays + grads
 
 
 def run_traced(trace: Trace, step: Callable[..., Any], args: Any, kwargs: Any) -> Any:

@@ -90,12 +90,9 @@ class Replay:
 
     def run_once(self, arguments: list[Array]) -> int:
         """Run one step on a batch that is handed over, not gathered from tables."""
-        for source, array in self._arguments:
-            self._take_argument(source, array, arguments[source.number])
+        for source, own in self._arguments:
+            own[...] = arguments[source.number]
         return self.run(NO_ROWS, _NO_LOSSES)
-
-    def _take_argument(self, source: Source, own: Array, given: Array) -> None:
-        own[...] = given
 
     def run(self, order: Array, results: Array) -> int:
         """Run one step for each row of `order`, whose entries must be valid rows of the tables.

@@ -113,7 +113,7 @@ class State:
     def _visit(self, label: str, thing: Any) -> Paths:
         """Note the facts about one object, and yield what it leads to."""
         if isinstance(thing, ATOMS) or thing is _ABSENT:
-            self._note(label, type(thing), thing)
+            self._note(label, *purity.atom(thing))
         elif isinstance(thing, Tensor):
             self.references[id(thing)] += 1
             yield from self._tensor(label, thing) if self._is_new(label, thing) else ()

@@ -109,7 +109,9 @@ class CompiledStep(Transparent):
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         tensors: list[Tensor] = []
         objects: list[Any] = []
-        signature = describe((args, kwargs, ...) if kwargs else args, tensors, objects)
+        signature = describe(args, tensors, objects)
+        if kwargs:
+            signature += ..., describe(kwargs.items(), tensors, objects)
         if objects or self._objects:
             self._objects[:] = objects
         self.notice_changes()

@@ -64,7 +64,10 @@ class Watch:
                 *keyed,
                 *(x for h in holders if type(h) is dict for x in (h.values(), _BOUNDARY)),
             ]
-        self._holders = [x for holder in holders for x in (holder, _BOUNDARY)]
+        # Most containers in a model are empty, and asking whether they still are is quicker.
+        self._empty = [x for x in holders if isinstance(x, dict | list) and not x]
+        skipped = set(map(id, self._empty))
+        self._holders = [x for h in holders if id(h) not in skipped for x in (h, _BOUNDARY)]
         self._keyed, self._look_ups = keyed, look_ups
         members = self._members()
         self._addresses = _addresses(members)
@@ -86,7 +89,7 @@ class Watch:
         return members
 
     def is_current(self) -> bool:
-        return _addresses(self._members()) == self._addresses
+        return _addresses(self._members()) == self._addresses and not any(self._empty)
 
 
 def _addresses(objects: list[Any]) -> bytes:

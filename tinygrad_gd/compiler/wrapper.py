@@ -6,6 +6,8 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from ..engine.modes import mode
 from ..nn import Module
 from .formulas import Apply, parts
@@ -66,7 +68,8 @@ class CompiledFunction(Transparent):
                 f"among them {len(state.tensors)} tensors and {len(state.raw)} NumPy arrays."
             )
         for number, recording in enumerate(reversed(compiled.recordings), 1):
-            lines.append(f"Program {number}, for arguments {_shapes(recording.signature)}:")
+            shapes = ", ".join(_shapes(recording.signature)) or "no tensors"
+            lines.append(f"Program {number}, for arguments {shapes}:")
             if recording.is_differentiable:
                 lines.append(
                     "  Fallback: it returns a graph for backward(). Use no_grad() to infer."
@@ -78,11 +81,13 @@ class CompiledFunction(Transparent):
         return "\n".join(lines)
 
 
-def _shapes(signature: Any) -> str:
-    described = [item for item in signature if isinstance(item, tuple)]
-    return ", ".join(
-        f"{x[1]}{list(x[0])}" if isinstance(x[0], tuple) else x[0].__name__ for x in described
-    )
+def _shapes(facts: Any) -> list[str]:
+    """List the tensors in a signature."""
+    if not isinstance(facts, tuple):
+        return []
+    if len(facts) == 4 and isinstance(facts[1], np.dtype):
+        return [f"{facts[1]}{list(facts[0])}"]
+    return [shape for part in facts for shape in _shapes(part)]
 
 
 def _tasks(plan: Plan) -> list[str]:

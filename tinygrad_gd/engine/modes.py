@@ -45,6 +45,7 @@ mode = _Mode()
 # variable, and `QUIET.copy().run(f)` costs a twentieth of `with np.errstate(...)`.
 QUIET = contextvars.Context()
 QUIET.run(np.seterr, all="ignore")
+((NUMPY_ERRORS, IGNORED),) = QUIET.items()  # For code that must keep the user's other variables.
 
 
 def unreplayable(reason: str) -> None:

@@ -31,7 +31,9 @@ def matmul_backward_b(grad: Array, a: Array) -> Array:
 def linear(x: Array, weight: Array, bias: Array) -> Array:
     """Return x Wᵀ + b for a matrix x. As one primitive it saves two graph nodes per layer."""
     product = x @ weight.T
-    return product if bias is None else product + bias
+    if bias is not None:
+        product += bias
+    return product
 
 
 @linear.gradient("x")

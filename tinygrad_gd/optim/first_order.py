@@ -4,9 +4,10 @@ Like a derivative rule, the formula is plain NumPy. It is handed bare arrays and
 which is quickest, except while the compiler watches: then it is handed tensors.
 """
 
+from collections.abc import Callable
 from typing import Any
 
-from ..engine.modes import QUIET, mode
+from ..engine.modes import QUIET, enable_grad, mode, no_grad
 from ..ops import Array
 from ..tensors import Tensor, full_like, zeros
 from ..tensors.inplace import writable
@@ -39,19 +40,32 @@ class FirstOrder(Optimizer):
             if group.get(option):
                 raise NotImplementedError(f"{option}=True is not implemented. Leave it out.")
 
-    def update(self, param: Tensor, grad: Tensor, group: Group) -> None:
-        slope = grad._array if mode.trace is None else grad
-        QUIET.copy().run(self._descend, param, slope, group)
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        loss = None
+        if closure is not None:
+            with enable_grad():
+                loss = closure()
+        if mode.trace is None:
+            QUIET.copy().run(self._descend, False)
+        else:
+            with no_grad():
+                self._descend(True)
+        return loss
 
-    def _descend(self, param: Tensor, grad: Array, group: Group) -> None:
-        weights = for_writing(param)
-        if group["maximize"]:
-            grad = -grad
-        if group["weight_decay"] and group.get("decoupled_weight_decay"):
-            weights *= 1 - setting(group, "lr") * setting(group, "weight_decay")
-        elif group["weight_decay"]:
-            grad = grad + weights * setting(group, "weight_decay")
-        weights -= self.change(param, grad, group)
+    def _descend(self, on_tensors: bool) -> None:
+        for group in self.param_groups:
+            for param in group["params"]:
+                if param._grad is None:
+                    continue
+                grad = param._grad if on_tensors else param._grad._array
+                weights = param if on_tensors else writable(param)
+                if group["maximize"]:
+                    grad = -grad
+                if group["weight_decay"] and group.get("decoupled_weight_decay"):
+                    weights *= 1 - setting(group, "lr") * setting(group, "weight_decay")
+                elif group["weight_decay"]:
+                    grad = grad + weights * setting(group, "weight_decay")
+                weights -= self.change(param, grad, group)
 
     def change(self, param: Tensor, grad: Array, group: Group) -> Array:
         """Return the amount to subtract from the parameter."""

@@ -45,7 +45,7 @@ def require_non_negative(group: Group, *keys: str) -> None:
 
 
 class Optimizer:
-    """The base of every optimiser. A subclass writes `update`, or the whole of `step`."""
+    """The base of every optimiser. A subclass writes `step`."""
 
     def __init__(self, params: Params, defaults: Group) -> None:
         if isinstance(params, Tensor):
@@ -99,22 +99,7 @@ class Optimizer:
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update every parameter that has a gradient. Return `closure()`, if there is one."""
-        outer = mode.grad_enabled
-        try:
-            mode.grad_enabled = True
-            loss = None if closure is None else closure()
-            mode.grad_enabled = False
-            for group in self.param_groups:
-                for param in group["params"]:
-                    if param._grad is not None:
-                        self.update(param, param._grad, group)
-            return loss
-        finally:
-            mode.grad_enabled = outer
-
-    def update(self, param: Tensor, grad: Tensor, group: Group) -> None:
-        """Change one parameter in place."""
-        raise NotImplementedError(f"{type(self).__name__} needs a step() or update() method.")
+        raise NotImplementedError(f"{type(self).__name__} needs a step() method.")
 
     def _params(self) -> list[Tensor]:
         return [param for group in self.param_groups for param in group["params"]]

@@ -9,7 +9,7 @@ import numpy as np
 
 from .. import ops
 from ..engine.anomaly import check_backward
-from ..engine.modes import mode
+from ..engine.modes import IGNORED, NUMPY_ERRORS, mode
 from ..engine.node import Node
 from ..engine.walk import Watch, backpropagate
 from ..ops import Array
@@ -55,7 +55,6 @@ def accumulate(
         finish()
 
 
-@np.errstate(all="ignore")
 def differentiate(
     roots: list[tuple[Tensor, Tensor | None]],
     targets: dict[Node, Tensor] | None,
@@ -66,11 +65,13 @@ def differentiate(
     """Return gradients by node, each in memory of its own."""
     # Rules run fastest on bare arrays. Handed tensors, they build a graph or a trace.
     on_tensors = create_graph or mode.trace is not None
-    seeds = [(required_node(root), _seed(root, given, on_tensors)) for root, given in roots]
+    seeds = []
+    for root, given in roots:
+        seeds.append((required_node(root), _seed(root, given, on_tensors)))
     retain_graph = create_graph if retain_graph is None else retain_graph
     if mode.checks_values and watch is None:
         watch = check_backward
-    outer, mode.grad_enabled = mode.grad_enabled, create_graph
+    outer, mode.grad_enabled, errors = mode.grad_enabled, create_graph, NUMPY_ERRORS.set(IGNORED)
     try:
         found = backpropagate(seeds, targets, retain_graph, wrap if on_tensors else None, watch)
         taken = set()
@@ -85,6 +86,7 @@ def differentiate(
         return found
     finally:
         mode.grad_enabled = outer
+        NUMPY_ERRORS.reset(errors)
 
 
 def _seed(root: Tensor, given: Tensor | None, on_tensors: bool) -> Array:

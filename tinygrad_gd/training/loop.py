@@ -54,7 +54,7 @@ def fit(
     step = CompiledStep(make_step(model, loss_fn, optimizer), enabled=compile)
     history = History()
     total = epochs * operator.length_hint(loader) or None
-    losses, steps = np.empty(min(total or 0, 2**24)), 0
+    losses, steps = np.empty(min(total or 0, 2**28)), 0
     sampler: Any = getattr(loader, "sampler", None)
     sampler = getattr(getattr(loader, "batch_sampler", None), "sampler", sampler)
     counts_epochs = hasattr(sampler, "set_epoch")

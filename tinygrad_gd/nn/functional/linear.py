@@ -1,5 +1,7 @@
 """The fully connected layer's arithmetic."""
 
+import math
+
 from ... import ops
 from ...tensors import Tensor
 from ...tensors.linalg import check_same_dtype
@@ -11,18 +13,19 @@ __all__ = ["linear"]
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """Return input · weightᵀ + bias, over the last axis of `input`."""
-    input_shape(input)
+    shape = input_shape(input)
     x, w = input._array, weight._array
-    if x.shape[-1:] != w.shape[-1:] or not x.ndim:
+    if not (shape and w.ndim) or shape[-1] != w.shape[-1]:
         raise RuntimeError(
             f"An input of shape {x.shape} and a weight of shape {w.shape} cannot be multiplied: "
-            f"the layer expects {w.shape[-1]} features on the last axis. Change in_features, or "
-            "reshape the input to (rows, features)."
+            f"the layer expects {math.prod(w.shape[-1:])} features on the last axis. Change "
+            "in_features, or reshape the input to (rows, features)."
         )
     if x.dtype is not w.dtype or (bias is not None and bias._array.dtype is not w.dtype):
         check_same_dtype("linear", input=input, weight=weight, bias=bias)
     if x.ndim == w.ndim == 2:
         return apply(ops.linear, input, weight, bias)
     if x.ndim > 2 and w.ndim == 2:
-        return linear(input.flatten(0, -2), weight, bias).reshape(*x.shape[:-1], len(w))
+        rows = apply(ops.reshape, input, (math.prod(shape[:-1]), shape[-1]))
+        return apply(ops.reshape, linear(rows, weight, bias), (*shape[:-1], len(w)))
     return input @ weight.t() if bias is None else input @ weight.t() + bias

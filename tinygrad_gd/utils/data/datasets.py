@@ -139,13 +139,12 @@ class Table(NamedTuple):
         return rows if self.subset is None else self.subset[rows]
 
     def gather(self, rows: NDArray[np.int64]) -> list[Tensor]:
-        # take() is the fastest way, but it would first copy all of an array that is not contiguous.
-        return [
-            wrap(tensor._array.take(rows, 0))
-            if tensor._node is None and tensor._array.flags.c_contiguous
-            else tensor[rows].contiguous()
-            for tensor in self.tensors
-        ]
+        batch = []
+        for tensor in self.tensors:
+            # take() is the fastest, but it would first copy all of an array that is not contiguous.
+            plain = tensor._node is None and tensor._array.flags.c_contiguous
+            batch.append(wrap(tensor._array.take(rows, 0)) if plain else tensor[rows].contiguous())
+        return batch
 
 
 def as_table(dataset: Any) -> Table | None:

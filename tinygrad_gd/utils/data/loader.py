@@ -99,8 +99,9 @@ class DataLoader(Generic[Sample]):
         if table is None:
             keys = self.sampler if self.batch_sampler is None else self.batch_sampler
             return map(self.collate_fn, map(self._fetch, keys))
-        batches = self._slices() if self.is_regular() else self.batch_sampler
-        return (table.gather(table.rows_of(batch)) for batch in batches)
+        if self.is_regular():
+            return map(table.gather, self._slices(table))
+        return map(table.gather, map(table.rows_of, self.batch_sampler))
 
     def _fetch(self, key: Any) -> Any:
         data = self.dataset
@@ -132,8 +133,8 @@ class DataLoader(Generic[Sample]):
         found = (getattr(owner, "generator", None) for owner in owners)
         return {default_generator, *(x for x in found if isinstance(x, Generator))}
 
-    def _slices(self) -> Iterator[NDArray[np.int64]]:
-        order, size = self.sampler.order(), self.batch_size
+    def _slices(self, table: Table) -> Iterator[NDArray[np.int64]]:
+        order, size = table.rows_of(self.sampler.order()), self.batch_size
         for start in range(0, len(self) * size, size):
             yield order[start : start + size]
         self.sampler.end_epoch()
