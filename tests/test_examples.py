@@ -29,3 +29,10 @@ def test_descent_beats_random_search_by_more_in_more_dimensions(run):
     final = run("why_gradients.py")["final"]
     advantage = [final[n][0] / final[n][1] for n in (1, 2, 20)]
     assert 1 < advantage[0] < advantage[1] < advantage[2]
+
+
+def test_every_batch_size_lowers_the_loss_on_digits(run):
+    comparison = run("batch_sizes.py")["comparison"]
+    assert len(comparison.trials) == 6
+    assert all(trial.losses[-1] < trial.losses[0] for trial in comparison.trials)
+    assert Path("batch_sizes.png").exists()
