@@ -13,7 +13,10 @@ DRAWS = [
     "x.int().random_()", "x.bool().random_()", "t.randint(-3, 2**40, (n,))", "t.randperm(n)",
     "t.multinomial(x, 1)", "t.multinomial(x, n)", "t.multinomial(x.repeat(3, 1), 20, True)",
     "x.repeat(3, 1).t().normal_()", "x.repeat(3, 1).t().uniform_()",
-    "x.repeat(3, 1)[:, ::2].normal_()",
+    "x.repeat(3, 1)[:, ::2].normal_()", "t.randn_like(x.repeat(3, 1)[:, ::2])",
+    "t.randn_like(x.repeat(3, 1).t())", "t.rand_like(x.repeat(2, 3, 1).permute(2, 0, 1))",
+    "t.randn_like(x.expand(3, n))", "t.randn_like(x[:, None].expand(n, 3))",
+    "t.rand_like(x.repeat(3, 1).t(), memory_format=t.contiguous_format)",
     "D.Normal(x, 2.0).sample((2,))", "D.Normal(x, x).rsample()", "D.Categorical(x).sample()",
     "D.Categorical(logits=x.repeat(2, 1)).sample((3, 2))", "D.Multinomial(9, x).sample((2,))",
 ]  # fmt: skip

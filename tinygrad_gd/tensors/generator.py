@@ -98,16 +98,14 @@ class Generator:
         return result
 
     def normal_singly(self, count: int, dtype: Any) -> NDArray[Any]:
-        return np.array([self._one_normal() for _ in range(count)], dtype)
-
-    def _one_normal(self) -> float:
-        spare, self.spare_normal = self.spare_normal, None
-        if spare is not None:
-            return spare
-        turn, u = self.uniform(2, np.float64)
-        radius, angle = math.sqrt(-2 * math.log1p(-u)), 2 * math.pi * turn
-        self.spare_normal = radius * math.sin(angle)
-        return radius * math.cos(angle)
+        """Make them pair by pair in float64, and keep one that is left over for the next call."""
+        spare = [] if self.spare_normal is None else [self.spare_normal]
+        uniforms = self.uniform((count - len(spare) + 1) // 2 * 2, np.float64)
+        radius, angle = np.sqrt(-2 * np.log1p(-uniforms[1::2])), 2 * math.pi * uniforms[::2]
+        uniforms[::2], uniforms[1::2] = radius * np.cos(angle), radius * np.sin(angle)
+        normals = np.concatenate([spare, uniforms])
+        self.spare_normal = float(normals[-1]) if len(normals) > count else None
+        return normals[:count].astype(dtype)
 
     def integers(self, count: int, low: int, high: int, itemsize: int = 0) -> NDArray[np.int64]:
         """Return numbers in [low, high). Wide ranges, and 8-byte types, take two words each."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import ops
 from . import dtypes
-from .creation import Options, checked_shape, like
+from .creation import Options, checked_shape
 from .generator import Generator, default_generator
 from .inplace import copy_
 from .promotion import Operand, converted, operand
@@ -24,6 +24,25 @@ __all__ = [
 def draw(generator: Generator | None, method: str, shape: ops.Shape, *args: Any) -> Tensor:
     flat = apply(ops.draw, generator or default_generator, method, math.prod(shape), *args)
     return flat if len(shape) == 1 else apply(ops.reshape, flat, tuple(shape)).detach()
+
+
+def _memory_order(tensor: Tensor) -> list[int] | None:
+    """Return the axes from the longest stride to the shortest, if that reorders the elements."""
+    array = tensor._array
+    if array.flags.c_contiguous or not all(array.strides):
+        return None
+    order = sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
+    long_axes = [axis for axis in order if array.shape[axis] > 1]
+    return None if long_axes == sorted(long_axes) else order
+
+
+def draw_for(target: Tensor, generator: Generator | None, method: str, *args: Any) -> Tensor:
+    """Draw a number for each element, in the order in which they lie in memory, as PyTorch does."""
+    shape, order = target._array.shape, _memory_order(target)
+    if order is None:
+        return draw(generator, method, shape, *args)
+    drawn = draw(generator, method, tuple(shape[axis] for axis in order), *args)
+    return drawn.permute([order.index(axis) for axis in range(len(shape))]).detach()
 
 
 def _finish(tensor: Tensor, options: Options) -> Tensor:
@@ -65,12 +84,25 @@ def randn(
     return _finish(draw(generator, "normal", checked_shape(sizes, size), dtype), options)
 
 
-def rand_like(input: Tensor, **options: Unpack[Options]) -> Tensor:
-    return rand(input.shape, **like(input, options))
+def rand_like(
+    input: Tensor, *, generator: Generator | None = None, **options: Unpack[Options]
+) -> Tensor:
+    return _reals_like(input, generator, "uniform", "uniform", options)
 
 
-def randn_like(input: Tensor, **options: Unpack[Options]) -> Tensor:
-    return randn(input.shape, **like(input, options))
+def randn_like(
+    input: Tensor, *, generator: Generator | None = None, **options: Unpack[Options]
+) -> Tensor:
+    return _reals_like(input, generator, "normal", "normal_singly", options)
+
+
+def _reals_like(
+    input: Tensor, generator: Generator | None, method: str, if_permuted: str, options: Options
+) -> Tensor:
+    dtype = _float_dtype(options.get("dtype") or input.dtype)
+    if _memory_order(input) is None or options.get("memory_format") == dtypes.contiguous_format:
+        return _finish(draw(generator, method, input.shape, dtype), options)
+    return _finish(draw_for(input, generator, if_permuted, dtype), options)
 
 
 def randint(
@@ -95,16 +127,6 @@ def randperm(n: int, *, generator: Generator | None = None, **options: Unpack[Op
     return _finish(draw(generator, "permutation", checked_shape((n,))), options)
 
 
-def _draw_for(target: Tensor, generator: Generator | None, method: str, *args: Any) -> Tensor:
-    """Draw a number for each element, in the order in which they lie in memory, as PyTorch does."""
-    array = target._array
-    if array.flags.c_contiguous:
-        return draw(generator, method, array.shape, *args)
-    order = sorted(range(array.ndim), key=lambda axis: -array.strides[axis])
-    drawn = draw(generator, method, tuple(array.shape[axis] for axis in order), *args)
-    return drawn.permute([order.index(axis) for axis in range(array.ndim)])
-
-
 def uniform_(
     target: Tensor, a: float = 0, to: float = 1, *, generator: Generator | None = None
 ) -> Tensor:
@@ -112,7 +134,7 @@ def uniform_(
         raise RuntimeError(f"uniform_() cannot draw from {a} up to {to}. Swap the bounds.")
     # PyTorch rounds the bounds to the dtype, then multiplies and adds with a single rounding.
     low, high = np.array([a, to], target.dtype)
-    unit = _draw_for(target, generator, "uniform", _float_dtype(target.dtype)).double()
+    unit = draw_for(target, generator, "uniform", _float_dtype(target.dtype)).double()
     return copy_(target, unit * (high - low) + low)
 
 
@@ -123,7 +145,7 @@ def normal_(
         raise RuntimeError(f"normal_() needs std >= 0, but got {std}.")
     method = "normal" if target.is_contiguous() else "normal_singly"
     return copy_(
-        target, _draw_for(target, generator, method, _float_dtype(target.dtype)) * std + mean
+        target, draw_for(target, generator, method, _float_dtype(target.dtype)) * std + mean
     )
 
 
@@ -159,7 +181,7 @@ def bernoulli_(target: Tensor, p: Operand = 0.5, *, generator: Generator | None 
     p = operand(p)
     _require((p >= 0) & (p <= 1), "bernoulli() needs probabilities between 0 and 1")
     dtype = p.dtype if isinstance(p, Tensor) else dtypes.float64
-    return copy_(target, _draw_for(target, generator, "uniform", _float_dtype(dtype)) < p)
+    return copy_(target, draw_for(target, generator, "uniform", _float_dtype(dtype)) < p)
 
 
 def bernoulli(
@@ -171,7 +193,7 @@ def bernoulli(
 def exponential_(target: Tensor, lambd: float = 1, *, generator: Generator | None = None) -> Tensor:
     _float_dtype(target.dtype)
     _require(lambd > 0, f"exponential_() needs lambd > 0, but got {lambd}")
-    unit = _draw_for(target, generator, "uniform", np.dtype(np.float64))
+    unit = draw_for(target, generator, "uniform", np.dtype(np.float64))
     return copy_(target, (-unit).log1p() * (-1 / lambd))
 
 
@@ -182,13 +204,13 @@ def random_(
     if to is not None or low:
         low, to = (0, low) if to is None else (low, to)
         _require(low < to, f"random_() needs low < to, but got {low} and {to}")
-        return copy_(target, _draw_for(target, generator, "integers", int(low), int(to)))
+        return copy_(target, draw_for(target, generator, "integers", int(low), int(to)))
     dtype = target._array.dtype
     if dtype.kind == "f":
         largest = 2 ** (np.finfo(dtype).nmant + 1)
     else:
         largest = 1 if dtype.kind == "b" else np.iinfo(dtype).max
-    return copy_(target, _draw_for(target, generator, "integers", 0, largest + 1, dtype.itemsize))
+    return copy_(target, draw_for(target, generator, "integers", 0, largest + 1, dtype.itemsize))
 
 
 def multinomial(

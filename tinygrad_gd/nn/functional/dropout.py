@@ -7,7 +7,7 @@ import numpy as np
 from ... import ops
 from ...tensors import Tensor
 from ...tensors.promotion import converted
-from ...tensors.random import draw
+from ...tensors.random import draw, draw_for
 from .arguments import in_each_rank, input_shape
 
 __all__ = ["dropout", "dropout1d", "dropout2d", "dropout3d"]
@@ -27,13 +27,11 @@ def _drop(input: Tensor, p: float, training: bool, inplace: bool, shape: ops.Sha
         raise RuntimeError(f"Dropout needs floating point, not {input.dtype}. Call .float() first.")
     noise: Tensor | float = 0.0
     if p < 1:
-        array, order = input._array, list(range(len(shape)))
-        if shape == array.shape and all(array.strides):  # PyTorch draws in the order of memory.
-            order.sort(key=lambda axis: -abs(array.strides[axis]))
-        uniform = draw(None, "uniform", tuple(shape[axis] for axis in order), np.dtype(np.float64))
-        noise = converted(uniform < 1 - p, array.dtype) / (1 - p)
-        if order != sorted(order):
-            noise = noise.permute([order.index(axis) for axis in range(len(order))])
+        if shape == input._array.shape:
+            uniform = draw_for(input, None, "uniform", np.dtype(np.float64))
+        else:
+            uniform = draw(None, "uniform", shape, np.dtype(np.float64))
+        noise = converted(uniform < 1 - p, input._array.dtype) / (1 - p)
     return input.mul_(noise) if inplace else input * noise
 
 
