@@ -1,10 +1,14 @@
 """The code in the docs runs, and prints what the docs say it prints."""
 
 import doctest
+import inspect
+import operator
 import re
 from pathlib import Path
 
 import pytest
+
+import tinygrad_gd as tg
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -35,3 +39,26 @@ def test_links_lead_somewhere():
         prose = re.sub(r"```.*?```|`.*?`", "", page.read_text("utf-8"), flags=re.DOTALL)
         targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", prose)
         assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def api_reference():
+    """Return the names that api.md lists, by the path of their owner below the package."""
+    listed = {}
+    for section in (ROOT / "docs/api.md").read_text("utf-8").split("\n## ")[2:]:
+        owner = re.match(r"`tinygrad_gd\.?(.*)`", section)
+        for first, names in re.findall(r"^\| (.+) \| (`.+`) \|$", section, re.MULTILINE):
+            path = owner[1] if owner else first.strip("`")
+            listed.setdefault(path, set()).update(names.replace("`", "").split())
+    return listed
+
+
+@pytest.mark.parametrize("path", api_reference())
+def test_the_api_reference_lists_exactly_the_public_names(path):
+    def public(owner):
+        names = getattr(owner, "__all__", None) or [name for name in dir(owner) if name[0] != "_"]
+        names = [name for name in names if hasattr(owner, name)]
+        return {name for name in names if not inspect.ismodule(getattr(owner, name))}
+
+    top = public(tg) - {"Any"} | {"fit", "History", "compile", "save", "load"}
+    found = public(operator.attrgetter(path)(tg)) if path else top
+    assert api_reference()[path] == found - {"TYPE_CHECKING"} - (top if path == "Tensor" else set())
