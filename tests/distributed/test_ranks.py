@@ -44,7 +44,7 @@ def test_ranks_match_one_process_on_the_combined_batches(ranks):
         ("exits", "rank 1 has left"),
         ("finishes early", "rank 1 has left"),
         ("is stuck", "within timeout=0:00:00.3"),
-        ("leaves unnoticed", "MPI_Abort"),
+        ("leaves unnoticed", "Rank 0 ends the job, because rank 1 has left"),
         ("has a bad row", "nan in row 40, column 2"),
     ],
 )

@@ -63,7 +63,8 @@ class World:
         self.farewells += [self.comm.Isend(self._count, rank) for rank in range(self.size)]
 
     def at_exit(self) -> None:
-        if self.failure is not None:
+        if self.failure is not None:  # The program may have caught the error, and said nothing.
+            print(f"Rank {self.rank} ends the job, because {self.failure}.", file=sys.stderr)
             _abort()
         if self is _world:
             self.leave()
