@@ -79,7 +79,8 @@ def pow(base: Array, exponent: Array) -> Array:
     if isinstance(exponent, int | float) and exponent % 1 == 0 and not -2 < exponent < 3:
         # np.power is a hundred times slower on negative bases, so take the sign out first.
         n = math.fabs(exponent)
-        power = base * np.abs(base) ** (n - 1) if n % 2 else np.abs(base) ** n
+        even = base * base if n < 4 else np.abs(base) ** (n - n % 2)
+        power = even * base if n % 2 else even
         return power if exponent > 0 else 1 / power
     return base**exponent
 

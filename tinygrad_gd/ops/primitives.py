@@ -13,6 +13,7 @@ Shape: TypeAlias = tuple[int, ...]
 ArrayFunction: TypeAlias = Callable[..., Array]
 
 OUT = -1  # The result's position in the list [*arguments, result].
+_PLAIN = frozenset({np.ndarray, tuple, bool, int, float})  # Quicker to rule out than by hasattr.
 
 
 class Rule(NamedTuple):
@@ -53,7 +54,7 @@ class Primitive:
 
     def __call__(self, *args: Any) -> Array:
         for arg in args:
-            if type(arg) is not np.ndarray and hasattr(arg, "__primitive__"):
+            if type(arg) not in _PLAIN and hasattr(arg, "__primitive__"):
                 return arg.__primitive__(self, *args)
         return self.forward(*args)
 

@@ -45,6 +45,8 @@ def sum(x: Array, axes: Shape, keepdims: bool) -> Array:
             rows = np.einsum("ijk->ij", blocks) if after > 1 else blocks[..., 0]
             total = rows if before == 1 < after else np.ones(before, x.dtype) @ rows
             return total.reshape(_reduced_shape(x.shape, axes, keepdims))
+        if 16 <= x.shape[-1] <= 1024 < after:
+            return sum(sum(x, axes[-1:], True), axes, keepdims)
     # NumPy sums pairwise only along the axis that is contiguous in memory. Along any other, a
     # float32 total loses a digit for each tenfold more terms, and stops growing at 2²⁴.
     long = x.size > 4096 and 4096 < math.prod(x.shape[axis] for axis in axes) < x.size
@@ -55,6 +57,8 @@ def sum(x: Array, axes: Shape, keepdims: bool) -> Array:
 
 @sum.gradient("x")
 def sum_backward(grad: Array, x_shape: Shape, axes: Shape) -> Array:
+    if isinstance(grad, np.floating) and math.prod(x_shape) < 4096:
+        return np.full(x_shape, grad)  # Quicker to make than a view, and to compute with.
     return np.broadcast_to(restore_axes(grad, x_shape, axes), x_shape)
 
 
