@@ -14,6 +14,7 @@ from .plan import ALIGNMENT, Kernel, Plan, kernels_of
 
 _MOST_BYTES = 2**19  # More would push this batch out of a core's own cache.
 LINES_IN_FLIGHT = 32
+_MOST_WORK_PER_LINE = 2500  # Such a step hardly waits for memory, and needs the cache for itself.
 
 
 class Fetch(NamedTuple):
@@ -96,6 +97,8 @@ def plan_fetches(plan: Plan) -> tuple[list[Region], dict[Kernel, Region]]:
     busy = [share for share in shares if share and share[0].cost >= max(total / 8, 1000)]
     spread = {}
     for thread, region in enumerate(_regions(plan, tables.pop()) if busy and tables else ()):
+        if total > _MOST_WORK_PER_LINE * region.fetch.rows * region.fetch.lines:
+            continue
         kernels = [share[thread] for share in busy if thread < len(share)]
         start = done = 0
         for kernel in kernels:
