@@ -8,7 +8,7 @@ import numpy as np
 from .formulas import Buffer, Total, viewed, whole
 from .plan import Kernel, Parallel, Reduction, Task
 
-_LEAST_COST = 100_000  # Handing work to another core and waiting for it must be worth it.
+_LEAST_COST = 30_000  # Handing work to another core and waiting for it must be worth it.
 _LINE = 16  # Cuts fall between cache lines, and so between vectors.
 
 
