@@ -90,3 +90,10 @@ def test_shuffle_equals_the_swaps_done_one_by_one(n):
     assert fisher_yates(words).tolist() == expected
     native = pytest.importorskip("tinygrad_gd.compiler.native")
     assert native.shuffle_rows(np.array([words, words], np.uint32)).tolist() == [expected] * 2
+
+
+def test_classes_are_also_in_pytorch_s_submodules():
+    data = tg.utils.data
+    assert data.dataloader.DataLoader is data.DataLoader
+    assert data.dataset.random_split is data.random_split
+    assert data.sampler.SubsetRandomSampler is data.SubsetRandomSampler

@@ -61,6 +61,8 @@ def test_matplotlib_takes_tensors():
     points, (counts, *_) = axes.scatter(x, x, c=x), axes.hist(x, 2)
     image = axes.imshow(tg.eye(2))
     figure.canvas.draw()
+    across, down = tg.meshgrid(x, x, indexing="xy")
+    assert list(axes.contour(across, down, across + down, levels=[1]).levels) == [1]
     plt.close(figure)
     assert line.get_xydata()[-1].tolist() == [1, 2] and counts.tolist() == [2, 3]
     assert len(points.get_offsets()) == 5 and image.get_array().tolist() == [[1, 0], [0, 1]]

@@ -156,3 +156,11 @@ def test_a_result_can_be_viewed_wherever_it_can_in_pytorch(expression, torch):
     source = "p = t.arange(120.0).view(2, 3, 4, 5).permute(2, 3, 0, 1) / 99; i = n[0, ::3] // 3"
     source += f"; ({expression}).view(-1)"
     assert_same(run(tg, source), run(torch, source))
+
+
+@pytest.mark.parametrize("convert", [float, int, bool, range, "{:.2f}".format])
+def test_several_numbers_fail_to_convert_with_the_same_type_of_error(convert, torch):
+    with pytest.raises((TypeError, ValueError, RuntimeError)) as theirs:
+        convert(torch.ones(2))
+    with pytest.raises(theirs.type, match=r"shape \(2,\)"):
+        convert(tg.ones(2))

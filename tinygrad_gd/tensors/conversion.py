@@ -87,14 +87,18 @@ def data_ptr(input: Tensor) -> int:
     return values(input).ctypes.data
 
 
-def item(input: Tensor) -> Any:
-    """Return the one element as a Python number."""
+def _only_number(input: Tensor, error: type[Exception]) -> Any:
     if input._array.size != 1:
-        raise RuntimeError(
+        raise error(
             f"A tensor of shape {tuple(input.shape)} is not one number. Reduce it first, with "
             "sum(), mean(), any() or all(), or use tolist()."
         )
     return values(input).item()
+
+
+def item(input: Tensor) -> Any:
+    """Return the one element as a Python number."""
+    return _only_number(input, RuntimeError)
 
 
 def tolist(input: Tensor) -> Any:
@@ -106,11 +110,11 @@ def as_bool(input: Tensor) -> bool:
 
 
 def as_float(input: Tensor) -> float:
-    return float(item(input))
+    return float(_only_number(input, ValueError))  # Matplotlib relies on this type of error.
 
 
 def as_int(input: Tensor) -> int:
-    return int(item(input))
+    return int(_only_number(input, ValueError))
 
 
 def as_index(input: Tensor) -> int:

@@ -99,4 +99,9 @@ def represent(tensor: Tensor) -> str:
 
 
 def formatted(tensor: Tensor, spec: str) -> str:
-    return format(repr(tensor) if tensor.ndim else tensor.item(), spec)
+    if tensor.ndim and spec:
+        raise TypeError(
+            f"The format {spec!r} is for one number, but this tensor has shape "
+            f"{tuple(tensor.shape)}. Format tensor.item(), or use set_printoptions."
+        )
+    return repr(tensor) if tensor.ndim else format(tensor.item(), spec)

@@ -16,7 +16,7 @@ from ..nn.parallel import DistributedDataParallel
 from ..ops import Array
 from ..optim import SGD
 from ..utils.data import DataLoader, Subset
-from ..utils.data.samplers import positive_integer
+from ..utils.data.sampler import positive_integer
 from .diagnostics import max_stable_lr
 from .feeds import LossFunction, feed_for
 from .history import new_figure

@@ -12,7 +12,7 @@ from ..nn import Module
 from ..ops import Array
 from ..tensors import Tensor, cat, manual_seed, tensor, zeros_like
 from ..utils.data import DataLoader
-from ..utils.data.samplers import positive_integer
+from ..utils.data.sampler import positive_integer
 from .feeds import LossFunction, batch_loss
 from .probing import Batch, on_copies, shuffled_rows, some_batches
 

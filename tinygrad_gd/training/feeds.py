@@ -12,7 +12,7 @@ from ..nn import Module
 from ..ops import Array
 from ..tensors import Tensor
 from ..utils.data import DataLoader
-from ..utils.data.datasets import Table
+from ..utils.data.dataset import Table
 
 LossFunction = Callable[[Any, Any], Tensor]
 # Called between steps with how many were just done. It may raise KeyboardInterrupt.

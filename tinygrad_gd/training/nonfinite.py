@@ -15,7 +15,7 @@ from ..optim import Optimizer
 from ..tensors import Tensor, cat
 from ..tensors.inplace import writable
 from ..utils.data import DataLoader
-from ..utils.data.datasets import Table
+from ..utils.data.dataset import Table
 from .diagnostics import stable_step
 from .feeds import BatchFeed, LossFunction
 from .history import History

@@ -12,7 +12,7 @@ from ..engine.modes import enable_grad
 from ..nn import Module
 from ..tensors import Tensor, cat, default_generator
 from ..utils.data import DataLoader, IterableDataset, Subset, TensorDataset
-from ..utils.data.samplers import positive_integer
+from ..utils.data.sampler import positive_integer
 from .feeds import row_count, split_batch
 
 Batch = Sequence[Any]

@@ -2,7 +2,7 @@
 
 from .blocks import *
 from .collate import *
-from .datasets import *
+from .dataloader import *
+from .dataset import *
 from .distributed import *
-from .loader import *
-from .samplers import *
+from .sampler import *

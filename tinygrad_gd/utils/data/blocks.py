@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...tensors import Generator, default_generator
-from .samplers import ArraySampler, ShuffleRows, positive_integer
+from .sampler import ArraySampler, ShuffleRows, positive_integer
 
 __all__ = ["BlockShuffleSampler"]
 

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from ...distributed import get_rank, get_world_size
 from ...tensors import Generator
-from .samplers import ArraySampler, ShuffleRows, permutation
+from .sampler import ArraySampler, ShuffleRows, permutation
 
 __all__ = ["DistributedSampler"]
 

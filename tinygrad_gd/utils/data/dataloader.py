@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from ...tensors import Generator, default_generator
 from .collate import default_collate, default_convert
-from .datasets import IterableDataset, Sample, Table, as_table, checked_rows
-from .samplers import ArraySampler, BatchSampler, RandomSampler, SequentialSampler, ShuffleRows
+from .dataset import IterableDataset, Sample, Table, as_table, checked_rows
+from .sampler import ArraySampler, BatchSampler, RandomSampler, SequentialSampler, ShuffleRows
 
 __all__ = ["DataLoader", "get_worker_info"]
 
