@@ -317,3 +317,23 @@ def test_constants_that_compare_equal_are_still_told_apart(backend):
     for _ in range(4):
         assert step(x, float("nan")).isnan().all()
     assert step.backend == backend
+
+
+@pytest.mark.parametrize("what", ["function", "forward", "class"])
+def test_replacing_a_part_of_the_library_is_noticed(what, monkeypatch):
+    layer, x, gain = tg.nn.ReLU(), tg.tensor([-1.0, 2.0]), [3.0]
+
+    def run(x):
+        return tg.nn.functional.softplus(layer(x))
+
+    compiled = tg.compile(run)
+    for turn in range(9):
+        if turn == 3 and what == "function":
+            monkeypatch.setattr(tg.nn.functional, "softplus", lambda x: x * gain[0])
+        elif turn == 3 and what == "forward":
+            monkeypatch.setattr(tg.nn.ReLU, "forward", lambda self, x: x * gain[0])
+        elif turn == 3:
+            layer.__class__ = tg.nn.Tanh
+        gain[0] = 3.0 + turn // 6
+        tg.testing.assert_close(compiled(x), run(x))
+    assert compiled.backend != "eager"

@@ -59,6 +59,15 @@ def is_pure(function: Any) -> bool:
     return home.partition(".")[0] in PURE_PACKAGES and not impure
 
 
+def is_patch(member: Any) -> bool:
+    """Say whether something in one of our namespaces is a user's code."""
+    if isinstance(member, types.FunctionType):  # functools.wraps would copy our __module__.
+        return member.__globals__.get("__name__", "").partition(".")[0] not in PURE_PACKAGES
+    return isinstance(member, functools.partial) or (
+        callable(member) and package_of(type(member)) not in PURE_PACKAGES
+    )
+
+
 def we_might_read(member: Any) -> bool:
     """Say whether our own code could use an attribute that no code of the user's mentions."""
     ours = any(package_of(base) == PACKAGE for base in type(member).__mro__)

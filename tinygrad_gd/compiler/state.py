@@ -13,6 +13,7 @@ import types
 import zlib
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
+from inspect import ismodule
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -80,6 +81,7 @@ class State:
         self._facts: list[Any] = [(mode.grad_enabled, get_default_dtype())]
         self._labels = ["the grad mode"]
         self._seen: dict[int, tuple[int, object]] = {}
+        self._classes: set[tuple[type, bool]] = set()
         self._array_numbers: dict[int, int] = {}
         self._holders: list[Any] = []
         self._keyed: list[Any] = []
@@ -130,8 +132,8 @@ class State:
         elif isinstance(thing, types.FunctionType):
             yield from self._function(thing)
         elif isinstance(thing, types.ModuleType):
-            names = self.names.keys() & vars(thing) if package_of(thing) != PACKAGE else ()
-            yield from self._named(vars(thing), names, f"{label}.")
+            follow = self._replacements if package_of(thing) == PACKAGE else self._named
+            yield from follow(vars(thing), self.names.keys() & vars(thing), f"{label}.")
         elif isinstance(thing, type):
             yield from self._class(thing, constructed=True)
         elif (inner := _parts_of(thing)) is not None:
@@ -184,6 +186,14 @@ class State:
             self._note(prefix + name, name)
             yield prefix + name, space.get(name, getattr(builtins, name, _ABSENT))
 
+    def _replacements(self, space: Any, names: Collection[str], prefix: str) -> Paths:
+        """Our own functions need not be followed, but a user may put others in their place."""
+        for label, member in self._named(space, names, prefix):
+            if purity.is_patch(member) or (ismodule(member) and package_of(member) == PACKAGE):
+                yield label, member
+            else:
+                self._note(label, id(member))
+
     def _function(self, function: types.FunctionType) -> Paths:
         code, home = function.__code__, function.__globals__.get("__name__", "").partition(".")[0]
         self._note(code.co_qualname, code)
@@ -208,6 +218,9 @@ class State:
     def _class(self, cls: type, constructed: bool) -> Paths:
         """Follow the methods that users' code names, that Python calls, or that override ours."""
         self._note(cls.__name__, cls)
+        if (cls, constructed) in self._classes:
+            return
+        self._classes.add((cls, constructed))
         if constructed and package_of(cls) in PURE_PACKAGES and not is_pure(cls):
             raise _Unknown(_IMPURE)
         ours = [base for base in cls.__mro__ if package_of(base) == PACKAGE]
@@ -223,6 +236,8 @@ class State:
             if package_of(base) not in PURE_PACKAGES:
                 names = {name for name, member in vars(base).items() if can_run(name, member)}
                 yield from self._named(vars(base), names - skipped, f"{base.__name__}.")
+        if ours and hasattr(cls, "forward"):
+            yield from self._replacements(vars(ours[0]), ["forward"], f"{ours[0].__name__}.")
 
     def _mentions(self, name: str) -> bool:
         return name in self.names or not purity.REFLECTION.isdisjoint(self.names)
@@ -230,7 +245,7 @@ class State:
     def _instance(self, label: str, thing: Any) -> Paths:
         if not purity.is_plain(thing):
             raise _Unknown(_IMPURE)
-        self._holders.append(vars(thing))
+        self._holders += thing, vars(thing)  # The instance holds its class, which may be assigned.
         for name, member in vars(thing).items():
             if self._mentions(name) or purity.we_might_read(member):
                 self._note(label, name)

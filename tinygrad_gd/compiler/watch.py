@@ -5,7 +5,7 @@ import itertools
 import operator
 import sys
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from ..tensors import Tensor
 
 _NUMBERS = (int, float, np.floating, tuple)
 _OBJECT = np.dtype(object)
-_BOUNDARY = [object()]  # Between two holders, so that an item cannot pass unseen to the next.
+_BOUNDARY = [object()]  # After each container, so that an item cannot pass unseen to the next.
 
 
 class Pin:
@@ -67,7 +67,10 @@ class Watch:
         # Most containers in a model are empty, and asking whether they still are is quicker.
         self._empty = [x for x in holders if isinstance(x, dict | list) and not x]
         skipped = set(map(id, self._empty))
-        self._holders = [x for h in holders if id(h) not in skipped for x in (h, _BOUNDARY)]
+        self._holders = []
+        for holder in holders:
+            if id(holder) not in skipped:
+                self._holders += [holder, _BOUNDARY] if isinstance(holder, Sized) else [holder]
         self._keyed, self._look_ups = keyed, look_ups
         members = self._members()
         self._addresses = _addresses(members)
