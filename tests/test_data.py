@@ -88,8 +88,34 @@ def test_shuffle_equals_the_swaps_done_one_by_one(n):
         j = i + word % (n - i)
         expected[i], expected[j] = expected[j], expected[i]
     assert fisher_yates(words).tolist() == expected
-    native = pytest.importorskip("tinygrad_gd.compiler.native")
-    assert native.shuffle_rows(np.array([words, words], np.uint32)).tolist() == [expected] * 2
+    native = pytest.importorskip("tinygrad_gd.utils.data.native")
+    assert native.shuffled(np.array([words, words], np.uint32)).tolist() == [expected] * 2
+
+
+@pytest.mark.parametrize("shape", [(50,), (50, 3), (50, 7, 11), (50, 5000)])
+@pytest.mark.parametrize("dtype", [np.uint8, np.float64])
+def test_native_gather_takes_the_rows_that_numpy_does(shape, dtype):
+    native = pytest.importorskip("tinygrad_gd.utils.data.native")
+    table = np.random.default_rng(0).integers(256, size=shape).astype(dtype)
+    table.flags.writeable = dtype is np.uint8
+    for rows in [49], [3, 3, 0, 49, 7, 8, 20], [5, -1, 2]:
+        np.testing.assert_array_equal(native.taken(table, np.array(rows)), table[rows], strict=True)
+    for stray in 50, -51, 2**62:
+        with pytest.raises(IndexError):
+            native.taken(table, np.array([1, 2, 3, 4, 5, stray]))
+
+
+def test_batches_are_the_same_before_and_after_the_switch_to_machine_code(monkeypatch):
+    native = pytest.importorskip("tinygrad_gd.utils.data.native")
+    table = np.random.default_rng(0).random((9000, 300), np.float32)
+    loader, epochs, used = DataLoader(TensorDataset(table), 64, shuffle=True), [], []
+    monkeypatch.setattr(tg.utils.data.rows, "with_llvm", lambda _: used.append(1) or native)
+    for lost in -1.0, 1.0:
+        assert not used
+        monkeypatch.setattr(tg.utils.data.rows, "_seconds_lost", lost)
+        tg.manual_seed(0)
+        epochs.append(tg.cat([batch for (batch,) in loader]))
+    assert len(used) > len(loader) and tg.equal(*epochs)
 
 
 def test_classes_are_also_in_pytorch_s_submodules():

@@ -226,7 +226,7 @@ def test_ctrl_c_stops_an_endless_run_between_steps(compile, backend):
 def test_second_fit_of_the_same_program_does_not_compile_again(monkeypatch):
     native = pytest.importorskip("tinygrad_gd.compiler.native")
     tg.fit(*problem(lr=0.01), epochs=3)
-    monkeypatch.setattr(native, "_compile", None)
+    monkeypatch.setattr(native, "compile_text", None)
     history = tg.fit(*problem(regression_loader(rows=33), lr=0.02), epochs=3)
     assert re.search("3 epochs.*native", repr(history))
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import tinygrad_gd as tg
 from tinygrad_gd.compiler import backends, division
-from tinygrad_gd.compiler.tiling import Target
+from tinygrad_gd.machine import Target
 from tinygrad_gd.nn import functional as F
 
 TARGETS = {

@@ -1,9 +1,9 @@
 """From a program to something that runs it: as machine code if LLVM is there, or else in NumPy."""
 
-import functools
 import threading
 from types import ModuleType
 
+from ..extras import with_llvm
 from ..ops import Array
 from .plan import Plan
 from .program import Program
@@ -15,15 +15,8 @@ _plans: dict[tuple[str, int], tuple[Plan, Program]] = {}
 _lock = threading.Lock()
 
 
-@functools.cache
 def native_backend() -> ModuleType | None:
-    try:
-        from . import native
-    except ModuleNotFoundError as error:
-        if not (error.name or "").startswith("llvmlite"):
-            raise
-        return None
-    return native
+    return with_llvm(".compiler.native")
 
 
 def plan_for(program: Program) -> Plan:

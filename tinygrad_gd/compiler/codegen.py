@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .. import ops
+from ..machine import Target
 from ..ops import Primitive
 from .elementary import FUNCTIONS
 from .formulas import Buffer, Literal, Load, loads, replace_loads
@@ -17,7 +18,6 @@ from .plan import ALIGNMENT, Call, Check, Kernel, Parallel, Plan, kernels_of
 from .prefetch import LINES_IN_FLIGHT, plan_fetches
 from .program import REDUCTIONS, Source, Value
 from .threads import protocol
-from .tiling import Target
 
 _LARGEST_FACTOR = 2**20  # In bytes. If neither factor fits in the cache, BLAS wins by blocking.
 _LONGEST_SUM = 2**16  # Beyond it, NumPy's pairwise summation keeps more digits.

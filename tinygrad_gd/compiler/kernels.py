@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..machine import Target
 from ..ops import Shape
 from .elementary import FUNCTIONS, elementary
 from .formulas import Apply, Buffer, Expr, Literal, Load, Total
@@ -14,7 +15,7 @@ from .layout import Layout
 from .llvm import Builder, Vector, constant, element_type
 from .plan import Kernel, Reduction
 from .prefetch import Fetch
-from .tiling import SHORT_STRIDES, Block, Target, choose_tiling, loop_order
+from .tiling import SHORT_STRIDES, Block, choose_tiling, loop_order
 
 
 class Position(NamedTuple):

@@ -12,7 +12,6 @@ from ..engine.modes import mode
 from ..ops import Array
 from ..tensors import Tensor
 from ..tensors.tensor import wrap
-from . import backends
 from .purity import PACKAGE_FOLDER
 from .recording import Recording, arrays_of, run_traced
 from .replay import Replay
@@ -43,11 +42,6 @@ class CompiledStep(Transparent):
         self._busy = threading.Lock()
         self._ready: dict[object, Recording] = {}
         self._traces = self._unsettled = self._detours = self._replays = 0
-
-    def shuffle_rows(self) -> Any:
-        """Return the native form of the shuffle, if this step may run natively."""
-        native = None if self.reason else backends.native_backend()
-        return native and native.shuffle_rows
 
     def notice_changes(self) -> None:
         """Look at the state again. Call this after any Python that could have changed it."""

@@ -15,8 +15,8 @@ from typing import Any
 
 import numpy as np
 
+from ..machine import Target
 from .plan import ALIGNMENT
-from .tiling import Target
 
 _MOST_THREADS = 4  # The models in question are too small to feed more.
 _TRIAL_SECONDS = 0.004

@@ -4,21 +4,13 @@ import itertools
 import math
 from typing import NamedTuple
 
+from ..machine import Target
 from ..ops import Shape
 from .formulas import Load, effort, parts
 from .plan import Kernel
 
 SHORT_STRIDES = (1, 2, 3)  # A vector with such gaps is loaded whole, and then shuffled.
 _LATENCY = 8  # Additions that must be in flight to keep two pipelines of four cycles busy.
-
-
-class Target(NamedTuple):
-    """The processor that code is generated for."""
-
-    name: str
-    features: str
-    vector_bytes: int
-    registers: int
 
 
 class Block(NamedTuple):

@@ -104,7 +104,7 @@ class TableFeed(BatchFeed):
         return max(1, min(self.steps_between_pauses // self.whole, 2**17 // self.rows))
 
     def run(self, epochs: int) -> tuple[Array, Array]:
-        orders = self.table.rows_of(self.loader.orders(epochs, self.step.shuffle_rows()))
+        orders = self.table.rows_of(self.loader.orders(epochs))
         orders = np.ascontiguousarray(orders)
         # Machine code trusts these indices. None is negative, since `checked_rows` wraps those.
         if (last := orders.max()) >= (rows := min(map(len, self.arrays))):

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...tensors import Generator, default_generator
-from .sampler import ArraySampler, ShuffleRows, positive_integer
+from .sampler import ArraySampler, positive_integer
 
 __all__ = ["BlockShuffleSampler"]
 
@@ -35,7 +35,7 @@ class BlockShuffleSampler(ArraySampler):
             block_size = min(max(len(data_source) // (8 * streams), 1), 8192)
         self.block_size = positive_integer("block_size", block_size)
 
-    def order(self, shuffle_rows: ShuffleRows = None) -> NDArray[np.int64]:
+    def order(self) -> NDArray[np.int64]:
         rng = np.random.default_rng((self.generator or default_generator).words(4))
         count = len(self)
         streams = min(self.streams, -(-count // self.block_size))

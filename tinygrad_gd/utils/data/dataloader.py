@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from ...tensors import Generator, default_generator
 from .collate import default_collate, default_convert
 from .dataset import IterableDataset, Sample, Table, as_table, checked_rows
-from .sampler import ArraySampler, BatchSampler, RandomSampler, SequentialSampler, ShuffleRows
+from .rows import shuffled
+from .sampler import ArraySampler, BatchSampler, RandomSampler, SequentialSampler
 
 __all__ = ["DataLoader", "get_worker_info"]
 
@@ -139,7 +140,7 @@ class DataLoader(Generic[Sample]):
             yield order[start : start + size]
         self.sampler.end_epoch()
 
-    def orders(self, epochs: int, shuffle_rows: ShuffleRows = None) -> NDArray[np.int64]:
+    def orders(self, epochs: int) -> NDArray[np.int64]:
         """Return the orders that the next epochs of a regular loader would take, one to a row."""
         sampler, count = self.sampler, len(self.dataset)
         # The two usual kinds of epoch can be so short that they are laid out many at a time.
@@ -148,15 +149,15 @@ class DataLoader(Generic[Sample]):
             return np.tile(np.arange(count), (epochs, 1))
         shuffles = type(sampler) is RandomSampler and not sampler.replacement
         plain = shuffles and self.generator is sampler.generator is None
-        if shuffle_rows and plain and len(sampler) == len(sampler.data_source) == count:
+        if plain and len(sampler) == len(sampler.data_source) == count:
             words = np.empty((epochs, count - 1), np.uint32)
             # Each epoch draws two words for the workers, then two for the sampler's seed.
             for row, seed in zip(words, default_generator.words(4 * epochs)[3::4].tolist()):
                 row[:] = sampler.private.manual_seed(seed).words(count - 1)
-            return shuffle_rows(words)
+            return np.asarray(shuffled(words))
         orders = []
         for _ in range(epochs):
             self._begin_epoch()
-            orders.append(sampler.order(shuffle_rows))
+            orders.append(sampler.order())
             sampler.end_epoch()
         return checked_rows(orders if epochs > 1 else orders[0][None], count, "sampler")

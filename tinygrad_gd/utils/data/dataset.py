@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from ...tensors import Generator, Tensor, as_tensor, randperm
 from ...tensors.tensor import wrap
+from .rows import taken
 
 __all__ = ["Dataset", "IterableDataset", "TensorDataset", "ConcatDataset", "Subset", "random_split"]
 
@@ -143,7 +144,7 @@ class Table(NamedTuple):
         for tensor in self.tensors:
             # take() is the fastest, but it would first copy all of an array that is not contiguous.
             plain = tensor._node is None and tensor._array.flags.c_contiguous
-            batch.append(wrap(tensor._array.take(rows, 0)) if plain else tensor[rows].contiguous())
+            batch.append(wrap(taken(tensor._array, rows)) if plain else tensor[rows].contiguous())
         return batch
 
 

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from ...distributed import get_rank, get_world_size
 from ...tensors import Generator
-from .sampler import ArraySampler, ShuffleRows, permutation
+from .sampler import ArraySampler, permutation
 
 __all__ = ["DistributedSampler"]
 
@@ -45,9 +45,9 @@ class DistributedSampler(ArraySampler):
     def set_epoch(self, epoch: int) -> None:
         self.epoch = epoch
 
-    def order(self, shuffle_rows: ShuffleRows = None) -> NDArray[np.int64]:
+    def order(self) -> NDArray[np.int64]:
         count, stream = len(self.dataset), self._stream.manual_seed(self.seed + self.epoch)
-        deck = permutation(stream, count, shuffle_rows) if self.shuffle else np.arange(count)
+        deck = permutation(stream, count) if self.shuffle else np.arange(count)
         return np.resize(deck, self.total_size)[self.rank :: self.num_replicas].copy()
 
     def __len__(self) -> int:

@@ -3,13 +3,14 @@
 import functools
 import itertools
 import numbers
-from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ...tensors import Generator, as_tensor, default_generator, float64, multinomial
+from .rows import shuffled
 
 __all__ = [
     "Sampler", "SequentialSampler", "RandomSampler", "SubsetRandomSampler",
@@ -17,8 +18,6 @@ __all__ = [
 ]  # fmt: skip
 
 Index = TypeVar("Index", covariant=True)
-# The compiler's faster way, if there is one, to take `fisher_yates` of each row of uint32 words.
-ShuffleRows = Callable[[Any], NDArray[np.int64]] | None
 
 
 def positive_integer(name: str, value: Any, remedy: str = "") -> int:
@@ -27,10 +26,8 @@ def positive_integer(name: str, value: Any, remedy: str = "") -> int:
     return int(value)
 
 
-def permutation(stream: Generator, count: int, shuffle_rows: ShuffleRows) -> NDArray[np.int64]:
-    if shuffle_rows is None or not count:
-        return stream.permutation(count)
-    return shuffle_rows(stream.words(count - 1).astype(np.uint32)[None]).ravel()
+def permutation(stream: Generator, count: int) -> NDArray[np.int64]:
+    return shuffled(stream.words(count - 1).astype(np.uint32)[None])[0] if count else np.arange(0)
 
 
 class Sampler(Generic[Index]):
@@ -43,7 +40,7 @@ class Sampler(Generic[Index]):
 class ArraySampler(Sampler[int]):
     """A sampler that lays out a whole epoch at once, so that `fit` can run it natively."""
 
-    def order(self, shuffle_rows: ShuffleRows = None) -> NDArray[np.int64]:
+    def order(self) -> NDArray[np.int64]:
         """Return the next epoch's indices."""
         raise NotImplementedError
 
@@ -61,7 +58,7 @@ class SequentialSampler(ArraySampler):
     def __init__(self, data_source: Sized) -> None:
         self.data_source = data_source
 
-    def order(self, shuffle_rows: ShuffleRows = None) -> NDArray[np.int64]:
+    def order(self) -> NDArray[np.int64]:
         return np.arange(len(self))
 
     def __len__(self) -> int:
@@ -99,11 +96,11 @@ class RandomSampler(ArraySampler):
         if self.generator and not self.replacement and len(self) % len(self.data_source) == 0:
             self.generator.words(len(self.data_source) - 1)
 
-    def order(self, shuffle_rows: ShuffleRows = None) -> NDArray[np.int64]:
+    def order(self) -> NDArray[np.int64]:
         stream, count = self.stream(), len(self.data_source)
         if self.replacement:
             return stream.integers(len(self), 0, count)
-        passes = [permutation(stream, count, shuffle_rows) for _ in range(0, len(self), count)]
+        passes = [permutation(stream, count) for _ in range(0, len(self), count)]
         return (np.concatenate(passes) if len(passes) > 1 else passes[0])[: len(self)]
 
     def __len__(self) -> int:
@@ -116,9 +113,8 @@ class SubsetRandomSampler(ArraySampler):
     def __init__(self, indices: Sequence[int], generator: Generator | None = None) -> None:
         self.indices, self.generator = indices, generator
 
-    def order(self, shuffle_rows: ShuffleRows = None) -> NDArray[np.int64]:
-        shuffled = permutation(self.generator or default_generator, len(self), shuffle_rows)
-        return np.asarray(self.indices)[shuffled]
+    def order(self) -> NDArray[np.int64]:
+        return np.asarray(self.indices)[permutation(self.generator or default_generator, len(self))]
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -140,7 +136,7 @@ class WeightedRandomSampler(ArraySampler):
         self.num_samples = positive_integer("num_samples", num_samples)
         self.replacement, self.generator = replacement, generator
 
-    def order(self, shuffle_rows: ShuffleRows = None) -> NDArray[np.int64]:
+    def order(self) -> NDArray[np.int64]:
         drawn = multinomial(self.weights, len(self), self.replacement, generator=self.generator)
         return drawn.numpy()
 
