@@ -97,7 +97,7 @@ def speed():
 
     rows = []
     for name, case in SMALL.items():
-        best = race([(lib, checker(lib, *case)) for lib in (tg, torch)], 0.05, 4)
+        best = race([(lib, checker(lib, *case)) for lib in (tg, torch)], 0.1, 8)
         times = best[tg] * 1e3, best[torch] * 1e3, best[torch] / best[tg]
         rows.append([name, *map(figure, times)])
     print_table(["Function", "Ours, ms", "PyTorch, ms", "Times faster"], rows)

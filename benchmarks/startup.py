@@ -37,7 +37,8 @@ workload = workload._replace(rows=3 * workload.batch)
 model, data = workload.model(tg), tg.utils.data.TensorDataset(*workload.data())
 loader = tg.utils.data.DataLoader(data, workload.batch, shuffle=True)
 optimizer = tg.optim.SGD(model.parameters())
-fit = lambda **options: tg.fit(model, tg.nn.MSELoss(), optimizer, loader, epochs=1, **options)
+problem = model, tg.nn.MSELoss(), optimizer, loader
+fit = lambda **options: tg.fit(*problem, epochs=1, progress=False, **options)
 print(seconds(fit) - seconds(lambda: fit(compile=False)))
 """
 
