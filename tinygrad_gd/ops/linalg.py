@@ -6,13 +6,6 @@ from .pointwise import add_backward
 from .primitives import Array, primitive
 
 
-def _product(a: Array, b: Array) -> Array:
-    """Return a @ b. For two small matrices, `dot` spends half as long on its arguments."""
-    if type(a) is type(b) is np.ndarray and a.ndim == b.ndim == 2 and a.size < 1024:
-        return a.dot(b)
-    return a @ b
-
-
 @primitive
 def matmul(a: Array, b: Array) -> Array:
     """Multiply matrices, or stacks of them. Both operands have at least two axes."""
@@ -21,7 +14,7 @@ def matmul(a: Array, b: Array) -> Array:
     if b.ndim > 2 and isinstance(b, np.ndarray) and b.strides[-1] > b.strides[-2] > 0:
         # BLAS's kernels for small matrices are twice as fast when this one is not transposed.
         b = np.ascontiguousarray(b) if b.shape[-1] * b.shape[-2] <= 4096 < b.size else b
-    return _product(a, b)
+    return a @ b
 
 
 @matmul.gradient("a")
@@ -37,7 +30,7 @@ def matmul_backward_b(grad: Array, a: Array) -> Array:
 @primitive
 def linear(x: Array, weight: Array, bias: Array) -> Array:
     """Return x Wᵀ + b for a matrix x. As one primitive it saves two graph nodes per layer."""
-    product = _product(x, weight.T)
+    product = x @ weight.T
     if bias is not None:
         product += bias
     return product
@@ -50,7 +43,7 @@ def linear_backward_x(grad: Array, weight: Array) -> Array:
 
 @linear.gradient("weight")
 def linear_backward_weight(grad: Array, x: Array) -> Array:
-    return _product(grad.T, x)
+    return grad.T @ x
 
 
 linear.gradient("bias")(add_backward)
