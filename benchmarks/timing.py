@@ -14,13 +14,14 @@ def race(contenders, duration, rounds, longer=()):
     """Return each name's best seconds per unit, given (name, run) pairs where run(n) does n units.
 
     Contenders take turns, so that a slow spell hits them all. Of several forms under one name, the
-    fastest counts. Names in `longer` run five times as long, to spread a cost paid once per call.
+    fastest counts. Names in `longer` run up to five times as long, if they need that to spread a
+    cost that they pay once per call.
     """
     sized = []
     for name, run in contenders:
         run(1)
         count, taken = 1, seconds(run, 1)
-        wanted = duration * (5 if name in longer else 1)
+        wanted = min(max(duration, 25 * taken), 5 * duration) if name in longer else duration
         while taken < wanted * 0.6:
             count = math.ceil(count * min(50, wanted / taken))
             run(count)  # A new length may compile again.
