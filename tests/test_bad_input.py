@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.sparse import csr_matrix
 from support import leaf, regression_loader
 
 import tinygrad_gd as tg
@@ -38,6 +39,7 @@ MISTAKES = [
     ),
     (lambda: TensorDataset(np.array([[1, "x"]], object)), TypeError, "'x'.*Encode"),
     (lambda: TensorDataset(np.ma.masked_equal([1, -999], -999)), ValueError, "filled"),
+    (lambda: TensorDataset(csr_matrix(np.eye(2))), TypeError, "csr_matrix.*toarray"),
     (lambda: tg.tensor([[1, 2], [3]]), ValueError, "same length"),
     (
         lambda: nn.Linear(2, 1)(tg.ones(1, 2).double()),

@@ -29,6 +29,8 @@ def to_array(data: Any, dtype: np.dtype[Any] | None = None) -> NDArray[Any]:
         data = _from_pandas(data)
     if np.any(getattr(data, "_mask", False)):
         raise ValueError("A tensor has no mask. Replace the masked values with .filled(value).")
+    if hasattr(data, "toarray"):
+        raise TypeError(f"A tensor is dense, not a {type(data).__name__}. Call .toarray() first.")
     try:
         array = np.asarray(data)
     except ValueError as error:

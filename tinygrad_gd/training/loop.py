@@ -163,10 +163,10 @@ def _error(
     batch = feed.batches_done + (what == "The loss")
     why = cause(feed.table, feed.latest, is_first_step=(done, feed.batches_done) == (0, 0))
     why = why or divergence(model, loss_fn, feed, start)
-    kept = f"the end of epoch {done}" if done else "where it started"
+    kept = f"at the end of epoch {done}" if done else "where it started"
     error = NonFiniteLossError(
         f"{what} is not finite at epoch {done + 1}, batch {batch}. {why} "
-        f"The model is back at {kept}."
+        f"The model is back {kept}."
     )
     error.history = history
     return error
