@@ -3,6 +3,8 @@
 import os
 import re
 import signal
+import subprocess
+import sys
 import threading
 
 import numpy as np
@@ -243,3 +245,16 @@ def test_lazy_layers_that_diverge_at_once_are_lazy_again_and_can_train():
     tg.fit(*problem(loader, model), epochs=2)
     tg.fit(*problem(loader, fresh := lazy()), epochs=2)
     assert_same(model.state_dict(), fresh.state_dict())
+
+
+@pytest.mark.parametrize("llvmlite", ["None", "types.SimpleNamespace(__version__='0.43.0')"])
+def test_without_a_usable_llvmlite_everything_runs_in_numpy(llvmlite):
+    program = f"""
+import sys, types
+sys.modules["llvmlite"] = {llvmlite}
+import tinygrad_gd as tg
+x, model = tg.rand(200_000, 1), tg.nn.Linear(1, 1)
+loader = tg.utils.data.DataLoader(tg.utils.data.TensorDataset(x, x), 20_000, shuffle=True)
+print(tg.fit(model, tg.nn.MSELoss(), tg.optim.SGD(model.parameters()), loader, epochs=2).backend)
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "numpy"

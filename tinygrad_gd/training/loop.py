@@ -165,8 +165,7 @@ def _error(
     why = why or divergence(model, loss_fn, feed, start)
     kept = f"at the end of epoch {done}" if done else "where it started"
     error = NonFiniteLossError(
-        f"{what} is not finite at epoch {done + 1}, batch {batch}. {why} "
-        f"The model is back {kept}."
+        f"{what} is not finite at epoch {done + 1}, batch {batch}. {why} The model is back {kept}."
     )
     error.history = history
     return error
