@@ -145,3 +145,12 @@ def test_importing_loads_nothing_heavy():
     heavy = "{'matplotlib', 'llvmlite', 'tqdm', 'safetensors', 'torch', 'jax', 'pandas'}"
     program = f"import sys, tinygrad_gd as tg; tg.fit; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "set()"
+
+
+@pytest.mark.parametrize("keepdim", [False, True])
+def test_sum_over_many_short_trailing_rows_matches_float64(keepdim):
+    x = tg.rand(3, 2, 70, 20)
+    expected = x.numpy().astype(np.float64).sum((0, 2, 3), keepdims=keepdim)
+    total = x.sum((0, 2, 3), keepdim).numpy()
+    assert total.shape == expected.shape
+    np.testing.assert_allclose(total, expected, rtol=1e-6)

@@ -49,7 +49,10 @@ def is_plain(thing: object) -> bool:
 
 
 def package_of(thing: Any) -> str:
-    name = thing.__name__ if isinstance(thing, types.ModuleType) else thing.__module__
+    if isinstance(thing, types.FunctionType):  # functools.wraps would copy another's __module__.
+        name = thing.__globals__.get("__name__", "")
+    else:
+        name = thing.__name__ if isinstance(thing, types.ModuleType) else thing.__module__
     return str(name).partition(".")[0]
 
 
@@ -61,8 +64,8 @@ def is_pure(function: Any) -> bool:
 
 def is_patch(member: Any) -> bool:
     """Say whether something in one of our namespaces is a user's code."""
-    if isinstance(member, types.FunctionType):  # functools.wraps would copy our __module__.
-        return member.__globals__.get("__name__", "").partition(".")[0] not in PURE_PACKAGES
+    if isinstance(member, types.FunctionType):
+        return package_of(member) not in PURE_PACKAGES
     return isinstance(member, functools.partial) or (
         callable(member) and package_of(type(member)) not in PURE_PACKAGES
     )

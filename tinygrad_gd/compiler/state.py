@@ -195,7 +195,7 @@ class State:
                 self._note(label, id(member))
 
     def _function(self, function: types.FunctionType) -> Paths:
-        code, home = function.__code__, function.__globals__.get("__name__", "").partition(".")[0]
+        code, home = function.__code__, package_of(function)
         self._note(code.co_qualname, code)
         if home == "numpy":
             if not is_pure(function):

@@ -154,7 +154,7 @@ class DataLoader(Generic[Sample]):
             # Each epoch draws two words for the workers, then two for the sampler's seed.
             for row, seed in zip(words, default_generator.words(4 * epochs)[3::4].tolist()):
                 row[:] = sampler.private.manual_seed(seed).words(count - 1)
-            return np.asarray(shuffled(words))
+            return shuffled(words)
         orders = []
         for _ in range(epochs):
             self._begin_epoch()

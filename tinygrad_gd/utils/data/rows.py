@@ -8,6 +8,7 @@ import sys
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ...extras import with_llvm
 from ...ops import Array
@@ -26,11 +27,10 @@ def _native_for(rows: int) -> Any:
     return pays and with_llvm(".utils.data.native")
 
 
-def shuffled(words: Array) -> Array:
+def shuffled(words: Array) -> NDArray[np.int64]:
     """Return `fisher_yates` of each row of a contiguous uint32 matrix."""
-    if native := _native_for(words.size):
-        return native.shuffled(words)
-    return np.array([fisher_yates(row) for row in words])
+    native = _native_for(words.size)
+    return native.shuffled(words) if native else np.array([fisher_yates(row) for row in words])
 
 
 def taken(table: Array, rows: Array) -> Array:
