@@ -11,8 +11,8 @@ import tinygrad_gd as tg
 from tinygrad_gd import ops
 from tinygrad_gd.nn import functional as F
 from tinygrad_gd.tensors.tensor import apply
-from tinygrad_gd.testing.nests import leaves
 from tinygrad_gd.testing.tape import ON_SYMMETRIC_MATRICES, observing
+from tinygrad_gd.trees import leaves
 
 LABELS = [2, 0, 2]
 

@@ -45,10 +45,9 @@ def test_full_batch_converges_just_below_the_limit_and_diverges_just_above():
     limit = max_stable_lr(model, half_squared_error, loader)
     assert limit == pytest.approx(2 / np.linalg.eigvalsh(X.T @ X)[-1], rel=1e-9)
     assert f"{limit:.3g}" == "0.00198"
-    below, above = (
-        train(*linear(X, y, len(X)), factor * limit, 200, half_squared_error)
-        for factor in (0.95, 1.05)
-    )
+    below = train(*linear(X, y, len(X)), 0.95 * limit, 200, half_squared_error)
+    with pytest.warns(tg.training.DivergenceWarning, match="about 0.00198"):
+        above = train(*linear(X, y, len(X)), 1.05 * limit, 200, half_squared_error)
     assert below[-1] == pytest.approx(np.linalg.lstsq(X, y)[1][0] / 2)
     assert above[-1] > 1e12 * above[0]
 

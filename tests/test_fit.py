@@ -1,6 +1,5 @@
 """`fit` does what the hand-written loop does, and stops well when it cannot go on."""
 
-import os
 import re
 import signal
 import subprocess
@@ -212,7 +211,7 @@ def test_ctrl_c_stops_an_endless_run_between_steps(compile, backend):
     def interrupt():
         while not finished.wait(0.01):
             if model.bias.item() > 50:
-                return os.kill(os.getpid(), signal.SIGINT)
+                return signal.raise_signal(signal.SIGINT)
 
     threading.Thread(target=interrupt).start()
     try:

@@ -3,6 +3,7 @@
 import argparse
 import math
 import sys
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ from matplotlib.figure import Figure
 
 import tinygrad_gd as tg
 from tinygrad_gd.ops import Array
-from tinygrad_gd.training import NonFiniteLossError
+from tinygrad_gd.training import DivergenceWarning, NonFiniteLossError
 from tinygrad_gd.utils.data import DataLoader, TensorDataset
 
 ROWS = 1008
@@ -157,8 +158,10 @@ def main(argv: list[str] | None = None) -> int:
     runs = []
     for name, size, lr in methods:
         try:
-            runs.append(descend(name, X, y, size, options.lr or lr, options.epochs, options.seed))
-        except NonFiniteLossError as error:
+            with warnings.catch_warnings(action="error", category=DivergenceWarning):
+                run = descend(name, X, y, size, options.lr or lr, options.epochs, options.seed)
+            runs.append(run)
+        except (NonFiniteLossError, DivergenceWarning) as error:
             print(f"{name:<16}{error}")
         else:
             report(name, runs[-1].weights, len(runs[-1].path) - 1, runs[-1].backend)

@@ -14,8 +14,8 @@ from .engine.walk import ancestors
 from .nn import Module
 from .tensors import Tensor, stack
 from .tensors.tensor import node_of
-from .testing.nests import leaves, map_leaves, rebuild
 from .testing.tape import observing
+from .trees import leaves, map_leaves, rebuild
 
 __all__ = [
     "grad", "grad_and_value", "vjp", "jvp", "jacrev", "jacfwd", "hessian", "vmap",

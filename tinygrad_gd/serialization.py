@@ -54,7 +54,14 @@ def save(obj: Any, f: File) -> None:
     if isinstance(f, str | os.PathLike):
         _replace_file(Path(f), data)
     else:
-        f.write(data)
+        left = memoryview(data)
+        while left:  # An unbuffered file may take only a part, and raises when asked for the rest.
+            taken = f.write(left if len(left) < len(data) else data)
+            if taken == 0 or (taken is None and isinstance(f, io.RawIOBase)):
+                raise OSError(
+                    f"The file took only {len(data) - len(left):,} of {len(data):,} bytes."
+                )
+            left = left[len(left) if taken is None else taken :]
         f.flush()
 
 

@@ -7,8 +7,13 @@ from typing import Any
 import numpy as np
 
 from ..engine.modes import enable_grad
-from ..tensors import Tensor, stack, zeros_like
-from ..tensors.tensor import wrap
+from ..engine.node import Node
+from ..engine.walk import Shares, ancestors
+from ..packages import is_users
+from ..tensors import Tensor, ones_like, stack, zeros_like
+from ..tensors.gradients import differentiate, required_node
+from ..tensors.tensor import node_of, wrap
+from ..trees import leaves
 from .gradients import grad
 
 __all__ = ["jacobian", "hessian", "vjp", "jvp", "vhp", "hvp"]
@@ -58,9 +63,30 @@ def push_forward(
     strict: bool = False,
 ) -> tuple[Tensor, ...]:
     """Return Jv for each output. uᵀJ is linear in u, so its own backward pass multiplies by J."""
-    probes = [zeros_like(out, requires_grad=True) for out in outputs]
+    probes = [ones_like(out, requires_grad=True) for out in outputs]
+    roots: Any = [pair for pair in zip(outputs, probes) if pair[0].requires_grad]
+    if any(map(_has_users_rule, ancestors(required_node(out) for out, _ in roots))):
+        differentiate(roots, {required_node(x): x for x in inputs}, True, True, _check_is_in_graph)
     pulled = pull_back(outputs, inputs, probes, True, strict)
     return pull_back(pulled, probes, vectors, create_graph, strict)
+
+
+def _has_users_rule(node: Node) -> bool:
+    if node.op is None:
+        return hasattr(node, "function")
+    return any(map(is_users, node.op.gradients.values()))
+
+
+def _check_is_in_graph(node: Node, grad: Any, shares: Shares, totals: object) -> None:
+    """A rule that leaves the graph would make its part of Jv come out as 0."""
+    arrived = {node_of(x) for x in leaves(grad)} - {None}
+    for _, share in shares if arrived and _has_users_rule(node) else ():
+        sources = ancestors([required_node(share)]) if share.requires_grad else []
+        if arrived.isdisjoint(sources) and share.any():
+            raise RuntimeError(
+                f"jvp differentiates the backward pass, but that of {node.name()} leaves the "
+                "graph. Write it with tensor operations, without detach() or numpy(), or use vjp."
+            )
 
 
 def _tensors(value: Any, role: str) -> tuple[Tensor, ...]:

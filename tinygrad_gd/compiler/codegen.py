@@ -26,6 +26,25 @@ _LARGEST_LOCAL = 64  # In bytes. A buffer this small goes on the stack, and so i
 _MOST_INLINED = 16
 _MOST_OPTIMISED = 100  # A longer list of calls takes LLVM long to optimise, and gains nothing.
 
+# An exception stays set in the interpreter, and ctypes raises it when `run` returns. A ctypes
+# callback would not do: it swallows whatever a signal handler raises as the callback is entered.
+_PYTHON = """
+declare ptr @PyEval_SaveThread()
+declare void @PyEval_RestoreThread(ptr)
+declare ptr @PyObject_CallNoArgs(ptr)
+declare void @Py_DecRef(ptr)
+
+define internal i1 @python(ptr %place, ptr %thread) nounwind noinline {
+  %function = load ptr, ptr %place
+  call void @PyEval_RestoreThread(ptr %thread)
+  %result = call ptr @PyObject_CallNoArgs(ptr %function)
+  call void @Py_DecRef(ptr %result)
+  call ptr @PyEval_SaveThread()
+  %succeeded = icmp ne ptr %result, null
+  ret i1 %succeeded
+}
+"""
+
 
 def generates(value: Value) -> bool:
     """Say whether a value is better computed by generated code than by a call to NumPy."""
@@ -39,7 +58,7 @@ def generates(value: Value) -> bool:
         by_slices = op is ops.scatter_add and len(operands) == 1
         return alike and (by_slices or op in (ops.contract, ops.fold, ops.pad, ops.cat))
     if op in REDUCTIONS:
-        return operands[0].size // value.size <= _LONGEST_SUM
+        return value.dtype != np.float64 or operands[0].size // value.size <= _LONGEST_SUM
     if op in C_FUNCTIONS and value.size > _MOST_C_CALLS:
         return False
     return (
@@ -48,10 +67,11 @@ def generates(value: Value) -> bool:
 
 
 def write_module(plan: Plan, target: Target) -> str:
-    """Return LLVM text that defines `run(pointers, order, count, losses, callback, slots)`.
+    """Return LLVM text that defines `run(pointers, order, count, losses, calls, slots, completed)`.
 
-    `pointers` lists the arena and then the plan's sources. `callback(i)` makes the plan's i-th
-    call and returns whether it succeeded. `run` returns the number of steps completed.
+    `pointers` lists the arena and then the plan's sources, and `calls` holds a Python function for
+    each of the plan's calls. `run` is entered with the GIL, and lets go of it except around those.
+    If one raises, or a check fails, it stops. It leaves the number of whole steps in `completed`.
     """
     return _Module(plan, target).text()
 
@@ -100,18 +120,22 @@ class _Module:
             return on_stack.get(buffer) or self._pointer(code, base, buffer)
 
         code.loop("%count", lambda step, _: self._write_step(code, pointer, step))
-        rest = "ptr %pointers, ptr %order, i64 %count, ptr %losses, ptr %callback, ptr %slots"
+        rest = "ptr %pointers, ptr %order, i64 %count, ptr %losses, ptr %calls, ptr %slots"
         own = "".join(f"ptr noalias %p{i}, " for i in numbers)
-        self._define(f"internal i64 @steps({own}{rest})", code, "ret i64 %count", self.plain)
+        self._define(
+            f"internal i64 @steps({own}{rest}, ptr %thread)", code, "ret i64 %count", self.plain
+        )
         code = Builder()
         given = "".join(f"ptr {_entry(code, i)}, " for i in numbers)
-        self._define(
-            f"i64 @run({rest})", code, f"ret i64 {code.let(f'call i64 @steps({given}{rest})')}"
-        )
+        thread = code.let("call ptr @PyEval_SaveThread()")
+        completed = code.let(f"call i64 @steps({given}{rest}, ptr {thread})")
+        code.do(f"store i64 {completed}, ptr %completed")
+        code.do(f"call void @PyEval_RestoreThread(ptr {thread})")
+        self._define(f"void @run({rest}, ptr %completed)", code, "ret void")
         width = 8 * self.target.vector_bytes
         attributes = f'attributes #0 = {{ nounwind "min-legal-vector-width"="{width}" }}'
         threading = [protocol(self.target, helper=False)] if self.plan.is_parallel else []
-        return "\n".join([*threading, *self.declarations, attributes, *self.functions])
+        return "\n".join([_PYTHON, *threading, *self.declarations, attributes, *self.functions])
 
     def _pointer(self, code: Builder, base: Callable[[int], str], buffer: Buffer) -> str:
         if buffer.source is not None:
@@ -147,8 +171,8 @@ class _Module:
                 for slot in slots:
                     code.do(f"call void @finish(ptr {slot})")
             elif isinstance(task, Call):
-                call = f"call i64 %callback(i64 {plan.calls.index(task)})"
-                code.leave_unless(code.let(f"icmp ne i64 {code.let(call, reuse=False)}, 0"), step)
+                place = code.offset("ptr", "%calls", plan.calls.index(task))
+                code.leave_unless(code.let(f"call i1 @python(ptr {place}, ptr %thread)"), step)
             elif isinstance(task, Check) and isinstance(task.holds, Literal):
                 code.leave_unless(str(task.holds.bits[0]), step)
             elif isinstance(task.holds, Load):

@@ -71,10 +71,14 @@ class _Number:
         kind = "i" if self.dtype.kind == "f" else "f"
         return self.raw("bitcast {x} to {type}", f"{kind}{self.dtype.itemsize}")
 
+    def times_plus(self, factor: Any, term: Any) -> "_Number":
+        fused = self.code.multiply_add(self.vector, self.like(factor), self.like(term))
+        return _Number(self.code, fused)
+
     def polynomial(self, coefficients: list[float]) -> "_Number":
-        total = self * coefficients[-1] + coefficients[-2]
+        total = self.times_plus(coefficients[-1], coefficients[-2])
         for coefficient in reversed(coefficients[:-2]):
-            total = total * self + coefficient
+            total = total.times_plus(self, coefficient)
         return total
 
 
@@ -83,12 +87,13 @@ def _split_exp(x: _Number, low: float, high: float) -> tuple[_Number, _Number]:
     x = x.unless(x < low, low).unless(x > high, high)
     # Adding this pushes the fraction out of the mantissa, and leaves k in its low bits.
     magic = 1.5 * 2.0 ** np.finfo(x.dtype).nmant
-    pushed = x * math.log2(math.e) + magic
+    pushed = x.times_plus(math.log2(math.e), magic)
     k = pushed - magic
-    r = x - k * _LN2_HIGH - k * _LN2_LOW  # |r| ≤ 0.35, so Taylor's series converges quickly.
+    # |r| ≤ 0.35, so Taylor's series converges quickly.
+    r = k.times_plus(-_LN2_LOW, k.times_plus(-_LN2_HIGH, x))
     terms = range(2, 8 if x.dtype.itemsize == 4 else 14)
     exponent = pushed.reinterpreted() - np.array(magic, x.dtype).view(f"i{x.dtype.itemsize}")
-    return exponent, r * r * r.polynomial([1 / math.factorial(n) for n in terms]) + r
+    return exponent, (r * r).times_plus(r.polynomial([1 / math.factorial(n) for n in terms]), r)
 
 
 def _power_of_two(k: _Number) -> _Number:
@@ -112,7 +117,7 @@ def _expm1(x: _Number) -> _Number:
 def _small_expm1(x: _Number) -> _Number:
     k, rest = _split_exp(x, -40, 40)  # Beyond ±40, eˣ or 1 is lost beside the other.
     scale = _power_of_two(k)
-    return scale * rest + (scale - 1)
+    return scale.times_plus(rest, scale - 1)
 
 
 def _tanh(x: _Number) -> _Number:

@@ -112,15 +112,22 @@ class _Writer:
         across = self.tiling.axis >= first
         ways = min(4, math.prod(self.tiling.tile[first:]))  # Independent sums for each result.
 
+        is_product = isinstance(term, Apply) and term.op is np.multiply and dtype.kind == "f"
+
+        def add_term(point: Point, total: Vector) -> Vector:
+            if isinstance(term, Apply) and is_product and combine is np.add:
+                a, b = (self._evaluate(factor, point, {}) for factor in term.args)
+                a, b = code.widen(a, total.lanes, identity), code.widen(b, total.lanes, 1)
+                return code.multiply_add(a, b, total)
+            value = code.widen(self._evaluate(term, point, {}), total.lanes, identity)
+            return code.apply(combine, [total, value], dtype)
+
         def accumulate(inner: list[Point], sums: list[Vector]) -> list[Vector]:
             self.each_turn()
             for way, rest in enumerate(inner):
                 for number, point in enumerate(points):
                     slot = number * ways + way % ways
-                    value = code.widen(
-                        self._evaluate(term, point + rest, {}), sums[slot].lanes, identity
-                    )
-                    sums[slot] = code.apply(combine, [sums[slot], value], dtype)
+                    sums[slot] = add_term(point + rest, sums[slot])
             return sums
 
         lanes = [self.tiling.lanes if across else _lanes(point) for point in points]

@@ -9,12 +9,11 @@ import numpy as np
 
 DType = np.dtype[Any]
 
-# NumPy function: (instruction on floats, on integers, on truth values). "contract" lets a multiply
-# and an add become one instruction; no other liberty is taken with rounding, NaN or infinity.
+# NumPy function: (instruction on floats, on integers, on truth values). Each rounds as NumPy does.
 _INSTRUCTIONS: dict[Any, tuple[str | None, str | None, str | None]] = {
-    np.add: ("fadd contract", "add", "or"),
-    np.subtract: ("fsub contract", "sub", None),
-    np.multiply: ("fmul contract", "mul", "and"),
+    np.add: ("fadd", "add", "or"),
+    np.subtract: ("fsub", "sub", None),
+    np.multiply: ("fmul", "mul", "and"),
     np.divide: ("fdiv", None, None),
     np.bitwise_and: (None, "and", "and"),
     np.bitwise_or: (None, "or", "or"),
@@ -217,6 +216,11 @@ class Builder:
                 "trunc" if dtype.itemsize < old.itemsize else "sext" if old.kind == "i" else "zext"
             )
         return result._replace(name=self.let(f"{how} {x} to {result.type}"))
+
+    def multiply_add(self, a: Vector, b: Vector, c: Vector) -> Vector:
+        """Return a·b + c with one rounding. In a user's formula, a·a − a·a would then not be 0."""
+        text = self.call(a.type, f"llvm.fmuladd.{_suffix(a)}", a, b, c)
+        return a._replace(name=self.let(text))
 
     def apply(self, op: Any, args: Sequence[Vector], dtype: DType) -> Vector:
         """Compute a NumPy function for which `can_emit` holds."""

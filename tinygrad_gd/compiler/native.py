@@ -14,17 +14,15 @@ from ..ops import Array
 from .codegen import generates as generates
 from .codegen import write_module
 from .plan import Plan, kernels_of
-from .replay import NO_ROWS, Replay
+from .replay import NO_ROWS, Replay, StepFailed
 from .threads import Pacer, Team, new_slots, protocol
 from .threads import thread_count as thread_count
-
-_CALLBACK = ctypes.CFUNCTYPE(INTEGER, INTEGER)
 
 
 @functools.lru_cache(maxsize=32)
 def compile_plan(plan: Plan, target: Target) -> Any:
-    signature = INTEGER, POINTER, POINTER, INTEGER, POINTER, _CALLBACK, POINTER
-    return compile_text(write_module(plan, target), target, *signature)
+    signature = None, POINTER, POINTER, INTEGER, *[POINTER] * 4
+    return compile_text(write_module(plan, target), target, *signature, calls_python=True)
 
 
 @functools.cache
@@ -52,56 +50,35 @@ class NativeReplay(Replay):
             (x.number, own, own.nbytes > 4096 and x not in bound and self.plan.sources.index(x) + 1)
             for x, own in self._arguments
         ]
-        self._errors: list[BaseException] = []
-        calls, errors = list(self.calls.values()), self._errors
+        self._calls = (POINTER * len(self.calls))(*map(id, self.calls.values()))
 
-        def callback(number: int) -> bool:
-            try:
-                calls[number]()
-            except BaseException as error:  # It cannot pass through machine code.
-                errors.append(error)
-            return not errors
-
-        self._callback = _CALLBACK(callback)
-
-    def _call(self, order: Any, count: int, losses: Any) -> int:
-        if self._threads == 1 and not self.calls:
-            return int(self._function(self._pointers, order, count, losses, self._callback, None))
-        args: Any = self._function, self._pointers, order, count, losses, self._callback
-        function: Any = QUIET.copy().run
+    def _call(self, order: Any, count: int, losses: Any) -> None:
+        args = self._pointers, order, count, losses, self._calls
         if self._threads == 1:
-            done = function(*args, None)
+            self._function(*args, None, self.completed)
         else:
             team, started = _team(self._threads, os.getpid()), time.perf_counter()
-            if self._pacer.together and team.lock.acquire(False):
-                try:
+            if self._pacer.together and not team.lock.locked():
+                with team.lock:
                     team.wake()
-                    done = function(*args, team.slots)
-                finally:
-                    team.lock.release()
+                    self._function(*args, team.slots, self.completed)
             else:
-                done = function(*args, self._unwatched[1])
-            self._pacer.note(done, started)
-        if self._errors:
-            error = self._errors.pop()
-            if not isinstance(error, Exception):
-                raise error
-            self.failure = error
-        return int(done)
+                self._function(*args, self._unwatched[1], self.completed)
+            self._pacer.note(self.completed[0], started)
+        if self.completed[0] < count:
+            raise StepFailed("a check")
 
-    def _run(self, order: Array, results: Array) -> int:
+    def _run(self, order: Array, results: Array) -> None:
         done = 0
         while done < len(order):
-            count = min(
-                len(order) - done, self._pacer.most_steps() if self._threads > 1 else len(order)
-            )
-            ran = self._call(address(order[done:]), count, address(results[done:]))
-            done += ran
-            if ran < count:
-                break
-        return done
+            most = self._pacer.most_steps() if self._threads > 1 else len(order)
+            count, self.completed[0] = min(len(order) - done, most), 0
+            try:
+                self._call(address(order[done:]), count, address(results[done:]))
+            finally:
+                self.completed[0] = done = done + self.completed[0]
 
-    def run_once(self, arguments: list[Array]) -> int:
+    def run_once(self, arguments: list[Array]) -> None:
         """Read a large argument where it lies, unless a call to NumPy is bound to our buffer."""
         for number, own, slot in self._slots:
             given = arguments[number]
@@ -112,5 +89,8 @@ class NativeReplay(Replay):
                 if slot:
                     self._pointers[slot] = own.ctypes.data
         if self._draws:
-            return self.run(NO_ROWS, np.empty(1))
-        return self._call(None, 1, self._unread)
+            self.run(NO_ROWS, np.empty(1))
+        elif self.calls:
+            QUIET.copy().run(self._call, None, 1, self._unread)
+        else:
+            self._call(None, 1, self._unread)

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ..ops import Primitive, Shape
+from ..ops import SHORT_SUM, Shape
 from .formulas import Buffer, Expr, Literal, Load, effort, loads, viewed
+from .program import REDUCTIONS
 
 ALIGNMENT = 64  # A cache line.
 
@@ -140,6 +141,13 @@ class Call:
     out: Operand
 
     @property
+    def runs_in_c(self) -> bool:
+        """NumPy adds up rows one by one, and loses digits that `ops.sum` keeps."""
+        if self.op == np.add.reduce:
+            return math.prod(self.args[0].shape) <= SHORT_SUM * math.prod(self.out.shape)
+        return isinstance(self.op, np.ufunc) or self.op in (np.copy, np.astype, *REDUCTIONS)
+
+    @property
     def reads(self) -> list[Load]:
         return loads(*(arg.expr for arg in self.args if isinstance(arg, Operand)))
 
@@ -170,7 +178,8 @@ def kernels_of(task: Task) -> list[Kernel]:
 
 
 def can_fail(task: Task) -> bool:
-    return isinstance(task, Check) or (isinstance(task, Call) and isinstance(task.op, Primitive))
+    """Any Python can fail, if only because a signal handler may raise in it."""
+    return isinstance(task, Check) or (isinstance(task, Call) and not task.runs_in_c)
 
 
 class Plan:

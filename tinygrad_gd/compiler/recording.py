@@ -1,117 +1,85 @@
-"""One traced call: its program, when replaying it is right, and what a replay must hand back."""
+"""One traced call: its program, and when replaying it is right."""
 
-from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
-from ..engine.modes import mode
-from ..engine.node import OpNode
-from ..engine.walk import ancestors
+from ..engine.node import Storage
 from ..ops import Array
 from ..tensors import Tensor
-from ..tensors.tensor import node_of, wrap
 from . import backends
+from .guards.fingerprint import Pin, reference_counts
+from .guards.kinds import atom
+from .guards.memory import can_write
+from .guards.state import Setting, State
 from .plan import Plan
-from .purity import ATOMS
 from .replay import Replay
-from .state import State
+from .results import ResultPlanner
 from .trace import Trace
-from .trees import map_leaves
-from .watch import Pin, reference_counts
-
-
-class _Result(int):
-    """Stands for one of the program's results in what the step returned."""
-
-
-def arrays_of(tensors: list[Tensor]) -> list[Array]:
-    """The program's arguments: the tensors that a step is given, then their gradients."""
-    arrays, grads = [], []
-    for x in tensors:
-        arrays.append(x._array)
-        if x._grad is not None:
-            grads.append(x._grad._array)
-    return arrays + grads
-
-
-def run_traced(trace: Trace, step: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    outer, mode.trace = mode.trace, trace
-    try:
-        return step(*args, **kwargs)
-    finally:
-        mode.trace = outer
-
-
-def has_live_graph(tensor: Tensor) -> bool:
-    """Say whether `backward()` could still be called through a tensor."""
-    node = node_of(tensor)
-    nodes = ancestors([node]) if node is not None and node.parents else []
-    return bool(nodes) and not any(isinstance(x, OpNode) and not x.saved for x in nodes)
 
 
 class Recording:
-    """What a step did to the state `after`, to its argument `tensors`, and what it `returned`."""
+    """What a step did between two states with the same facts, and what it `returned`."""
 
     def __init__(
-        self, trace: Trace, after: State, signature: object, tensors: list[Tensor], returned: Any
+        self, trace: Trace, before: State, after: State, tensors: list[Tensor], returned: Any
     ) -> None:
-        self.signature, self.settings, self.constants = signature, trace.settings, trace.constants
-        self.facts = after.facts(trace.settings)
-        self.is_differentiable = False
-        results: list[Array] = []
-
-        def slot(leaf: Any) -> Any:
-            if isinstance(leaf, Tensor):
-                self.is_differentiable |= has_live_graph(leaf)
-                results.append(leaf._array)
-                return _Result(len(results) - 1)
-            if not isinstance(leaf, ATOMS):
-                trace.refuse(f"returns a {type(leaf).__name__}; return tensors, tuples or dicts")
-            return leaf
-
-        self.returned = map_leaves(returned, slot)
-        # For each argument that the step changed: its new values, and its new gradient.
-        self.changes: list[tuple[int, Any, Any, bool]] = []
-        for i, x in enumerate([] if trace.gathers else tensors):
-            if not x.is_leaf or x._array is not trace.batch[i]:
-                trace.refuse("puts an argument into the graph in place, or assigns its .data")
-            elif trace.has_written(x._array) or x.requires_grad:
-                values = slot(x.detach()) if trace.has_written(x._array) else None
-                self.changes.append((i, values, slot(x._grad), x.requires_grad))
-        self.program = trace.finish(results, after)
+        self.constants, self.settings = trace.constants, trace.settings
+        self._reads, self._facts = len(after.facts_after), after.facts.copy()
+        self._varying = set(filter(after.may_vary, self.settings))
+        self._values = {name: self._essence(name, x) for name, x in after.settings.items()}
+        # Where the step makes a new tensor or new memory each time, a replay reuses the last one.
+        pairs = enumerate(zip(before.objects, after.objects))
+        self._renewed = [number for number, (old, new) in pairs if old is not new]
+        for number in self._renewed:
+            if not isinstance(after.objects[number].thing, Tensor | Storage | tuple):
+                route = after.route_to(number)
+                deed = f"makes a new {type(after.objects[number].thing).__name__} for {route.label}"
+                trace.refuse(deed, "Return it, or change the old one in place", route.line)
+        planner = ResultPlanner(trace, after, tensors, returned)
+        self.results, self.is_differentiable = planner.results, planner.is_differentiable
+        self.program = trace.finish(planner.arrays, after.arrays, after.raw)
+        stores = self.program.stores if self.program else []
+        self._written = {old.args[0].number for old, _ in stores}
         self.plan: Plan | None = None
         self.replay: Replay | None = None
         self._state: State | None = None
-        self._tables: list[Array] = []
-        self._written = (
-            {old.args[0].number for old, _ in self.program.stores} if self.program else set()
-        )
-        # Where the step makes a new tensor or new memory each time, a replay reuses the last one.
-        self._renewed = [
-            (place, part)
-            for place, (old, new) in enumerate(zip(trace.state.tensors, after.tensors))
-            for part in (0, 1)
-            if old[part] is not new[part]
-        ]
+        self.tables: list[Array] = []
+        self._given: list[Array] = []
 
-    def attach(self, state: State, tables: list[Array]) -> Replay:
-        """Make the replay work on a state that has the same facts, and perhaps other arrays."""
+    def _essence(self, setting: Setting, value: Any) -> Any:
+        """Of a setting that a replay reads afresh, it matters only whether it is zero."""
+        if setting not in self._varying:
+            return atom(value)
+        return tuple(map(bool, value)) if type(value) is tuple else bool(value)
+
+    def fits(self, state: State) -> bool:
+        """A state that follows more reads has more facts, and lists them after the ones here."""
+        if state is not self._state:
+            if len(state.facts_after) < self._reads:
+                return False
+            if state.facts[: state.facts_after[self._reads - 1]] != self._facts:
+                return False
+        return all(self._essence(x, state.settings[x]) == old for x, old in self._values.items())
+
+    def attach(self, state: State, tables: list[Array]) -> Replay | None:
+        """Make the replay work on a state that fits, unless its memory must not be written."""
         assert self.program is not None
-        if state is not self._state or tables is not self._tables or self.replay is None:
+        if state is not self._state or tables is not self.tables or self.replay is None:
+            written = [state.arrays[number] for number in self._written]
+            others = [x for number, x in enumerate(state.arrays) if number not in self._written]
+            if not can_write(written, [*others, *state.raw, *tables]):
+                return None
             given = [*state.arrays, *tables]
             if self.replay is None or list(map(id, given)) != list(map(id, self._given)):
                 self.plan = self.plan or backends.plan_for(self.program)
                 self.replay = backends.bind(self.plan, state.arrays, self.constants, tables)
-            self._state, self._tables = state, tables
-            self._given: list[Array] = given
-            self._storages = [storage for _, storage, n in state.tensors if n in self._written]
+            self._state, self.tables, self._given = state, tables, given
+            self._written_arrays = written
+            self._storages = [x for number, x in state.storages if number in self._written]
             self._storage_ids = {id(storage.thing) for storage in self._storages}
-            pins: Any = [state.tensors[place][part] for place, part in self._renewed]
-            self._reused: list[Pin] = pins
-            self._reused_storages = [p for p in pins if not isinstance(p.thing, Tensor)]
-            self._counts = [state.references[id(p.thing)] + 2 for p in pins]
-        self.replay.load_settings(state.settings)
+            self._reused: list[Pin] = [state.objects[number] for number in self._renewed]
+            self._reused_storages = [x for x in self._reused if type(x.thing) is Storage]
+            self._counts = [state.references[number] + 2 for number in self._renewed]
+        self.replay.load_settings([state.settings[setting] for setting in self.settings])
         return self.replay
 
     def would_overwrite(self) -> bool:
@@ -128,32 +96,33 @@ class Recording:
         for x in tensors:
             if id(x._storage) in self._storage_ids:
                 return False
-        if not self.changes:
+            # Two storages can share memory only by way of NumPy.
+            may_share = x._storage.exported and any(y.thing.exported for y in self._storages)
+            if may_share and not can_write(self._written_arrays, [x._array]):
+                return False
+        changed = {i for i, values, _, _ in self.results.effects if values is not None}
+        if not changed:
             return True
-        arrays = arrays_of(tensors)
-        return all(
-            tensors[i].is_leaf
-            and not getattr(tensors[i]._node, "hooks", None)
-            and (values is None or arrays[i].flags.writeable)
-            and sum(np.may_share_memory(arrays[i], x) for x in (*arrays, *self._given)) == 1
-            for i, values, _, _ in self.changes
-        )
+        assert self._state is not None
+        arrays = {id(tensors[i]._array): tensors[i]._array for i in changed}
+        others = [x._array for i, x in enumerate(tensors) if i not in changed]
+        return can_write(list(arrays.values()), [*others, *self._given, *self._state.raw])
 
-    def run(self, tensors: list[Tensor]) -> tuple[bool, Any]:
-        """Replay the step once. Return whether that succeeded, and what the step returns."""
-        replay: Any = self.replay
-        if not replay.run_once(arrays_of(tensors)):
-            return False, None
+    def count_writes(self) -> None:
+        """Let any graph that has saved a part of the state know that it is being overwritten."""
         for storage in self._storages:
             storage.thing.version += 1
-        results = replay.results
-        for i, values, grad, requires_grad in self.changes:
-            x = tensors[i].requires_grad_(requires_grad)
-            if values is not None:
-                x.detach().copy_(wrap(results[values]))
-            x._grad = None if grad is None else wrap(results[grad].copy())
-        if type(self.returned) is _Result:
-            return True, wrap(results[self.returned].copy())
-        return True, map_leaves(
-            self.returned, lambda x: wrap(results[x].copy()) if type(x) is _Result else x
-        )
+
+    def run(self, tensors: list[Tensor]) -> Any:
+        """Replay the step once, and return what it returns. It is done wholly or not at all."""
+        replay: Any = self.replay
+        state: Any = self._state
+        self.count_writes()
+        replay.completed[0] = 0
+        try:
+            replay.run_once([x._array for x in tensors])
+            return self.results.deliver(tensors, replay.results, state)
+        except BaseException:
+            if replay.completed[0]:  # A signal handler raised, just after the program had ended.
+                self.results.deliver(tensors, replay.results, state)
+            raise

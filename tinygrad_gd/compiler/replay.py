@@ -1,5 +1,13 @@
-"""Running a plan with NumPy, in buffers that are allocated once."""
+"""Running a plan with NumPy, in buffers that are allocated once.
 
+A signal handler can raise wherever Python code runs. So the tasks that write the state, which come
+last, are all calls into C, and are run by a loop in C: a step is done wholly or not at all.
+"""
+
+import ctypes
+import itertools
+import operator
+from collections import deque
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -8,13 +16,18 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from .. import ops
+from ..engine.modes import QUIET
 from ..ops import Array, Primitive
 from .formulas import Literal
 from .plan import ALIGNMENT, Call, Check, Operand, Plan
 from .program import REDUCTIONS, Source
-from .state import Setting
 
 NO_ROWS, _NO_LOSSES = np.empty((1, 0), np.int64), np.empty(1)
+_call: Any = operator.call
+
+
+class StepFailed(Exception):
+    """A replay met values that it cannot handle, and has left the step undone."""
 
 
 class Replay:
@@ -27,7 +40,7 @@ class Replay:
         self, plan: Plan, state: list[Array], constants: list[Array], tables: list[Array]
     ) -> None:
         self.plan, self.tables = plan, tables
-        self.failure: Exception | None = None
+        self.completed = (ctypes.c_int64 * 1)()  # Steps of the latest run, however that ended.
         self.arena = _aligned(plan.arena_bytes)
         given = {"state": state, "constant": constants} | (
             {"rows": tables} if self.gathers_itself else {}
@@ -74,58 +87,57 @@ class Replay:
     def _bind(self, task: Call | Check) -> Callable[[], object]:
         if isinstance(task, Check):
             holds = self._view(Operand(task.holds, ()))
-            return partial(ops.require.forward, holds, partial(RuntimeError, "a check failed"))
+            return partial(ops.require.forward, holds, StepFailed, "a check")
         op, out = task.op, self._view(task.out)
         args = [self._view(arg) if isinstance(arg, Operand) else arg for arg in task.args]
         if op in (np.copy, np.astype):
-            return partial(np.copyto, out, args[0], "unsafe")
-        if isinstance(op, np.ufunc) or op in REDUCTIONS:
+            return partial(operator.setitem, out, ..., args[0])
+        if task.runs_in_c:
             return partial(op, *args, out=out)
-        return partial(_call_into, out, op.forward if isinstance(op, Primitive) else op, args)
+        if op in REDUCTIONS:
+            return partial(_call_into, out, ops.sum.forward, [*args, False])
+        if isinstance(op, Primitive) and op.has_effect:
+            return lambda: np.copyto(out, op.compute(*args))
+        return partial(_call_into, out, op.compute if isinstance(op, Primitive) else op, args)
 
-    def load_settings(self, settings: list[Setting]) -> None:
+    def load_settings(self, values: list[Any]) -> None:
         for source, array in self._settings:
-            holder, key, _ = settings[source.number]
-            array[()] = holder[key] if source.item < 0 else holder[key][source.item]
+            value = values[source.number]
+            array[()] = value if source.item < 0 else value[source.item]
 
-    def run_once(self, arguments: list[Array]) -> int:
+    def run_once(self, arguments: list[Array]) -> None:
         """Run one step on a batch that is handed over, not gathered from tables."""
         for source, own in self._arguments:
             own[...] = arguments[source.number]
-        return self.run(NO_ROWS, _NO_LOSSES)
+        self.run(NO_ROWS, _NO_LOSSES)
 
-    def run(self, order: Array, results: Array) -> int:
+    def run(self, order: Array, results: Array) -> None:
         """Run one step for each row of `order`, whose entries must be valid rows of the tables.
 
-        Return how many steps were completed. One that fails leaves no trace, random draws included.
+        A step that raises leaves no trace, random draws included.
         """
-        if not self._draws:
-            return self._run(order, results)
+        self.completed[0] = 0
         saved = [(g, g.twister.state, g.spare_normal) for g in self._generators]
-        done = self._run(order, results)
-        if done < len(order):
+        try:
+            QUIET.copy().run(self._run, order, results)
+        except BaseException:
             for generator, twister, spare in saved:
                 generator.twister.state, generator.spare_normal = twister, spare
-            for draw in self._draws * done:
+            for draw in self._draws * self.completed[0]:
                 draw()
-        return done
+            raise
 
-    @np.errstate(all="ignore")
-    def _run(self, order: Array, results: Array) -> int:
+    def _run(self, order: Array, results: Array) -> None:
         for step, rows in enumerate(order):
             for table, batch in self._rows:
                 if table.flags.c_contiguous:
                     table.take(rows, 0, batch, "clip")  # The default mode copies twice.
                 else:
                     batch[...] = table[rows]
-            try:
-                for task in self._tasks:
-                    task()
-            except Exception as error:
-                self.failure = error
-                return step
+            count = partial(operator.setitem, self.completed, 0, step + 1)
+            tasks = itertools.chain(self._tasks, [count])
+            deque(map(_call, tasks), 0)
             results[step] = self.results[0].flat[0] if self.results else 0
-        return len(order)
 
 
 def _aligned(size: int) -> Array:
@@ -134,7 +146,16 @@ def _aligned(size: int) -> Array:
 
 
 def _call_into(out: Array, function: Callable[..., Array], args: list[Any]) -> None:
-    result = function(*args)
-    if result.shape != out.shape:
-        raise RuntimeError(f"{function.__name__} gives a shape that depends on the values")
+    try:
+        result = function(*args)
+    except Exception as error:
+        # A pure function fails again if the error is its own, and not a signal handler's.
+        try:
+            function(*args)
+        except Exception as again:
+            if type(again) is type(error):
+                raise StepFailed(error) from None
+        raise
+    if np.shape(result) != out.shape:
+        raise StepFailed("a primitive gives a shape that depends on the values")
     out[...] = result

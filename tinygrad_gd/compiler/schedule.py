@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .. import ops
-from ..ops import Shape
+from ..ops import SHORT_SUM, Shape
 from .division import divide
 from .formulas import Apply, Buffer, Expr, Literal, Load, Total, parts, viewed, whole
 from .fusion import TaskList
@@ -43,6 +43,8 @@ class _Scheduler:
         self.generates = generates
         self.list = TaskList(native=generates is not None)
         self.formulas: dict[Value, Expr] = {}  # A view has one only if it had to be copied.
+        self.views: dict[Value, Expr] = {}  # The others', until what they show is stored anew.
+        self.viewed: set[Value] = set()
         self.uses = Counter([*program.results, *(value for _, value in program.stores)])
         for value in reversed(program.values):
             for operand in set(value.operands):
@@ -72,6 +74,8 @@ class _Scheduler:
             x, axes = args
             order = (*(axis for axis in range(len(x.shape)) if axis not in axes), *axes)
             term = viewed(self._formula(x), x.shape, np.transpose, order)
+            if op == np.add.reduce and x.dtype == np.float32 and x.size > SHORT_SUM * value.size:
+                term = Apply(np.astype, (term,), np.dtype(np.float64))  # Or it would lose digits.
             self._reduce(value, REDUCTIONS[op], term, tuple(x.shape[axis] for axis in axes))
         elif op in _PIECEWISE:
             _PIECEWISE[op](self, value, *args)
@@ -93,17 +97,27 @@ class _Scheduler:
 
     def _formula(self, value: Value) -> Expr:
         """Return how to get one element of a value, computing it on the spot if need be."""
-        if value in self.formulas:
-            return self.formulas[value]
-        base, *arguments = value.args
-        formula = self._formula(base)
-        if value.size > base.size and isinstance(formula, Apply):
-            formula = self._in_memory(base)  # Broadcasting would repeat the arithmetic.
-        try:
-            formula = viewed(formula, base.shape, value.op, *arguments)
-        except NeedsCopy:
-            self._store(base, formula)
-            return self._formula(value)
+        chain = [value]
+        while chain[-1] not in self.formulas and chain[-1] not in self.views:
+            chain.append(chain[-1].args[0])
+        base = chain.pop()
+        formula = self.formulas.get(base) or self.views[base]
+        for view in reversed(chain):
+            if view.size > base.size and isinstance(formula, Apply):
+                formula = self._in_memory(base)  # Broadcasting would repeat the arithmetic.
+            try:
+                formula = viewed(formula, base.shape, view.op, *view.args[1:])
+            except NeedsCopy:
+                formula = viewed(self._store(base, formula), base.shape, view.op, *view.args[1:])
+            self.viewed.add(base)
+            self.views[view], base = formula, view
+        return formula
+
+    def _define(self, value: Value, formula: Load) -> Load:
+        if value in self.viewed:
+            self.views.clear()
+            self.viewed.clear()
+        self.formulas[value] = formula
         return formula
 
     def _in_memory(self, value: Value, gathered: bool = False) -> Load | Literal:
@@ -113,9 +127,10 @@ class _Scheduler:
             return formula
         if isinstance(formula, Load) and (gathered or not formula.row):
             return formula
-        if value in self.formulas:
-            return self._store(value, formula)
-        self._in_memory(value.args[0], gathered)
+        base = value
+        while base not in self.formulas:
+            base = base.args[0]
+        self._store(base, self.formulas[base])
         return self._in_memory(value, gathered)
 
     def own_buffer(self, value: Value) -> Load:
@@ -128,8 +143,7 @@ class _Scheduler:
         return self._store(value, formula)
 
     def _new_buffer(self, value: Value) -> Load:
-        target = self.formulas[value] = whole(Buffer(value.dtype, value.shape))
-        return target
+        return self._define(value, whole(Buffer(value.dtype, value.shape)))
 
     def _store(self, value: Value, formula: Expr) -> Load:
         target = self._new_buffer(value)
@@ -137,7 +151,9 @@ class _Scheduler:
         return target
 
     def _reduce(self, value: Value, combine: np.ufunc, term: Expr, extent: Shape) -> None:
-        stores: list[tuple[Load, Expr]] = [(self._new_buffer(value), Total(value.dtype))]
+        total: Expr = Total(term.dtype)
+        total = total if term.dtype == value.dtype else Apply(np.astype, (total,), value.dtype)
+        stores = [(self._new_buffer(value), total)]
         self.list.append(Kernel(value.shape, stores, Reduction(combine, term, extent)))
 
     def _contract(self, value: Value, a: Value, b: Value, subscripts: str) -> None:
@@ -171,9 +187,7 @@ class _Scheduler:
         shape = tuple(value.shape[axis] for axis in order)
         target = whole(Buffer(value.dtype, shape))
         self.list.append(Kernel(shape, [(target, viewed(old, value.shape, np.transpose, order))]))
-        new: Load = viewed(target, shape, np.transpose, np.argsort(order).tolist())
-        self.formulas[value] = new
-        return new
+        return self._define(value, viewed(target, shape, np.transpose, np.argsort(order).tolist()))
 
     def _place(self, value: Value, background: Any, pieces: list[tuple[Value, Any]]) -> None:
         """Make a value from a background number, if any, and from parts written at given keys."""

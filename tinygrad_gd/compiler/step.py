@@ -1,27 +1,38 @@
 """Deciding, for each call, whether to replay a program, to trace one, or to run plain Python."""
 
-import itertools
-import sys
 import threading
-import traceback
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..engine.modes import mode
 from ..ops import Array
+from ..packages import Line, users_line, users_stack_level
 from ..tensors import Tensor
-from ..tensors.tensor import wrap
-from .purity import PACKAGE_FOLDER
-from .recording import Recording, arrays_of, run_traced
-from .replay import Replay
-from .state import State, Transparent
+from ..tensors.tensor import FIELDS
+from .guards.arguments import Arguments, is_plain_branch
+from .guards.bytecode import Read
+from .guards.fingerprint import pin
+from .guards.kinds import Transparent, atom, is_atom
+from .guards.state import State
+from .guards.witness import Evidence, Witness
+from .recording import Recording
+from .refusal import Refusal
+from .replay import Replay, StepFailed
 from .trace import Trace
-from .trees import describe, map_leaves
 
-_MOST_RECORDINGS, _MOST_STATES = 16, 3
+_MOST_RECORDINGS, _MOST_STATES, _MOST_UNSETTLED = 16, 3, 3
 _FREE_DETOURS, _REPLAYS_PER_DETOUR = 20, 30
 _NO_TABLES: list[Array] = []
+
+_VARIETY = Refusal(
+    "keeps meeting new shapes, arguments or settings",
+    "Pad to a few shapes, and pass changing numbers as tensors",
+)
+_KEPT = Refusal(
+    "makes a new .grad or other tensor in each call, and the caller keeps it", "Keep a clone()"
+)
+_SHARED = Refusal("writes to memory that is read-only or shared", "Give it a clone()")
 
 
 class EagerFallbackWarning(UserWarning):
@@ -36,8 +47,9 @@ class CompiledStep(Transparent):
         self.backend = "eager"  # Of the latest replay, unless the step has been given up.
         self.last_call = "eager"
         self.reason = None if enabled else "compiling was turned off"
-        self.recordings: list[Recording] = []
+        self.recordings: list[tuple[object, Recording]] = []  # With their signatures, newest first.
         self.states: list[State] = []  # The current one first.
+        self._reads: dict[Read, Evidence] = {}  # By any call that was traced, in their order.
         self._objects: list[Any] = []  # Arguments other than tensors and constants.
         self._busy = threading.Lock()
         self._ready: dict[object, Recording] = {}
@@ -45,140 +57,142 @@ class CompiledStep(Transparent):
 
     def notice_changes(self) -> None:
         """Look at the state again. Call this after any Python that could have changed it."""
-        if not self.states or self.states[0].is_current():
+        if not self.states or (verdict := self.states[0].compare()) == "same":
             return
-        for state in self.states:
-            if state.update_settings():
-                self.states.remove(state)
-                self._enter(state)
-                return
-        self._look()
-
-    def _look(self) -> State:
-        names = self.states[0].names if self.states else None
-        return self._enter(State((self.step, self._objects), names))
-
-    def _enter(self, state: State) -> State:
-        self.states = [state, *self.states[: _MOST_STATES - 1]]
         self._ready.clear()
-        return state
+        if verdict == "changed":
+            earlier = (state for state in self.states[1:] if state.compare() != "changed")
+            current = next(earlier, None) or self._walk().finish()
+            self.states = [current, *(x for x in self.states if x is not current)][:_MOST_STATES]
 
-    def _give_up(self, reason: str) -> None:
-        self.backend, self.reason = "eager", f"the step {reason}"
-        self.recordings, self.states, self._ready = [], [], {}
+    def _walk(self) -> State:
+        return State((self.step, self._objects), self._reads)
+
+    def _give_up(self, refusal: Refusal) -> None:
+        self.backend, self.reason = (
+            "eager",
+            str(refusal._replace(line=refusal.line or users_line())),
+        )
+        self.recordings, self.states, self._ready, self._reads = [], [], {}, {}
         message = f"Running eagerly, because {self.reason}."
-        warnings.warn(message, EagerFallbackWarning, stacklevel=_users_stack_level())
+        warnings.warn(message, EagerFallbackWarning, stacklevel=users_stack_level())
 
-    def _detour(self, reason: str) -> None:
+    def _detour(self, refusal: Refusal) -> None:
         """Count a call that cost more than plain Python. Too many mean that compiling is a loss."""
         self._detours += 1
         if self._detours > _FREE_DETOURS + self._replays // _REPLAYS_PER_DETOUR:
-            self._give_up(reason)
+            self._give_up(refusal)
 
     def _recording_for(self, signature: object, tables: list[Array]) -> Recording | None:
         """Return a recording that is right for the state as it was last seen, if there is one."""
-        if signature not in self._ready and self.states:
+        ready = self._ready.get(signature)
+        if (ready is None or ready.tables is not tables) and self.states:
             state = self.states[0]
-            for recording in self.recordings:
-                if (recording.signature, recording.facts) == (
-                    signature,
-                    state.facts(recording.settings),
-                ):
+            for recorded, recording in self.recordings:
+                if recorded == signature and not state.refusal and recording.fits(state):
                     if not recording.is_differentiable:
-                        self.backend = recording.attach(state, tables).backend
-                    return self._ready.setdefault(signature, recording)
-        return self._ready.get(signature)
+                        if (replay := recording.attach(state, tables)) is None:
+                            return None
+                        self.backend = replay.backend
+                    self._ready[signature] = recording
+                    return recording
+            return None
+        return ready
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         self.last_call = "eager"
         watched = mode.trace is not None or mode.observer is not None
         # A replay has one set of buffers, so a second thread or a recursive call runs in Python.
-        if self.reason is not None or watched or not self._busy.acquire(False):
+        if self.reason is not None or watched or self._busy.locked():
             return self.step(*args, **kwargs)
-        try:
+        with self._busy:
             return self._call(args, kwargs)
-        finally:
-            self._busy.release()
+
+    def _sort(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
+        """Sort the arguments, and bring the state up to date."""
+        while True:
+            held = self.states[0].array_numbers if self.states else {}
+            arguments = Arguments(args, kwargs, held)
+            if arguments.objects or self._objects:
+                self._objects[:] = arguments.objects
+            self.notice_changes()
+            now = self.states[0].array_numbers if self.states else held
+            if now is held or not any(id(x._array) in now for x in arguments.tensors):
+                return arguments
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        tensors: list[Tensor] = []
-        objects: list[Any] = []
-        signature = describe(args, tensors, objects)
-        if kwargs:
-            signature += ..., describe(kwargs.items(), tensors, objects)
-        if objects or self._objects:
-            self._objects[:] = objects
-        self.notice_changes()
+        arguments = self._sort(args, kwargs)
+        if arguments.in_graph:
+            return self.step(*args, **kwargs)
+        signature = arguments.signature
         recording = self._ready.get(signature) or self._recording_for(signature, _NO_TABLES)
         if recording is None:
-            return self._record(args, kwargs, signature, None)
-        if recording.is_differentiable or not recording.suits(tensors):
+            return self._record(args, kwargs, arguments, signature, None)
+        if recording.is_differentiable:
             return self.step(*args, **kwargs)
-        if recording.would_overwrite():
-            self._detour("makes a new .grad or other tensor in each call, and the caller keeps it")
+        if (kept := recording.would_overwrite()) or not recording.suits(arguments.tensors):
+            self._detour(_KEPT if kept else _SHARED)
             return self.step(*args, **kwargs)
-        succeeded, returned = recording.run(tensors)
-        if not succeeded:
-            return self._redo(args, kwargs, recording.replay)
-        self._replays += 1
-        self.last_call = self.backend
-        return returned
+        try:
+            returned = recording.run(arguments.tensors)
+        except StepFailed as failure:
+            cause = str(failure)
+        else:
+            self._replays += 1
+            self.last_call = self.backend
+            return returned
+        return self._redo(args, kwargs, cause)
 
-    def _redo(self, args: Any, kwargs: Any, replay: Any) -> Any:
+    def _redo(self, args: Any, kwargs: Any, cause: str) -> Any:
         """Run in Python a step whose replay failed. Usually that raises the real error."""
         returned = self.step(*args, **kwargs)
-        self._give_up(f"failed in replay but not in Python ({replay.failure or 'a check'})")
+        deed = f"failed in replay but not in Python ({cause})"
+        self._give_up(Refusal(deed, "Handle that case outside the step"))
         return returned
 
-    def _record(self, args: Any, kwargs: Any, signature: object, tables: list[Array] | None) -> Any:
+    def _record(
+        self,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        arguments: Arguments,
+        signature: object,
+        tables: list[Array] | None,
+    ) -> Any:
         """Run the step as Python, and keep its program if that can be replayed."""
-        self.notice_changes()
-        before = self.states[0] if self.states else self._look()
-        tensors: list[Tensor] = []
-        taken = {id(array) for array in before.arrays}
-
-        def separate(x: Any) -> Any:
-            """The trace tells arrays apart by identity, so no two inputs may be one object."""
-            if isinstance(x, Tensor):
-                if id(x._array) in taken and not x.requires_grad:
-                    x = wrap(x._array.view(), None, x._storage)
-                taken.add(id(x._array))
-                tensors.append(x)
-            return x
-
-        map_leaves((args, kwargs), separate)
-        if before.refusal:
-            self._give_up(before.refusal)
-        elif any(x.requires_grad and (not x.is_leaf or x._node.hooks) for x in tensors):  # type: ignore[union-attr]
-            return self.step(*args, **kwargs)  # Its gradient goes on into a graph that is not ours.
-        else:
-            self._detour("keeps meeting new shapes, arguments or settings")
+        self._detour(_VARIETY)
         if self.reason is not None:
             return self.step(*args, **kwargs)
+        before, given = self._walk(), _contents(args, kwargs, arguments)
+        trace = Trace(arguments.tensors, tables, before)
 
-        given, separated = [], iter(tensors)  # type: ignore[var-annotated]
-        describe((args, kwargs), given, [])
-        if list(map(id, given)) != list(map(id, tensors)):
-            args, kwargs = map_leaves(
-                (args, kwargs), lambda x: next(separated) if isinstance(x, Tensor) else x
-            )
-        trace = Trace(before, arrays_of(tensors), tables)
-        returned = run_traced(trace, self.step, args, kwargs)
-        after = self._look()
-        del self.states[1:]
-        self._traces += 1
-        # A first call creates gradients and optimiser state, and may read values to do so.
-        if (changed := after.refusal or before.difference(after)) is not None:
+        def follow(read: Read, evidence: Evidence) -> None:
+            if read not in self._reads:
+                self._reads[read] = evidence
+                before.follow(read, evidence)
+                trace.take_state()
+
+        witness = Witness(follow, before.code)
+        with trace:
+            returned = witness.run(self.step, args, kwargs)
+        after = self._walk().finish()
+        self.states, self._traces = [after], self._traces + 1
+        self._ready.clear()
+        if refusal := before.refusal or after.refusal:
+            self._give_up(refusal)
+        elif refusal := _unsettled(witness, trace, before, after):
             self._unsettled += 1
-            if after.refusal or self._unsettled == 3:
-                self._give_up(after.refusal or trace.refusal or f"changes {changed}")
-            return returned
-        self._unsettled = 0
-        recording = Recording(trace, after, signature, tensors, returned)
-        if recording.program is None and not recording.is_differentiable:
-            self._give_up(trace.refusal or "")
+            if self._unsettled == _MOST_UNSETTLED:
+                self._give_up(trace.refusal or refusal)
         else:
-            self.recordings = [recording, *self.recordings[: _MOST_RECORDINGS - 1]]
+            self._unsettled = 0
+            if _contents(args, kwargs, arguments) != given:
+                trace.refuse("changes an argument's items, attributes or hooks", "Return new ones")
+            tensors = arguments.tensors if tables is None else []
+            recording = Recording(trace, before, after, tensors, returned)
+            if trace.refusal and not recording.is_differentiable:
+                self._give_up(trace.refusal)
+            else:
+                self.recordings = [(signature, recording), *self.recordings][:_MOST_RECORDINGS]
         return returned
 
     # The rest is for `fit`, whose step returns a loss, and whose batches may be rows of tables.
@@ -187,22 +201,58 @@ class CompiledStep(Transparent):
         return float(self.call(tuple(batch), {}))
 
     def replay_for(self, signature: object, tables: list[Array]) -> Replay | None:
-        recording = None if mode.observer else self._recording_for(signature, tables)
+        """Return a replay that may be run now, if there is one."""
+        watched = mode.trace is not None or mode.observer is not None
+        recording = None if watched else self._recording_for(signature, tables)
         self._replays += _REPLAYS_PER_DETOUR // 10
-        return None if recording is None or recording.is_differentiable else recording.replay
+        if recording is None or recording.is_differentiable or recording.would_overwrite():
+            return None
+        recording.count_writes()
+        return recording.replay
 
-    def redo(self, batch: Sequence[Tensor], replay: Replay) -> float:
-        return float(self._redo(batch, {}, replay))
+    def redo(self, batch: Sequence[Tensor], failure: str) -> float:
+        return float(self._redo(batch, {}, failure))
 
     def run_python(self, batch: Sequence[Any], signature: object, tables: list[Array]) -> float:
         """Run one step as Python, and trace it if that may pay."""
         first, self._traces = not self._traces, self._traces or 1
-        if first or self.reason is not None or mode.observer or signature in self._ready:
-            return float(self.step(*batch))
-        return float(self._record(tuple(batch), {}, signature, tables))
+        watched = mode.trace is not None or mode.observer is not None
+        if first or self.reason is not None or watched or signature in self._ready:
+            loss = float(self.step(*batch))
+            self.notice_changes()
+            return loss
+        args = tuple(batch)
+        return float(self._record(args, {}, Arguments(args, {}, ()), signature, tables))
 
 
-def _users_stack_level() -> int:
-    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
-    ours = itertools.takewhile(lambda f: f.f_code.co_filename.startswith(PACKAGE_FOLDER), frames)
-    return len(list(ours)) + 1
+def _contents(args: tuple[Any, ...], kwargs: dict[str, Any], arguments: Arguments) -> list[Any]:
+    """Describe what the caller would notice in its arguments, beside values and gradients."""
+    extras = [
+        {name: value for name, value in vars(x).items() if name not in FIELDS}
+        for x in arguments.tensors
+    ]
+
+    def outline(tree: Any) -> Any:
+        if not is_plain_branch(tree):
+            return atom(tree) if is_atom(tree) else pin(tree)
+        return type(tree), [outline(x) for x in (tree.items() if isinstance(tree, dict) else tree)]
+
+    hooked = [bool(x._node and x._node.hooks) for x in arguments.tensors]
+    return [outline((args, kwargs, extras)), hooked]
+
+
+def _unsettled(witness: Witness, trace: Trace, before: State, after: State) -> Refusal | None:
+    """Return what is wrong with this call, and may be right with the next.
+
+    A first call creates gradients and the optimiser's state. A finaliser may run in any call.
+    """
+    if not witness.saw_everything:
+        return Refusal("runs under a debugger", "Leave the debugger")
+    if route := before.difference(after):
+        return Refusal(f"changes {route.label}", "Do that outside the step", route.line)
+    if code := witness.stray_code:
+        deed = f"runs {code.co_qualname} by a way that cannot be watched"
+        return Refusal(deed, "Call it directly", Line(code.co_filename, code.co_firstlineno))
+    if trace.is_confused:
+        return Refusal("is given a tensor that it also reaches by name", "Use only one of the two")
+    return None

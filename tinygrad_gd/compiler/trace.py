@@ -5,8 +5,6 @@ So a traced step is an ordinary step: if it cannot be replayed, nothing has to b
 """
 
 import itertools
-import sys
-import traceback
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,12 +13,17 @@ from typing import Any
 import numpy as np
 
 from .. import ops
-from ..engine.modes import QUIET
+from ..engine.modes import QUIET, mode
 from ..ops import Array, Primitive
+from ..packages import Line, is_users, users_line
+from ..tensors import Tensor
+from .guards.memory import can_write
+from .guards.state import Setting, State
 from .program import INPUT, Program, Source, Value, contiguous_strides, element_strides
-from .purity import PACKAGE_FOLDER
-from .state import State
+from .refusal import Refusal
 from .tracer import KEPT_WHOLE, Tracer, literal
+
+_SKIP_EMPTY = "Skip empty batches"
 
 
 @dataclass(slots=True)
@@ -33,28 +36,44 @@ class _Entry:
 class Trace:
     """The `Recorder` that the engine reports to."""
 
-    def __init__(self, state: State, batch: list[Array], tables: list[Array] | None) -> None:
-        self.state = state
-        self.refusal: str | None = None
+    def __init__(
+        self, tensors: list[Tensor], tables: list[Array] | None = None, state: State | None = None
+    ) -> None:
+        self.state = state or State((), {})
+        self.refusal: Refusal | None = None
+        self.is_confused = False  # Whether an array turned out to be state after it had been used.
         self.constants: list[Array] = []
-        self.settings: set[int] = set()
+        self.settings: list[Setting] = []
+        self.batch = [x._array for x in tensors]
+        self.had_gradients = [x.requires_grad or x._grad is not None for x in tensors]
         self._entries: dict[int, _Entry] = {}
         self._written: list[Array] = []
         self._effects: list[Value] = []
         self._results: list[Value] = []
-        self.batch, self.gathers = batch, tables is not None
-        self._state_inputs = [
-            self._input(array, Source("state", i, element_strides(array)))
-            for i, array in enumerate(state.arrays)
-        ]
-        for i, array in enumerate(batch):
-            if id(array) in self._entries:
-                self.refuse("is given a batch with a tensor that it already has")
-            if tables is None:
-                self._input(array, Source("argument", i, contiguous_strides(array.shape)))
-            else:
+        self._state_inputs: list[Value] = []
+        for i, array in enumerate(self.batch):
+            if tables is not None:
                 far = tables[i].nbytes > 2**19 and tables[i][:1].flags.c_contiguous
                 self._input(array, Source("rows", i, element_strides(tables[i]), far=far))
+            elif id(array) not in self._entries:
+                self._input(array, Source("argument", i, contiguous_strides(array.shape)))
+        self.take_state()
+
+    def __enter__(self) -> None:
+        self._outer, mode.trace = mode.trace, self
+
+    def __exit__(self, *exception: object) -> None:
+        mode.trace = self._outer
+
+    def take_state(self) -> None:
+        """Make inputs of the arrays that the walk has found since the last time."""
+        self.refusal = self.refusal or self.state.refusal
+        for number in range(len(self._state_inputs), len(self.state.arrays)):
+            array = self.state.arrays[number]
+            entry = self._entries.get(id(array))
+            self.is_confused |= entry is not None and entry.array() is array
+            source = Source("state", number, element_strides(array))
+            self._state_inputs.append(self._input(array, source))
 
     def _input(self, array: Array, source: Source) -> Value:
         value = Value(INPUT, (source,), array.shape, array.dtype)
@@ -70,7 +89,8 @@ class Trace:
         if entry is None or entry.array() is not array:
             entry = self._entries[id(array)] = _Entry(weakref.ref(array), None, 0)
         if self.has_written(array, entry.writes_seen):
-            self.refuse("reads a tensor after writing to another view of its memory")
+            deed = "reads a tensor after writing to another view of its memory"
+            self.refuse(deed, "Write x[i] = x[i] + y, not x[i] += y")
         entry.writes_seen = len(self._written)
         return entry.value
 
@@ -85,16 +105,15 @@ class Trace:
         source = Source("constant", len(self.constants) - 1, contiguous_strides(array.shape))
         return self._input(array, source)
 
-    def refuse(self, reason: str) -> None:
-        if self.refusal is None:
-            frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
-            inside = itertools.takewhile(lambda f: f.f_code.co_name != "run_traced", frames)
-            theirs = [f for f in inside if not f.f_code.co_filename.startswith(PACKAGE_FOLDER)]
-            where = f" at {theirs[0].f_code.co_filename}:{theirs[0].f_lineno}" if theirs else ""
-            self.refusal = reason + where
+    def refuse(self, deed: str, remedy: str, line: Line | None = None) -> None:
+        self.refusal = self.refusal or Refusal(deed, remedy, line or users_line())
 
     def call(self, op: Primitive, args: list[Any]) -> Array:
-        out = np.asarray(QUIET.copy().run(op.forward, *args))
+        try:
+            out = np.asarray(QUIET.copy().run(op.compute, *args))
+        except Exception:  # If the step goes on, it takes a branch that depends on the values.
+            self.refuse(f"catches an error from {op.name}", "Handle that case outside the step")
+            raise
         if self.refusal is not None:
             return out
         filled = [isinstance(arg, np.ndarray) and arg.size > 0 for arg in args]
@@ -105,19 +124,22 @@ class Trace:
         operands = [self._value(arg) if full else arg for arg, full in zip(args, filled)]
         has_empty = any(isinstance(arg, np.ndarray) for arg in operands)
         if op.has_effect and (has_empty or not out.size):
-            self.refuse("checks or draws an empty tensor")
+            self.refuse("checks or draws an empty tensor", _SKIP_EMPTY)
             return out
         if op is ops.require:  # Only the verdict: running the step in Python raises the error.
             holds = np.minimum.reduce(Tracer(operands[0]), None).value
             value = Value(op, (holds,), (), out.dtype)
         else:
-            whole = Value(op, tuple(operands), out.shape, out.dtype)
-            value = whole if op.has_effect or has_empty or op in KEPT_WHOLE else _look_inside(whole)
+            value = self._expanded(Value(op, tuple(operands), out.shape, out.dtype))
         if op.has_effect:
             self._effects.append(value)
         self._results.append(value)
         self._remember(out, value)
         return out
+
+    def _expanded(self, whole: Value) -> Value:
+        """The user's primitive waits until the step is known to have no effects to repeat."""
+        return whole if is_users(whole.op.forward) else look_inside(whole)
 
     def write(self, target: Array, value: Array) -> None:
         if not target.size:
@@ -128,41 +150,57 @@ class Trace:
 
     def setting(self, holder: dict[str, Any], key: str, index: int | None) -> Array:
         array = np.array(holder[key] if index is None else holder[key][index], np.float64)
-        number = self.state.setting_number(holder, key)
-        if number is not None:
-            self.settings.add(number)
+        setting: Any = self.state.numbers.get(id(holder)), key
+        if setting in self.state.settings:
+            self.settings += [] if setting in self.settings else [setting]
+            number = self.settings.index(setting)
             self._input(array, Source("setting", number, (), -1 if index is None else index))
         return array
 
     def has_written(self, array: Array, since: int = 0) -> bool:
         return any(np.may_share_memory(array, other) for other in self._written[since:])
 
-    def finish(self, results: list[Array], after: State) -> Program | None:
-        """Return the program that takes the state from where it was to `after`, if there is one."""
-        stores = []
-        for old, array in zip(self._state_inputs, after.arrays):
+    def finish(self, results: list[Array], state: list[Array], raw: list[Array]) -> Program | None:
+        """Return the program that takes the state's arrays to their new values, if there is one."""
+        written: list[Array] = []
+        stores, others = [], [*raw, *self.batch]
+        for old, array in zip(self._state_inputs, state):
             new = self._value(array)
-            if new is not old:
-                stores.append((old, new))
-                others = [x for x in (*after.arrays, *after.raw, *self.batch) if x is not array]
-                if not array.flags.writeable or any(np.may_share_memory(array, x) for x in others):
-                    self.refuse("changes a tensor that shares its memory with another")
+            stores += [] if new is old else [(old, new)]
+            (others if new is old else written).append(array)
+        if not can_write(written, others) or any(map(self.has_written, raw)):
+            self.refuse("changes a tensor that shares its memory with another", "Store a clone()")
         outputs = list(map(self._value, results))
         if not all(value.size for value in (*outputs, *(old for old, _ in stores))):
-            self.refuse("returns or stores an empty tensor")
+            self.refuse("returns or stores an empty tensor", _SKIP_EMPTY)
         if self.refusal is not None:
             return None
         roots = [*outputs, *(value for store in stores for value in store)]
         needed = set(_in_order([*self._effects, *roots]))
         steps = [value for value in self._results if value in needed]
-        return Program(_in_order([*steps, *roots]), stores, outputs)
+        inner: dict[Value, Value] = {}
+        for value in _in_order([*steps, *roots]):
+            value.args = tuple(inner[x] if isinstance(x, Value) else x for x in value.args)
+            waited = isinstance(value.op, Primitive) and is_users(value.op.forward)
+            inner[value] = look_inside(value) if waited else value
+        return Program(
+            _in_order([inner[value] for value in (*steps, *roots)]),
+            [(old, inner[new]) for old, new in stores],
+            [inner[value] for value in outputs],
+        )
 
 
-def _look_inside(whole: Value) -> Value:
+def look_inside(whole: Value) -> Value:
     """Return a primitive's result as the NumPy calls inside it, if the tracer knows them all."""
+    op, has_empty = whole.op, any(isinstance(arg, np.ndarray) for arg in whole.args)
+    # The user's `except` would catch the tracer's own errors, and go on to something else.
+    catches = is_users(op.forward) and getattr(op.forward, "__code__", None) is not None
+    catches = catches and op.forward.__code__.co_exceptiontable
+    if op.has_effect or has_empty or catches or op in KEPT_WHOLE:
+        return whole
     try:
         args = (Tracer(arg) if isinstance(arg, Value) else arg for arg in whole.args)
-        value: Value = whole.op.forward(*args).value
+        value: Value = op.compute(*args).value
     except Exception:  # The real arrays gave no error, so this is the tracer's limit.
         return whole
     return value if (value.shape, value.dtype) == (whole.shape, whole.dtype) else whole

@@ -1,6 +1,5 @@
 """A stand-in for an array, which turns the NumPy calls made on it into values of a program."""
 
-import itertools
 import math
 import operator
 import weakref
@@ -69,7 +68,7 @@ class Tracer(NDArrayOperatorsMixin):
     @staticmethod
     def __primitive__(op: Primitive, *args: Any) -> Any:
         if op not in KEPT_WHOLE:
-            return op.forward(*args)
+            return op.compute(*args)
         blanks = [
             np.broadcast_to(x.dtype.type(), x.shape) if isinstance(x, Tracer) else x for x in args
         ]
@@ -161,8 +160,7 @@ def _matmul(a: Tracer, b: Tracer) -> Tracer:
 
 
 def _concatenate(parts: list[Tracer], axis: int = 0) -> Any:
-    starts = itertools.accumulate((part.shape[axis] for part in parts), initial=0)
-    return ops.cat(axis % parts[0].ndim, tuple(starts), *parts)
+    return ops.joined(parts, axis % parts[0].ndim)
 
 
 _FUNCTIONS: dict[Any, Callable[..., Any]] = {

@@ -11,9 +11,9 @@ import numpy as np
 from ..engine.modes import mode
 from ..nn import Module
 from .formulas import Apply, parts
+from .guards.kinds import Transparent
 from .plan import Call, Plan, Task, kernels_of
 from .program import name_of
-from .state import Transparent
 from .step import CompiledStep
 
 
@@ -38,7 +38,9 @@ def compile(model: Any = None, *, disable: bool = False, **options: Any) -> Any:
 
 class CompiledFunction(Transparent):
     def __init__(self, step: Callable[..., Any], enabled: bool) -> None:
-        functools.update_wrapper(self, step, updated=())
+        named = step if type(step) in (types.FunctionType, types.MethodType) else type(step)
+        functools.update_wrapper(self, named, updated=())
+        self.__wrapped__ = step
         self.step, self._compiled = step, CompiledStep(step, enabled)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -64,11 +66,11 @@ class CompiledFunction(Transparent):
         for state in compiled.states[:1]:
             lines.append(
                 "Guards: the arguments' shapes, dtypes and constants; the grad mode; and "
-                f"{len(state.facts())} facts about the Python objects that the step can reach, "
-                f"among them {len(state.tensors)} tensors and {len(state.raw)} NumPy arrays."
+                f"{len(state.facts)} facts about the Python objects that the step has read, "
+                f"among them {len(state.arrays)} tensors and {len(state.raw)} NumPy arrays."
             )
-        for number, recording in enumerate(reversed(compiled.recordings), 1):
-            shapes = ", ".join(_shapes(recording.signature)) or "no tensors"
+        for number, (signature, recording) in enumerate(reversed(compiled.recordings), 1):
+            shapes = ", ".join(_shapes(signature)) or "no tensors"
             lines.append(f"Program {number}, for arguments {shapes}:")
             if recording.is_differentiable:
                 lines.append(
@@ -123,6 +125,7 @@ def _compiled_module(module: Module, function: CompiledFunction) -> Any:
 
     members = {
         "__module__": __name__,
+        "__new__": lambda cls, *args, **kwargs: type(module)(*args, **kwargs),
         "__call__": call,
         "__reduce_ex__": lambda self, protocol: (compile, (module,)),
         "_orig_mod": module,

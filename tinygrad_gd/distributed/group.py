@@ -17,6 +17,8 @@ __all__ = [
 ]  # fmt: skip
 
 _SECONDS_BEFORE_SLEEP = 0.05
+_SIZES = "WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"  # By launcher.
+_yield_core = getattr(os, "sched_yield", lambda: time.sleep(0))  # Windows has only the second.
 
 
 class World:
@@ -38,11 +40,11 @@ class World:
     def run(self, collective: str, *args: Any) -> None:
         """Start one of MPI's non-blocking collectives, and wait for it."""
         if self.failure is None:
-            request, started = getattr(self.comm, collective)(*args), time.monotonic()
+            request, started = getattr(self.comm, collective)(*args), time.perf_counter()
             self.collectives += 1
             while not request.Test() and self.failure is None:
-                os.sched_yield()  # The rank we wait for may need this core.
-                if (waited := time.monotonic() - started) > _SECONDS_BEFORE_SLEEP:
+                _yield_core()  # The rank we wait for may need this core.
+                if (waited := time.perf_counter() - started) > _SECONDS_BEFORE_SLEEP:
                     self._look_for_failure(waited)
         if self.failure is not None:
             raise RuntimeError(
@@ -125,13 +127,15 @@ def init_process_group(
         faulthandler.cancel_dump_traceback_later()
 
     # Under the wrong launcher, each process would train alone and believe that it was rank 0.
-    sizes = [int(os.environ.get(name, -1)) for name in ("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE")]
     comm = MPI.COMM_WORLD
+    # Under Slurm, mpiexec starts its ranks from a step of one task a host.
+    names = _SIZES if comm.size == 1 and "PMI_SIZE" not in os.environ else _SIZES[:3]
+    sizes = [int(os.environ.get(name, -1)) for name in names]
     if (wrong := {world_size, *sizes} - {-1, comm.size}) or rank not in (-1, comm.rank):
         raise RuntimeError(
             f"This is rank {comm.rank} of {comm.size}, but the arguments or the environment ask "
             f"for {f'{max(wrong)} ranks' if wrong else f'rank {rank}'}. Start the program with "
-            "the mpiexec of the MPI library that mpi4py uses."
+            "the mpiexec of the MPI library that mpi4py uses, or with srun --mpi=pmi2."
         )
     _world = World(MPI, timeout or timedelta(minutes=30))
     atexit.register(_world.at_exit)

@@ -1,20 +1,25 @@
 """Stopping at the first NaN or infinity, with the op and the user's line that made it."""
 
-import linecache
 import math
-import os
-import sys
-from types import FrameType
+import traceback
 from typing import Any
 
 import numpy as np
 
 from ..ops import Array, Primitive
+from ..packages import users_line
 from .modes import mode, unreplayable
 from .node import GONE, Node
 from .walk import backpropagate
 
-_LIBRARIES = (os.path.dirname(os.path.dirname(__file__)) + os.sep, np.__path__[0] + os.sep)
+
+def _anomaly(text: str, op: Primitive | None, inputs: list[Any]) -> RuntimeError:
+    """The error also holds `op`, and the `largest` finite number that it was given."""
+    sizes = [np.abs(x) for x in inputs if isinstance(x, np.ndarray | np.floating)]
+    error = RuntimeError(text)
+    largest = max((np.max(x, initial=0, where=np.isfinite(x)) for x in sizes), default=0)
+    vars(error).update(op=op, largest=largest)
+    return error
 
 
 class set_detect_anomaly:
@@ -78,12 +83,14 @@ class _Detector:
         given = [flaw(array) for array in arrays]
         if found == "infinity" and any(given):
             return
-        if any(frame.f_code is backpropagate.__code__ for frame in _library_frames()):
+        if any(frame.f_code is backpropagate.__code__ for frame, _ in traceback.walk_stack(None)):
             return  # A rule is running on tensors. `check_backward` knows whose rule it is.
         verb = "was given" if found in given else "made"
-        raise RuntimeError(
+        raise _anomaly(
             f"{op.name} {verb} {found} in the forward pass.\n{describe_inputs(op, arrays)}\n"
-            f"  result = {describe(result._array)}\n  at {user_line()}"
+            f"  result = {describe(result._array)}\n  at {users_line().quoted()}",
+            op,
+            arrays,
         )
 
 
@@ -95,39 +102,21 @@ def check_backward(
         if found := flaw(total := _bare(totals[parent])):
             inputs = describe_inputs(node.op, node.arguments()) + "\n" if node.op else ""
             where = node.line or "a line that ran before detection was switched on"
-            raise RuntimeError(
+            raise _anomaly(
                 f"Function '{node.name()}' returned {found.lower()} values in the backward pass.\n"
                 f"{inputs}  incoming gradient = {describe(_bare(grad))}\n"
-                f"  outgoing gradient = {describe(total)}\n  recorded at {where}"
+                f"  outgoing gradient = {describe(total)}\n  recorded at {where}",
+                node.op,
+                [*node.arguments(), _bare(grad)],
             )
 
 
 def note_line(node: Node | None) -> None:
     """If detection is on, remember which line of the user's made this node."""
     if mode.notes_lines:
-        unreplayable("runs under anomaly detection")
+        unreplayable("runs under anomaly detection", "Switch it on outside the step")
         if node is not None:
-            node.line = user_line()
-
-
-def user_frame() -> FrameType | None:
-    """Return the innermost call that is not ours or NumPy's."""
-    return _library_frames()[-1].f_back
-
-
-def _library_frames() -> list[FrameType]:
-    """Return the calls between here and the user's code, innermost first."""
-    frames = [sys._getframe()]
-    while (caller := frames[-1].f_back) and caller.f_code.co_filename.startswith(_LIBRARIES):
-        frames.append(caller)
-    return frames
-
-
-def user_line() -> str:
-    if (frame := user_frame()) is None:
-        return "an unknown line"
-    file, number = frame.f_code.co_filename, frame.f_lineno
-    return f"{file}:{number}: {linecache.getline(file, number).strip()}".removesuffix(": ")
+            node.line = users_line().quoted()
 
 
 def _bare(value: Any) -> Any:

@@ -26,7 +26,7 @@ class Recorder(Protocol):
     def setting(self, holder: dict[str, Any], key: str, index: int | None) -> Array:
         """Return `holder[key]`, or an item of it, as a 0-d array that each replay reads afresh."""
 
-    def refuse(self, reason: str) -> None:
+    def refuse(self, deed: str, remedy: str) -> None:
         """Note that the step did something that a replay could not repeat."""
 
 
@@ -48,10 +48,10 @@ QUIET.run(np.seterr, all="ignore")
 ((NUMPY_ERRORS, IGNORED),) = QUIET.items()  # For code that must keep the user's other variables.
 
 
-def unreplayable(reason: str) -> None:
+def unreplayable(deed: str, remedy: str = "Do that outside the step") -> None:
     """Tell the compiler, if it is watching, that this step has to run as Python."""
     if mode.trace is not None:
-        mode.trace.refuse(reason)
+        mode.trace.refuse(deed, remedy)
 
 
 def is_grad_enabled() -> bool:

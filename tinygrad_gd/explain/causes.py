@@ -105,7 +105,7 @@ class Inquiry:
             yield "backward", f"{text}\n  gradient = {describe(turn.grad)}{self._inputs(node)}"
         nans = np.isnan(share)
         if nans.any() and nans.shape == np.shape(turn.grad) and np.all((turn.grad == 0) | ~nans):
-            text = "The gradient that it received there was 0, but 0 times ∞ or NaN is NaN."
+            text = "The gradient that it received there was 0, but 0 times infinity or NaN is NaN."
             yield "", f"{text} If where() masks the result, mask the input as well."
 
     def _blockers(self) -> Iterator[Finding]:
@@ -130,7 +130,10 @@ class Inquiry:
         node = turn.node
         where, inputs, out = self._where(node), self._inputs(node), self.recording.values.get(node)
         if op_name(node) == "relu":
-            return "dead ReLU", f"Dead ReLU: {where} passes nothing where its input is ≤ 0.{inputs}"
+            return (
+                "dead ReLU",
+                f"Dead ReLU: {where} passes nothing where its input is <= 0.{inputs}",
+            )
         if op_name(node) in _SQUASHING or (op_name(node) in _SOFTMAX and np.any(out == 1)):
             return "saturation", f"Saturation: {where} is so flat that its slope is 0.{inputs}"
         if node.op and np.abs(turn.grad).max() < np.finfo(node.dtype).tiny:

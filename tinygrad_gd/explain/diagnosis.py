@@ -38,7 +38,7 @@ def why(loss: Tensor, tensor: Tensor, names: Given = None) -> Diagnosis:
     >>> x = Tensor([-1.0, -2.0], requires_grad=True)
     >>> why(x.relu().sum(), x)
     The gradient of x is zero.
-    Dead ReLU: relu(x) passes nothing where its input is ≤ 0.
+    Dead ReLU: relu(x) passes nothing where its input is <= 0.
       x = [-1, -2]
     """
     if not isinstance(loss, Tensor) or not isinstance(tensor, Tensor):

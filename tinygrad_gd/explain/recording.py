@@ -71,7 +71,7 @@ class Recording:
             if isinstance(node, OpNode) and known.get(node, GONE) is GONE:
                 arguments = _arguments(node, known)
                 if not any(argument is GONE for argument in arguments):
-                    known[node] = np.asarray(QUIET.copy().run(node.op.forward, *arguments))
+                    known[node] = np.asarray(QUIET.copy().run(node.op.compute, *arguments))
         # A write through NumPy counts no version. If one has changed the result, trust nothing.
         result, again = values(self.tensor), known.get(self.root, GONE)
         if again is not GONE and not QUIET.copy().run(np.allclose, again, result, 1e-4, 0, True):

@@ -180,10 +180,10 @@ def _own(grad: Array) -> Array:
 def _rules(node: Node) -> str:
     if isinstance(node, OpNode):
         rules = zip(node.operands, node.op.rules[len(node.operands)])
-        functions = [rule.function for (parent, *_), rule in rules if parent and rule]
+        functions = [rule.written for (parent, *_), rule in rules if parent and rule]
     else:
         functions = [getattr(node, "function", type(node)).backward] if node.parents else []
-    return "\n".join(dict.fromkeys(_source(getattr(f, "func", f)) for f in functions))
+    return "\n".join(dict.fromkeys(_source(f) for f in functions))
 
 
 @cache

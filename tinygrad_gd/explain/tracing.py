@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from ..compiler.program import INPUT, Value
-from ..compiler.state import State
-from ..compiler.trace import Trace
-from ..engine.anomaly import set_detect_anomaly, user_frame, user_line
+from ..compiler.trace import Trace, look_inside
+from ..engine.anomaly import set_detect_anomaly
 from ..engine.modes import enable_grad, mode
 from ..engine.node import Node
 from ..engine.walk import Shares
 from ..ops import Array, Primitive
+from ..packages import users_frame
 from ..tensors import Tensor
 from ..tensors.gradients import differentiate, required_node
 from .algebra import Tidier
@@ -27,7 +27,7 @@ class AnnotatedTrace(Trace):
     """A trace that also notes where each value came from, and what the user calls it."""
 
     def __init__(self, inputs: list[Tensor], known: list[tuple[str, Tensor]]) -> None:
-        super().__init__(State(None), [x._array for x in inputs], None)
+        super().__init__(inputs)
         self.tidy = Tidier()
         self.makers: dict[Value, str] = {}  # The primitive that made each value, in their order.
         self.whole: set[Value] = set()  # Forward results, unlike the values inside a primitive.
@@ -59,7 +59,11 @@ class AnnotatedTrace(Trace):
             finally:
                 mode.trace, mode.observer = outer
         if self.refusal is not None:
-            raise NotImplementedError(f"No NumPy source can repeat fn, because it {self.refusal}")
+            deed, _, line = self.refusal
+            where = line.quoted() if line else "an unknown line"
+            raise NotImplementedError(
+                f"No NumPy source can repeat fn, because it {deed} at {where}"
+            )
         arrays = [grads[n]._array if n in grads else np.zeros(n.shape, n.dtype) for n in targets]
         return [value, *map(self._held, arrays)]
 
@@ -71,7 +75,7 @@ class AnnotatedTrace(Trace):
                 "long to read. Use fewer layers or time steps."
             )
         if op.has_effect:  # Checks are left out, and a random draw becomes a constant.
-            out = np.asarray(op.forward(*args))
+            out = np.asarray(op.compute(*args))
             self._known[id(out)] = "random_draw"
             self._remember(out, None)
             return out
@@ -85,8 +89,8 @@ class AnnotatedTrace(Trace):
             self._held(out, op.name)
         return out
 
-    def refuse(self, reason: str) -> None:
-        self.refusal = self.refusal or f"{reason} at {user_line()}"
+    def _expanded(self, whole: Value) -> Value:
+        return look_inside(whole)
 
     def _held(self, array: Array, maker: str = "constant") -> Value:
         """Return the tidy value that an array holds."""
@@ -115,7 +119,7 @@ class AnnotatedTrace(Trace):
                 if x._node is not None:
                     self.nodes.setdefault(x._node, value)
         self._read_variables()
-        self._frame = user_frame()
+        self._frame = users_frame()
 
     def _read_variables(self) -> None:
         """Name values after the variables that hold them, in the function that ran the last op."""

@@ -3,7 +3,9 @@
 import math
 from typing import Any
 
+from .. import ops
 from ..tensors import Tensor, cat, dtypes, empty, where, zeros
+from ..tensors.tensor import apply
 from . import functional as F
 from . import init
 from .linear import Linear
@@ -92,7 +94,9 @@ class MultiheadAttention(Module):
         p, weights = self.dropout if self.training else 0.0, None
         if need_weights:
             scores = (q * (1 / math.sqrt(self.head_dim))) @ k.mT
-            weights = F.dropout(F.softmax(scores if mask is None else scores + mask, -1), p)
+            weights = F.dropout(
+                apply(ops.masked_softmax, scores if mask is None else scores + mask, -1), p
+            )
             mixed = weights @ v
             weights = weights.mean(1) if average_attn_weights else weights
         else:

@@ -60,8 +60,11 @@ class Recurrent(Module):
 
     def __init__(self, input_size: int, hidden_size: int, bias: bool) -> None:
         super().__init__()
-        if hidden_size <= 0:
-            raise ValueError(f"hidden_size must be greater than zero, not {hidden_size}.")
+        for name, size in ("input_size", input_size), ("hidden_size", hidden_size):
+            if not hasattr(type(size), "__index__"):
+                raise TypeError(f"{name} must be an int, not {type(size).__name__}.")
+            if size <= 0:
+                raise ValueError(f"{name} must be greater than zero, not {size}.")
         self.input_size, self.hidden_size, self.bias = input_size, hidden_size, bias
 
     def _add_weights(self, suffix: str, inputs: int, outputs: int, **options: Any) -> None:

@@ -22,11 +22,6 @@ def _gates(total: Array) -> tuple[Array, ...]:
     return opened[..., :n], opened[..., n : 2 * n], candidate, opened[..., 3 * n :]
 
 
-def _joined(parts: list[Array], axis: int) -> Array:
-    size = parts[0].shape[axis]
-    return ops.cat(axis, tuple(range(0, size * len(parts) + 1, size or 1)), *parts)
-
-
 @ops.primitive
 def lstm_states(x: Array, h: Array, c: Array, weight: Array) -> Array:
     """Return h and c before the first step and after each, as (2, steps + 1, batch, size)."""
@@ -52,12 +47,12 @@ def lstm_backward(grad: Array, x: Array, weight: Array, out: Array) -> tuple[Arr
         squashed * reveal * (1 - reveal),
     ]
     grad_h, grad_c, rows = grad[0, steps], grad[1, steps], []
-    each_step = zip(_joined(slopes, 2), h_by_c, keep, grad[0], grad[1])
+    each_step = zip(ops.joined(slopes, 2), h_by_c, keep, grad[0], grad[1])
     for slope, through_h, kept, direct_h, direct_c in reversed(list(each_step)):
         grad_c = grad_c + grad_h * through_h
-        rows.append(slope * _joined([grad_c, grad_c, grad_c, grad_h], 1))
+        rows.append(slope * ops.joined([grad_c, grad_c, grad_c, grad_h], 1))
         grad_h, grad_c = rows[-1] @ weight + direct_h, grad_c * kept + direct_c
-    grad_x = _joined(rows[::-1], 0)
+    grad_x = ops.joined(rows[::-1], 0)
     return grad_x.reshape(x.shape), grad_h, grad_c, grad_x.T @ h_before
 
 

@@ -36,6 +36,7 @@ class Module(Hookable):
     _buffers: dict[str, Tensor | None]
     _modules: dict[str, "Module | None"]
     _unsaved_buffers: frozenset[str] = frozenset()
+    _optional_keys: tuple[str, ...] = ()  # That a state dict may lack.
 
     def __init__(self) -> None:
         vars(self).update(training=True, **{name: Registry(self) for name in _REGISTRIES})
@@ -182,7 +183,12 @@ class Module(Hookable):
         if not isinstance(state_dict, Mapping):
             raise TypeError(f"Expected a state dict, not {type(state_dict).__name__}.")
         own = Module.state_dict(self, keep_vars=True)
-        missing = [name for name in own if name not in state_dict]
+        optional = {
+            join(path, name)
+            for path, module in self.named_modules(remove_duplicate=False)
+            for name in module._optional_keys
+        }
+        missing = [name for name in own if name not in state_dict and name not in optional]
         unexpected = [name for name in state_dict if name not in own]
         given = {name: as_tensor(state_dict[name]).detach() for name in own if name in state_dict}
         lazy = {name for name in given if isinstance(own[name], Uninitialized)}

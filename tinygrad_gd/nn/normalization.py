@@ -41,6 +41,7 @@ class _TrackedNorm(_Norm):
     """Keeps moving averages of each channel's mean and variance, to use after `eval()`."""
 
     _ndims: tuple[int, ...]
+    _optional_keys = ("num_batches_tracked",)  # Many published weights are older than it.
     running_mean: Tensor | None
     running_var: Tensor | None
     num_batches_tracked: Tensor | None

@@ -32,6 +32,16 @@ class RNNBase(Recurrent):
         proj_size: int = 0, device: Any = None, dtype: dtypes.dtype | None = None,
     ) -> None:  # fmt: skip
         super().__init__(input_size, hidden_size, bias)
+        for name, flag in ("bias", bias), ("batch_first", batch_first):
+            if not isinstance(flag, bool):
+                raise TypeError(
+                    f"{name} must be True or False, not the {type(flag).__name__} {flag!r}."
+                )
+        if isinstance(dropout, bool) or isinstance(bidirectional, str):
+            raise ValueError(
+                "dropout must be a probability and bidirectional True or False, but they are "
+                f"{dropout!r} and {bidirectional!r}."
+            )
         check_probability(dropout)
         if num_layers <= 0:
             raise ValueError(f"num_layers must be greater than zero, not {num_layers}.")

@@ -7,6 +7,7 @@ gradient when handed arrays and a differentiable one when handed tensors.
 from . import memory as memory
 from .convolution import *
 from .decompositions import *
+from .distances import *
 from .effects import *
 from .elementary import *
 from .indexing import *

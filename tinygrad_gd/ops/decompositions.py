@@ -11,6 +11,7 @@ import numpy as np
 from .indexing import SLOT, index
 from .movement import diagonal_matrix
 from .primitives import Array, primitive
+from .scans import prod_backward
 
 
 class LinAlgError(RuntimeError):
@@ -58,8 +59,12 @@ def pinv(a: Array, cutoff: float) -> Array:
 @pinv.gradient("a")
 def pinv_backward(grad: Array, a: Array, out: Array) -> Array:
     # Beyond the inverse's rule, a can turn out of its column space, and out of its row space.
-    left, right = grad.mT @ out @ out.mT, out.mT @ out @ grad.mT
-    return inv_backward(grad, out) + left - a @ (out @ left) + right - right @ out @ a
+    # The brackets keep every product as small as a: a tall matrix's a @ out would be huge.
+    m, n = a.shape[-2:]
+    if m < n:
+        return pinv_backward(grad.mT, a.mT, out.mT).mT
+    left, right = grad.mT @ (out @ out.mT), out.mT @ (out @ grad.mT)
+    return -out.mT @ (grad @ out.mT) + left - a @ (out @ left) + right - right @ (out @ a)
 
 
 @primitive
@@ -71,6 +76,11 @@ def det(a: Array) -> Array:
 def det_backward(grad: Array, a: Array, out: Array) -> Array:
     if (out != 0).all():
         return (grad * out)[..., None, None] * inv(a).mT
+    if a.shape[-1] > 16:  # Each singular value's cofactor is the product of the others.
+        n, factors = a.shape[-1], svd(a)
+        u, s, v = factors[..., :n, :], factors[..., n : n + 1, :], factors[..., n + 1 :, :]
+        others = prod_backward((grad * det(u) * det(v))[..., None, None], s, s.ndim - 1)
+        return (u * others) @ v.mT
     # Without an inverse, take each cofactor from the minor that lacks its row and column.
     steps = np.arange(a.shape[-1])
     others = steps[:-1] + (steps[:-1] >= steps[:, None])

@@ -1,5 +1,6 @@
 """Operations that rearrange elements without changing them."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -84,6 +85,11 @@ def cat(axis: int, starts: Shape, *parts: Array) -> Array:
 @cat.gradient("parts")
 def cat_backward(grad: Array, axis: int, starts: Shape, *, index: int) -> Array:
     return grad[along(axis, slice(starts[index], starts[index + 1]))]
+
+
+def joined(parts: list[Array], axis: int) -> Array:
+    starts = itertools.accumulate((part.shape[axis] for part in parts), initial=0)
+    return cat(axis, tuple(starts), *parts)
 
 
 @primitive

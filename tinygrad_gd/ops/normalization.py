@@ -11,12 +11,15 @@ from .reductions import mean
 
 @primitive
 def center(x: Array, axes: Shape) -> Array:
-    return x - mean(x, axes, True)
+    # The mean is rounded at the size of x. What that leaves over shows in the second mean.
+    centered = x - mean(x, axes, True)
+    centered -= mean(centered, axes, True)
+    return centered
 
 
 @center.gradient("x")
 def center_backward(grad: Array, axes: Shape) -> Array:
-    return center(grad, axes)  # A projection is its own adjoint.
+    return grad - mean(grad, axes, True)  # A projection is its own adjoint.
 
 
 @primitive

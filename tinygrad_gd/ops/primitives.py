@@ -1,11 +1,14 @@
 """A primitive: a function of arrays, and one derivative rule for each differentiable argument."""
 
 from collections.abc import Callable
-from functools import partial
-from inspect import Parameter, signature
+from functools import cached_property, partial
+from inspect import Parameter, Signature, signature
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+
+from ..packages import is_users
+from .checks import checked_forward, checked_rule
 
 # An ndarray, or a stand-in that NumPy dispatches to: a Tensor or the compiler's tracer.
 Array: TypeAlias = Any
@@ -22,16 +25,22 @@ class Rule(NamedTuple):
     function: ArrayFunction
     reads: tuple[tuple[int, bool], ...]  # For each of its parameters: (position, shape only?).
     saves_operand: bool
+    written: ArrayFunction  # `function` as it stands in the source.
 
 
 class Primitive:
     """An operation whose derivative is written by hand. All others are composed of these."""
 
+    revision = 0  # Counts the rules ever registered, so that a compiled step notices a new one.
+
     def __init__(
         self, forward: ArrayFunction, is_view: bool = False, has_effect: bool = False
     ) -> None:
         self.forward = forward
-        self.name = forward.__name__
+        self.name = getattr(forward, "__name__", type(forward).__name__)
+        self.compute = (
+            checked_forward(forward, self.name, is_view) if is_users(forward) else forward
+        )
         self.is_view, self.has_effect = is_view, has_effect
         self.gradients: dict[str, ArrayFunction] = {}
         self.rules = _RulesByArgumentCount(self)
@@ -46,17 +55,41 @@ class Primitive:
         """
 
         def register(rule: ArrayFunction) -> ArrayFunction:
+            self._check_names(argument, rule)
             self.gradients[argument] = rule
+            Primitive.revision += 1
             self.rules.clear()
             return rule
 
         return register
 
-    def __call__(self, *args: Any) -> Array:
+    @cached_property
+    def signature(self) -> Signature:
+        return signature(self.forward)
+
+    def _check_names(self, argument: str, rule: ArrayFunction) -> None:
+        own, names = list(self.signature.parameters), list(signature(rule).parameters)
+        if argument not in own:
+            raise ValueError(f"{self.name} has no argument {argument!r}. Name one of {own}.")
+        choices = [*own, "out", *(f"{name}_shape" for name in (*own, "out")), "index"]
+        title = f"The rule {getattr(rule, '__name__', rule)} of {self.name}"
+        if not names or names[0] in choices:
+            raise TypeError(f"{title} must take the incoming gradient first, as in (grad, ...).")
+        if unknown := [name for name in names[1:] if name not in choices]:
+            raise TypeError(
+                f"{title} takes {unknown[0]}, but after grad it can read only {', '.join(own)}, "
+                f"out for the result, or a shape such as {own[0]}_shape."
+            )
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Array:
+        if self.compute is not self.forward or kwargs:  # The user's may have defaults and keywords.
+            bound = self.signature.bind(*args, **kwargs)
+            bound.apply_defaults()
+            args = (*bound.args, *bound.kwargs.values())
         for arg in args:
-            if type(arg) not in _PLAIN and hasattr(arg, "__primitive__"):
+            if type(arg) not in _PLAIN and hasattr(type(arg), "__primitive__"):
                 return arg.__primitive__(self, *args)
-        return self.forward(*args)
+        return self.compute(*args)
 
     def __repr__(self) -> str:
         return f"<primitive {self.name}>"
@@ -86,7 +119,7 @@ class _RulesByArgumentCount(dict[int, list[Rule | None]]):
     def __missing__(self, count: int) -> list[Rule | None]:
         rules: list[Rule | None] = [None] * count
         gradients = self.op.gradients
-        parameters = signature(self.op.forward).parameters if gradients else {}
+        parameters = self.op.signature.parameters if gradients else {}
         positions = {
             name: range(i, count if parameter.kind is Parameter.VAR_POSITIONAL else i + 1)
             for i, (name, parameter) in enumerate(parameters.items())
@@ -96,14 +129,20 @@ class _RulesByArgumentCount(dict[int, list[Rule | None]]):
             reads = tuple(
                 (position, name not in positions)
                 for name in names
-                if name != "index"
+                if name != "index" or name in positions
                 for position in positions[
                     name if name in positions else name.removesuffix("_shape")
                 ]
             )
             saves_operand = any(name in gradients for name in names)
             for index, position in enumerate(positions[argument]):
-                bound = partial(function, index=index) if "index" in names else function
-                rules[position] = Rule(bound, reads, saves_operand)
+                wants_index = "index" in names and "index" not in positions
+                bound = partial(function, index=index) if wants_index else function
+                if not is_users(function):
+                    rules[position] = Rule(bound, reads, saves_operand, function)
+                    continue
+                name = f"The rule {getattr(function, '__name__', function)} of {self.op.name}"
+                checked = checked_rule(bound, name, argument)
+                rules[position] = Rule(checked, (*reads, (position, True)), saves_operand, function)
         self[count] = rules
         return rules

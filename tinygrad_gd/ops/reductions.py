@@ -9,6 +9,8 @@ from .movement import row_major
 from .pointwise import mask
 from .primitives import Array, Shape, primitive
 
+SHORT_SUM = 256  # Up to so many float32 terms can be added one by one, and keep six digits.
+
 # np.sum and its kin spend longer on their arguments than these spend on a small array.
 _sum: Any = np.add.reduce
 _max: Any = np.maximum.reduce
@@ -38,21 +40,29 @@ def _reduced_shape(shape: Shape, axes: Shape, keepdims: bool) -> list[int]:
 
 @primitive
 def sum(x: Array, axes: Shape, keepdims: bool) -> Array:
-    if x.size > 4096 and (blocks := _as_blocks(x, axes)) is not None:
-        # np.add.reduce starts its loop afresh for each row, which costs more than a short row.
-        before, _, after = blocks.shape
-        if before <= 4096 and after <= 1024:
-            rows = np.einsum("ijk->ij", blocks) if after > 1 else blocks[..., 0]
-            total = rows if before == 1 < after else np.ones(before, x.dtype) @ rows
-            return total.reshape(_reduced_shape(x.shape, axes, keepdims))
-        if 16 <= x.shape[-1] <= 1024 < after:
-            return sum(sum(x, axes[-1:], True), axes, keepdims)
     # NumPy sums pairwise only along the axis that is contiguous in memory. Along any other, a
     # float32 total loses a digit for each tenfold more terms, and stops growing at 2²⁴.
-    long = x.size > 4096 and 4096 < math.prod(x.shape[axis] for axis in axes) < x.size
-    if long and x.dtype == np.float32:
-        return row_major(np.astype(_sum(x, axes, np.float64, keepdims=keepdims), np.float32))
+    if x.size > 4096 and (blocks := _as_blocks(x, axes)) is not None:
+        # np.add.reduce starts its loop afresh for each row, which costs more than a short row.
+        if blocks.shape[2] == 1 < len(blocks):
+            rows = blocks[..., 0]
+        else:
+            rows = _sum(blocks, 2) if blocks.shape[2] > 1024 else np.einsum("ijk->ij", blocks)
+        return _sum_of_rows(rows).reshape(_reduced_shape(x.shape, axes, keepdims))
+    if x.size > SHORT_SUM and isinstance(x, np.ndarray) and x.dtype == np.float32:
+        is_pairwise = x.flags.c_contiguous and axes == tuple(range(x.ndim - len(axes), x.ndim))
+        if not is_pairwise and math.prod(x.shape[axis] for axis in axes) > SHORT_SUM:
+            return row_major(np.astype(_sum(x, axes, np.float64, keepdims=keepdims), np.float32))
     return row_major(_sum(x, axes, x.dtype, keepdims=keepdims))
+
+
+def _sum_of_rows(rows: Array) -> Array:
+    """Add up a few rows at a time, then those totals, so that no sum is long."""
+    if len(rows) <= SHORT_SUM:
+        return rows[0] if len(rows) == 1 else np.ones(len(rows), rows.dtype) @ rows
+    whole, ones = len(rows) // 64 * 64, np.ones(64, rows.dtype)
+    totals = ones @ rows[:whole].reshape(-1, 64, rows.shape[1])
+    return _sum_of_rows(totals) + ones[: len(rows) - whole] @ rows[whole:]
 
 
 @sum.gradient("x")

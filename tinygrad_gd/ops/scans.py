@@ -81,6 +81,6 @@ def argtop(x: Array, axis: int, k: int, largest: bool) -> Array:
 @primitive
 def pick_by_weight(weights: Array, darts: Array) -> Array:
     """Lay each row's weights end to end over [0, 1], and say which one each dart hits."""
-    ends = np.add.accumulate(np.atleast_2d(weights), -1)
+    ends = np.add.accumulate(np.atleast_2d(weights), -1, np.float64)  # Or small ones are lost.
     rows = zip(ends / ends[:, -1:], np.atleast_2d(darts))
     return np.array([np.searchsorted(*row) for row in rows], np.int64).reshape(darts.shape)

@@ -112,6 +112,8 @@ class Adam(FirstOrder):
         require_non_negative(group, "eps")
         if len(group["betas"]) != 2 or not all(0 <= beta < 1 for beta in group["betas"]):
             raise ValueError(f"Invalid betas={group['betas']}. Use two numbers in [0, 1).")
+        if len({isinstance(beta, Tensor) for beta in group["betas"]}) > 1:
+            raise ValueError(f"betas must be two floats or two tensors, not {group['betas']}.")
 
     def change(self, param: Tensor, grad: Array, group: Group) -> Array:
         (beta1, beta2), step = setting(group, "betas"), self.count_step(param)

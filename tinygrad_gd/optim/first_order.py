@@ -35,6 +35,12 @@ class FirstOrder(Optimizer):
     """An optimiser that moves each parameter by a function of its own gradients."""
 
     def check(self, group: Group) -> None:
+        if isinstance(group["lr"], Tensor) and group["lr"].numel() != 1:
+            raise ValueError(
+                f"A tensor lr must be one number, not shape {tuple(group['lr'].shape)}."
+            )
+        if group.get("fused") and (group.get("foreach") or group.get("differentiable")):
+            raise RuntimeError("fused=True goes with neither foreach= nor differentiable=.")
         require_non_negative(group, "lr", "weight_decay")
         for option in "differentiable", "capturable":
             if group.get(option):

@@ -87,7 +87,13 @@ class Optimizer:
                 )
             seen.add(id(param))
         group = param_group | {"params": params}
-        if names := [item[0] for item in given if isinstance(item, tuple)]:
+        names = [item[0] for item in given if isinstance(item, tuple)]
+        is_named = {"param_names" in other for other in self.param_groups} | {
+            isinstance(item, tuple) or "param_names" in group for item in given
+        }
+        if len(is_named) > 1:
+            raise ValueError("Only some of the parameters come with names. Name all, or none.")
+        if names:
             group["param_names"] = names
         group |= {key: value for key, value in self.defaults.items() if key not in group}
         self.check(group)

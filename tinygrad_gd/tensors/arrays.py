@@ -1,6 +1,7 @@
 """Turning users' data into arrays of a supported dtype, or saying why that cannot be done."""
 
 import numbers
+from collections import deque
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,11 @@ from .dtypes import DTYPES, Size, numpy_dtype
 
 def plain(data: Any, nested: bool = False) -> Any:
     """Replace tensors by their values. Inside a list, one of a single element is a number."""
-    if isinstance(data, list | tuple) and not set(map(type, data)) <= {float, int}:
+    if isinstance(data, list | tuple | deque) and not set(map(type, data)) <= {float, int}:
         return [plain(item, True) for item in data]
-    if not hasattr(data, "__primitive__"):
+    if not hasattr(type(data), "__primitive__"):
         return data
-    unreplayable("reads a tensor's values into Python")
+    unreplayable("reads a tensor's values into Python", "Read it outside the step, or use where()")
     return data._array.reshape(()) if nested and data._array.size == 1 else data._array
 
 
@@ -58,7 +59,7 @@ _WIDER: dict[str, Any] = {
 
 def _holds_float64(data: Any) -> bool:
     """Say whether the data asks for float64 itself, as arrays can and Python floats do not."""
-    if isinstance(data, list | tuple):
+    if isinstance(data, list | tuple | deque):
         kinds = set(map(type, data))
         return not kinds <= {float, int, bool} and any(map(_holds_float64, data))
     return hasattr(data, "dtype") and np.dtype(data.dtype) == np.float64

@@ -3,7 +3,7 @@
 import numpy as np
 
 from .. import ops
-from .promotion import Operand, check_tensor, promote
+from .promotion import Operand, apply_exactly, check_tensor, promote
 from .tensor import Tensor, apply, values
 
 __all__ = [
@@ -14,27 +14,27 @@ __all__ = [
 
 
 def eq(input: Tensor, other: Operand) -> Tensor:
-    return apply(ops.eq, *promote(input, other))
+    return apply_exactly(ops.eq, input, other)
 
 
 def ne(input: Tensor, other: Operand) -> Tensor:
-    return apply(ops.ne, *promote(input, other))
+    return apply_exactly(ops.ne, input, other)
 
 
 def lt(input: Tensor, other: Operand) -> Tensor:
-    return apply(ops.lt, *promote(input, other))
+    return apply_exactly(ops.lt, input, other)
 
 
 def le(input: Tensor, other: Operand) -> Tensor:
-    return apply(ops.le, *promote(input, other))
+    return apply_exactly(ops.le, input, other)
 
 
 def gt(input: Tensor, other: Operand) -> Tensor:
-    return apply(ops.gt, *promote(input, other))
+    return apply_exactly(ops.gt, input, other)
 
 
 def ge(input: Tensor, other: Operand) -> Tensor:
-    return apply(ops.ge, *promote(input, other))
+    return apply_exactly(ops.ge, input, other)
 
 
 def bitwise_and(input: Operand, other: Operand) -> Tensor:

@@ -79,6 +79,18 @@ def as_array(input: Tensor, dtype: Any = None, copy: bool | None = None) -> NDAr
     return np.array(numpy(input), dtype, copy=copy)
 
 
+def to_dlpack(input: Tensor, **options: Any) -> Any:
+    if input.requires_grad:
+        raise BufferError("Cannot export a tensor that requires grad. Use tensor.detach().")
+    if min(input._array.strides, default=0) < 0:  # PyTorch would abort the process.
+        raise BufferError("Cannot export a tensor with negative strides. Use tensor.clone().")
+    return numpy(input).__dlpack__(**options)
+
+
+def dlpack_device(input: Tensor) -> tuple[int, int]:
+    return input._array.__dlpack_device__()
+
+
 def element_size(input: Tensor) -> int:
     return input._array.itemsize
 

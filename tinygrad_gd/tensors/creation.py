@@ -13,7 +13,8 @@ from .promotion import common_dtype, converted, operand
 from .tensor import Tensor, wrap
 
 __all__ = [
-    "tensor", "as_tensor", "from_numpy", "full", "zeros", "ones", "empty", "zeros_like",
+    "tensor", "as_tensor", "from_numpy", "from_dlpack",
+    "full", "zeros", "ones", "empty", "zeros_like",
     "ones_like", "full_like", "eye", "arange", "linspace", "logspace", "empty_like", "FloatTensor",
     "DoubleTensor", "LongTensor", "IntTensor", "ByteTensor", "BoolTensor",
 ]  # fmt: skip
@@ -70,7 +71,22 @@ def as_tensor(data: Any, dtype: dtypes.dtype | None = None, device: Any = None) 
     dtypes.check_device(device)
     if isinstance(data, Tensor):
         return converted(data, dtypes.numpy_dtype(dtype, data.dtype))
-    return wrap(to_array(plain(data), None if dtype is None else dtypes.numpy_dtype(dtype)))
+    array = to_array(plain(data), None if dtype is None else dtypes.numpy_dtype(dtype))
+    result = wrap(array.view())  # The user may go on to reshape their own array in place.
+    if not isinstance(data, list | tuple | int | float):
+        result._storage.exported, result._storage.borrowed = True, result._array
+    return result
+
+
+def from_dlpack(ext_tensor: Any) -> Tensor:
+    """Return a tensor that shares the memory of another library's array."""
+    if not hasattr(ext_tensor, "__dlpack__"):
+        raise TypeError(
+            f"from_dlpack() takes an array with __dlpack__, not {type(ext_tensor).__name__}. "
+            "Pass the array itself, and not a capsule."
+        )
+    is_ours = isinstance(ext_tensor, Tensor) and not ext_tensor.requires_grad
+    return ext_tensor.detach() if is_ours else as_tensor(np.from_dlpack(ext_tensor))
 
 
 def from_numpy(ndarray: NDArray[Any]) -> Tensor:

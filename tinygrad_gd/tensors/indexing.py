@@ -26,7 +26,7 @@ def _read_part(part: Any) -> Any:
     if isinstance(part, np.ndarray | list | tuple | range | bool | np.bool_):
         part = wrap(np.array(to_array(part), None if np.size(part) else np.int64))
     if isinstance(part, Tensor) and part._array.dtype.kind in "bu":
-        unreplayable("indexes with a mask, so a shape depends on the values")
+        unreplayable("indexes with a mask, so a shape depends on the values", "Use where()")
         return part.bool()
     if isinstance(part, Tensor) and part._array.ndim:
         return part

@@ -300,6 +300,8 @@ class Methods:
     __format__ = printing.formatted
 
     __array__ = conversion.as_array
+    __dlpack__ = conversion.to_dlpack
+    __dlpack_device__ = conversion.dlpack_device
     __array_ufunc__ = numpy_protocol.array_ufunc
     __array_function__ = numpy_protocol.array_function
     __primitive__ = staticmethod(apply)

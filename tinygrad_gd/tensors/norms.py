@@ -7,8 +7,9 @@ from .. import ops
 from . import dtypes
 from .arguments import Dims, axes_of, axis_of, numpy_keywords
 from .pointwise import masked_fill
-from .promotion import real
+from .promotion import promote, real
 from .reductions import amax, amin, sum
+from .shapes import broadcast_shapes
 from .tensor import Tensor, apply
 
 __all__ = ["norm", "dist", "cdist"]
@@ -100,4 +101,13 @@ def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
 
 def cdist(x1: Tensor, x2: Tensor, p: float = 2, compute_mode: Any = None) -> Tensor:
     """Return the distance from each row of x1 to each row of x2, always from their differences."""
-    return vector_norm(x1.unsqueeze(-2) - x2.unsqueeze(-3), p, -1)
+    if min(x1.ndim, x2.ndim) < 2 or x1.size(-1) != x2.size(-1) or p < 0:
+        raise RuntimeError(
+            "cdist() takes two matrices with as many columns, and p >= 0, but got shapes "
+            f"{tuple(x1.shape)} and {tuple(x2.shape)}, and p={p}."
+        )
+    stack = broadcast_shapes(x1.shape[:-2], x2.shape[:-2])
+    if stack.numel() * x1.size(-2) * x2.shape[-2:].numel() <= ops.MOST_DIFFERENCES:
+        return vector_norm(x1.unsqueeze(-2) - x2.unsqueeze(-3), p, -1)  # The compiler fuses this.
+    a, b = (real(x).expand(*stack, -1, -1) for x in promote(x1, x2))
+    return apply(ops.distances, a, b, float(p))

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -20,8 +21,10 @@ from . import (
     shapes,
 )
 from .einsum import einsum
-from .promotion import common_dtype, converted, promote
-from .tensor import Tensor, apply
+from .promotion import apply_exactly, common_dtype, converted
+from .tensor import Tensor
+
+_LISTS = (list, tuple, deque, range)
 
 
 def _astype(x: Tensor, dtype: Any) -> Tensor:
@@ -46,8 +49,29 @@ def _spread(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     )
 
 
+def _as_tensors(values: Any) -> list[Tensor]:
+    """Python's floats keep all their digits beside float64."""
+    is_wide = any(getattr(x, "dtype", None) in (dtypes.float64, np.float64) for x in values)
+    tensors = []
+    for x in values:
+        if isinstance(x, _LISTS) and list(_tensors(x)):
+            x = joining.stack(_alike(x))
+        elif is_wide and isinstance(x, (*_LISTS, float)):
+            x = np.asarray(x)
+        tensors.append(creation.as_tensor(x))
+    return tensors
+
+
+def _with_lists(function: Callable[..., Tensor], *args: Any) -> Tensor:
+    """Call one of our functions, which take numbers and arrays but no lists."""
+    given = [x for x in args if x is not None]
+    tensors = iter(_as_tensors(given) if any(isinstance(x, _LISTS) for x in given) else given)
+    converted = [x if x is None else next(tensors) for x in args]
+    return function(*(x if isinstance(x, int | float) else y for x, y in zip(args, converted)))
+
+
 def _alike(arrays: Any) -> list[Tensor]:
-    tensors = [creation.as_tensor(x) for x in arrays]
+    tensors = _as_tensors(arrays)
     return [converted(x, common_dtype(tensors)) for x in tensors]
 
 
@@ -68,8 +92,8 @@ def _norm(x: Tensor, ord: Any = None, axis: Any = None, keepdims: bool = False) 
 TENSOR_FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.power: pointwise.pow,
     np.matmul: linalg.matmul,
-    np.maximum: lambda a, b: apply(ops.maximum, *promote(a, b)),
-    np.minimum: lambda a, b: apply(ops.minimum, *promote(a, b)),
+    np.maximum: lambda a, b: apply_exactly(ops.maximum, a, b),
+    np.minimum: lambda a, b: apply_exactly(ops.minimum, a, b),
     np.rint: elementary.round,
     np.positive: lambda x: x.clone(),
     np.equal: comparisons.eq,
@@ -78,10 +102,10 @@ TENSOR_FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.less_equal: comparisons.le,
     np.greater: comparisons.gt,
     np.greater_equal: comparisons.ge,
-    np.where: lambda condition, x, y: pointwise.choose(
-        _astype(creation.as_tensor(condition), bool), x, y
+    np.where: lambda condition, x, y: _with_lists(
+        functools.partial(pointwise.choose, _astype(creation.as_tensor(condition), bool)), x, y
     ),
-    np.clip: lambda a, a_min=None, a_max=None: pointwise.clamp(a, a_min, a_max),
+    np.clip: lambda a, a_min=None, a_max=None: _with_lists(pointwise.clamp, a, a_min, a_max),
     np.round: lambda a, decimals=0: elementary.round(a, decimals=decimals),
     np.sum: _reduction(reductions.sum),
     np.prod: _reduction(reductions.prod),
@@ -97,6 +121,7 @@ TENSOR_FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.swapaxes: lambda a, axis1, axis2: a.transpose(axis1, axis2),
     np.squeeze: lambda a, axis=None: a.squeeze(axis),
     np.broadcast_to: lambda array, shape: array.expand(shape),
+    np.copy: lambda a: a.clone(),
     np.zeros_like: lambda a: creation.zeros_like(a),
     np.ones_like: lambda a: creation.ones_like(a),
     np.shape: lambda a: tuple(a.shape),
@@ -132,14 +157,14 @@ NO_GRADIENT = {np.argmax, np.argmin, np.argsort, np.allclose, np.isclose, np.arr
 def _tensors(value: Any) -> Iterator[Tensor]:
     if isinstance(value, Tensor):
         yield value
-    elif isinstance(value, list | tuple):
+    elif isinstance(value, _LISTS):
         for item in value:
             yield from _tensors(item)
 
 
 def _unwrap(value: Any) -> Any:
-    if isinstance(value, list | tuple):
-        return (list if isinstance(value, list) else tuple)(map(_unwrap, value))
+    if isinstance(value, list | tuple | deque):
+        return (tuple if isinstance(value, tuple) else list)(map(_unwrap, value))
     return value.numpy(force=True) if isinstance(value, Tensor) else value
 
 
@@ -167,14 +192,16 @@ def _dispatch(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -
             f"NumPy's {function.__name__}, called like this, would lose the gradient of a tensor. "
             "Use the tinygrad_gd function, or pass tensor.detach() for the values alone."
         )
+    # Tensors may be left in other containers, for which NumPy would ask us again, for ever.
+    function = getattr(function, "_implementation", function)
     return function(*_unwrap(args), **{name: _unwrap(value) for name, value in kwargs.items()})
 
 
 def array_ufunc(_: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
     if method != "__call__":
         return _dispatch(getattr(ufunc, method), inputs, kwargs)
-    if ufunc in _OF_TWO_TENSORS or any(isinstance(x, list | tuple) for x in inputs):
-        inputs = tuple(map(creation.as_tensor, inputs))
+    if ufunc in _OF_TWO_TENSORS or any(isinstance(x, _LISTS) for x in inputs):
+        inputs = tuple(_as_tensors(inputs))
     return _dispatch(ufunc, inputs, kwargs)
 
 

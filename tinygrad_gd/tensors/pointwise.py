@@ -5,7 +5,17 @@ from typing import Any, overload
 import numpy as np
 
 from .. import ops
-from .promotion import Operand, check_tensor, common_dtype, converted, floating, operand, promote
+from .promotion import (
+    Operand,
+    apply_exactly,
+    check_tensor,
+    common_dtype,
+    converted,
+    floating,
+    operand,
+    promote,
+    promote_exactly,
+)
 from .tensor import Tensor, apply, wrap
 
 __all__ = [
@@ -45,29 +55,31 @@ def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> 
         return floor_divide(input, other)
     if common_dtype([operand(input), operand(other)]).kind == "f":
         return div(input, other).trunc()
-    return floor_divide(sub(input, apply(ops.remainder, *_divisible(input, other), np.fmod)), other)
+    return floor_divide(sub(input, _divide(ops.remainder, input, other, np.fmod)), other)
 
 
-def _divisible(input: Operand, other: Operand) -> tuple[Any, Any]:
-    """Promote, and refuse to divide an integer by 0, for which NumPy would give 0."""
-    a, b = promote(input, other)
-    if isinstance(b, Tensor) and b._array.dtype.kind != "f":
-        apply(ops.require, b != 0, RuntimeError, "ZeroDivisionError: an integer divisor is 0.")
-    return a, b
+def _divide(op: ops.Primitive, input: Operand, other: Operand, *how: np.ufunc) -> Tensor:
+    """Refuse to divide an integer by 0, for which NumPy would give 0."""
+    divisor = promote_exactly(input, other)[1]
+    if isinstance(divisor, Tensor) and divisor._array.dtype.kind != "f":
+        apply(
+            ops.require, divisor != 0, RuntimeError, "ZeroDivisionError: an integer divisor is 0."
+        )
+    return apply_exactly(op, input, other, *how)
 
 
 def floor_divide(input: Operand, other: Operand) -> Tensor:
-    return apply(ops.floor_divide, *_divisible(input, other))
+    return _divide(ops.floor_divide, input, other)
 
 
 def remainder(input: Operand, other: Operand) -> Tensor:
     """Return input % other, which has the sign of `other`."""
-    return apply(ops.remainder, *_divisible(input, other), np.remainder)
+    return _divide(ops.remainder, input, other, np.remainder)
 
 
 def fmod(input: Tensor, other: Operand) -> Tensor:
     """Return the remainder that has the sign of `input`."""
-    return apply(ops.remainder, *_divisible(input, other), np.fmod)
+    return _divide(ops.remainder, input, other, np.fmod)
 
 
 def reciprocal(input: Tensor) -> Tensor:
@@ -84,7 +96,7 @@ def pow(input: Operand, exponent: Operand) -> Tensor:
         return apply(ops.pow, base, power)
     if isinstance(exponent, int) and exponent < 0:
         raise RuntimeError(f"Integers cannot be raised to {exponent}. Call .float() first.")
-    return apply(ops.integer_power, base, power)
+    return apply_exactly(ops.integer_power, input, exponent)
 
 
 def square(input: Tensor) -> Tensor:
@@ -146,12 +158,12 @@ def abs(input: Tensor) -> Tensor:
 
 def maximum(input: Tensor, other: Tensor) -> Tensor:
     check_tensor(other, "maximum")
-    return apply(ops.maximum, *promote(input, other))
+    return apply_exactly(ops.maximum, input, other)
 
 
 def minimum(input: Tensor, other: Tensor) -> Tensor:
     check_tensor(other, "minimum")
-    return apply(ops.minimum, *promote(input, other))
+    return apply_exactly(ops.minimum, input, other)
 
 
 def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
@@ -160,6 +172,9 @@ def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None)
         raise RuntimeError("clamp() needs min=, max= or both.")
     for bound in min, max:
         input = input if bound is None else promote(input, bound)[0]
+    if not input.is_floating_point():  # A bound may lie beyond the range of a small integer.
+        input = input if min is None else apply_exactly(ops.maximum, input, min)
+        return input if max is None else apply_exactly(ops.minimum, input, max)
     low, high = (None if bound is None else promote(input, bound)[1] for bound in (min, max))
     return apply(ops.clamp, input, low, high)
 
@@ -176,7 +191,12 @@ def choose(condition: Tensor, input: Operand, other: Operand) -> Tensor:
     """Return `input` where the condition holds and `other` elsewhere."""
     if condition._array.dtype != bool:
         raise RuntimeError(f"The condition must be bool, such as x > 0, not {condition.dtype}.")
-    return apply(ops.where, condition, *promote(input, other))
+    a, b = promote(input, other)
+    for given, held in (input, a), (other, b):
+        is_integer = isinstance(held, Tensor) and held._array.dtype.kind in "iu"
+        if type(given) is int and is_integer and held._array != given:
+            raise RuntimeError(f"{given} does not fit into {held.dtype}. Call .long() first.")
+    return apply(ops.where, condition, a, b)
 
 
 @overload

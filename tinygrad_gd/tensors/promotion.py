@@ -93,3 +93,25 @@ def promote(a: Any, b: Any, to_float: bool = False) -> tuple[Any, Any]:
         else:
             operands[i] = float(value) if numbers_stay else wrap(np.array(value).astype(dtype))
     return operands[0], operands[1]
+
+
+def apply_exactly(op: ops.Primitive, a: Any, b: Any, *others: Any) -> Tensor:
+    """Compute on the true values, and only then give the result the common dtype."""
+    result = apply(op, *promote_exactly(a, b), *others)
+    is_integer = result._array.dtype.kind == "i"
+    return converted(result, common_dtype([operand(a), operand(b)])) if is_integer else result
+
+
+def promote_exactly(a: Any, b: Any) -> tuple[Any, Any]:
+    """Like `promote`, but a single integer that does not fit the other's dtype widens both.
+
+    PyTorch wraps it round, so that no byte is less than 256.
+    """
+    for x, y in (a, b), (b, a):
+        if isinstance(x, Tensor) and x._array.itemsize < 8 and x._array.dtype.kind in "iu":
+            limits, y = np.iinfo(x._array.dtype), operand(y)
+            is_wide = isinstance(y, Tensor) and not y.ndim and y._array.dtype.kind in "iu"
+            if is_wide or (type(y) is int and not limits.min <= y <= limits.max):
+                wide = converted(x, np.dtype(np.int64))
+                return promote(wide, b) if x is a else promote(a, wide)
+    return promote(a, b)

@@ -84,7 +84,7 @@ def mean(
 
 
 @numpy_keywords
-def var(
+def _variance(
     input: Tensor,
     dim: Dims = None,
     unbiased: bool = True,
@@ -92,20 +92,26 @@ def var(
     *,
     correction: float | None = None,
 ) -> Tensor:
-    """Return the variance, dividing by n − correction: by default, n − 1."""
+    """It is in float64, which holds the square of any float32."""
     if isinstance(dim, bool):
-        return var(input, None, dim)
+        return _variance(input, None, dim)
     axes = axes_of(dim, input.ndim)
     count = math.prod([input._array.shape[axis] for axis in axes])
     freedom = builtins.max(count - (unbiased if correction is None else correction), 0)
-    centred = real(input) - apply(ops.mean, input, axes, True)
+    centred = apply(ops.center, real(input).double(), axes)
     return apply(ops.sum, centred**2, axes, keepdim) / freedom
 
 
-@functools.wraps(var, assigned=())
+@functools.wraps(_variance, assigned=())
+def var(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """Return the variance, dividing by n − correction: by default, n − 1."""
+    return _variance(input, *args, **kwargs).type_as(input)
+
+
+@functools.wraps(_variance, assigned=())
 def std(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     """Return the square root of `var`."""
-    return apply(ops.root, var(input, *args, **kwargs), 2)
+    return apply(ops.root, _variance(input, *args, **kwargs), 2).type_as(input)
 
 
 @numpy_keywords

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import weakref
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -144,8 +145,18 @@ class Tensor(Methods):
     def __getstate__(self) -> tuple[Any, ...]:
         if not self.is_leaf:
             raise RuntimeError("Only a leaf tensor can be copied or pickled. Call detach() first.")
-        extras = {name: value for name, value in vars(self).items() if name not in _FIELDS}
+        extras = {
+            name: value for name, value in vars(self).items() if name not in FIELDS - {"_grad"}
+        }
         return values(self), self._storage, self.requires_grad, extras
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """Tensors that share memory have copies that share memory."""
+        array, storage, requires_grad, extras = self.__getstate__()
+        twin = memo[id(self)] = object.__new__(type(self))
+        twin.__setstate__((*storage.copy_view(array, memo), requires_grad, {}))
+        vars(twin).update(copy.deepcopy(extras, memo))
+        return twin
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         self._array, self._storage, requires_grad, extras = state
@@ -154,7 +165,7 @@ class Tensor(Methods):
         vars(self).update(extras)
 
 
-_FIELDS = ("_array", "_storage", "_node", "_view", "_cut_under_no_grad")
+FIELDS = {"_array", "_storage", "_node", "_view", "_grad", "_cut_under_no_grad"}
 
 
 def is_tensor(obj: object) -> bool:
@@ -173,7 +184,7 @@ def wrap(array: NDArray[Any], node: Node | None = None, storage: Storage | None 
 
 def values(tensor: Tensor) -> NDArray[Any]:
     """Return the array, for Python to look at. Computing on `_array` would fool the compiler."""
-    unreplayable("reads a tensor's values into Python")
+    unreplayable("reads a tensor's values into Python", "Read it outside the step, or use where()")
     return tensor._array
 
 
@@ -190,7 +201,7 @@ def apply(op: Primitive, *args: Any) -> Tensor:
 
     try:
         trace = mode.trace
-        out = QUIET.copy().run(op.forward, *arrays) if trace is None else trace.call(op, arrays)
+        out = QUIET.copy().run(op.compute, *arrays) if trace is None else trace.call(op, arrays)
     except ValueError as error:
         shapes = " and ".join(str(arg._array.shape) for arg in args if isinstance(arg, Tensor))
         raise RuntimeError(f"{op.name} failed on shape {shapes}: {error}") from None
@@ -204,7 +215,7 @@ def apply(op: Primitive, *args: Any) -> Tensor:
         if recording or not needs_grad:
             previous = args[0]._view
             base = previous.base if previous else args[0]
-            result._view = View(base, base._node, previous, op, args[1:])
+            result._view = View(base, base._node, base._storage.version, previous, op, args[1:])
     if recording and out.dtype.kind == "f":
         result._node = _record(op, args, result)
     if mode.observer is not None:
@@ -246,17 +257,22 @@ class View(NamedTuple):
     base_node: (
         Node | None
     )  # The base's place in the graph when the view was last brought up to date.
+    version: int  # Of the memory, at that time.
     previous: View | None
     op: Primitive
     args: tuple[Any, ...]
 
-    def replay(self, tensor: Tensor) -> Tensor:
-        """Cut the same view from another tensor of the base's shape."""
+    def steps(self) -> list[tuple[Any, ...]]:
+        """Return each op of the chain with its arguments, from the base on."""
         chain = [self]
         while chain[-1].previous is not None:
             chain.append(chain[-1].previous)
-        for link in reversed(chain):
-            tensor = apply(link.op, tensor, *link.args)
+        return [(link.op, *link.args) for link in reversed(chain)]
+
+    def replay(self, tensor: Tensor) -> Tensor:
+        """Cut the same view from another tensor of the base's shape."""
+        for op, *args in self.steps():
+            tensor = apply(op, tensor, *args)
         return tensor
 
 
@@ -266,13 +282,15 @@ def node_of(tensor: Tensor) -> Node | None:
     if view is not None and view.base._storage is not tensor._storage:
         tensor._view = None  # The base was given other memory through `.data`.
     elif view is not None and view.base._node is not view.base_node:
+        if view.base_node is not None and view.version == tensor._storage.version:
+            return tensor._node  # The base was only detached, which does not concern its views.
         outer = mode.grad_enabled, mode.trace
         mode.grad_enabled, mode.trace = True, None  # This rebuilds the graph and computes nothing.
         try:
             move_to_node(tensor, view.replay(view.base)._node)
         finally:
             mode.grad_enabled, mode.trace = outer
-        tensor._view = view._replace(base_node=view.base._node)
+        tensor._view = view._replace(base_node=view.base._node, version=tensor._storage.version)
     return tensor._node
 
 

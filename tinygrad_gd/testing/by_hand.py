@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from ..ops import Array
+from ..packages import users_line
 from . import mistakes
 from .comparison import Comparison
 from .report import GradcheckError, conclude, report
 from .search import headline
 from .subject import EPS32, EPS64, Settings, Subject
-from .tape import users_line
 
 
 def check_gradient(f: Callable[[Any], Any], grad_f: Callable[[Any], Any], x: Any) -> bool:

@@ -11,8 +11,8 @@ from ..ops import Array
 from ..tensors import Tensor, stack
 from ..tensors.gradients import differentiate
 from ..tensors.tensor import wrap
+from ..trees import leaves
 from . import mistakes
-from .nests import leaves
 from .report import GradcheckError, conclude
 from .search import Search
 from .subject import Settings, TensorFunction

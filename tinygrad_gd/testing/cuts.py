@@ -6,11 +6,12 @@ import numpy as np
 
 from ..engine.modes import no_grad
 from ..ops import Array
+from ..packages import users_line
 from ..tensors import Tensor
 from ..tensors.tensor import wrap
-from .nests import leaves
+from ..trees import leaves
 from .subject import flatten
-from .tape import Step, Tape, users_line
+from .tape import Step, Tape
 
 
 def bypass(tape: Tape, point: list[Array]) -> Array:
@@ -43,6 +44,26 @@ def find_leak(tape: Tape, value: Array) -> tuple[str, int] | None:
                 effects[step.place] = effects.get(step.place, 0) + np.nansum(abs(outputs - value))
         return max(effects, key=effects.__getitem__)
     return None
+
+
+def meets_a_jump(tape: Tape) -> bool:
+    """Say whether a mask, an index or a branch changes when the input is nudged either way."""
+    random = np.random.default_rng(0)
+    nudges = [random.normal(0, 2**-12, x.shape) * np.where(x, x, 1) for x in tape.point]
+    for sign in 1, -1:
+        try:
+            other = tape.again([x + sign * nudge for x, nudge in zip(tape.point, nudges)])
+        except (ArithmeticError, RuntimeError, ValueError):  # The edge of the domain is one too.
+            return True
+        if list(map(_outline, tape.steps)) != list(map(_outline, other.steps)):
+            return True
+        for ours, theirs in zip(tape.steps, other.steps):
+            for pair in zip(leaves(ours.args), leaves(theirs.args)):
+                a, b = (x._array if isinstance(x, Tensor) else x for x in pair)
+                is_number = isinstance(a, np.ndarray | int | float)
+                if is_number and not np.array_equal(a, b, equal_nan=True) and not _drifted(a, b):
+                    return True
+    return False
 
 
 def _replay(tape: Tape, steps: list[Step], point: list[Array] | None = None) -> Array:

@@ -28,7 +28,7 @@ RANDOM = Mistake(
 )
 NOT_FINITE = Mistake(
     "not finite",
-    "the gradient is not finite, though the function has a slope. Look for 0/0 or 0·∞, which "
+    "the gradient is not finite, though the function has a slope. Look for 0/0 or 0 * inf, which "
     "arise even in a branch that where() discards.",
 )
 TRANSPOSE = Mistake("transpose", "a transpose is missing, or is one too many.")

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..tensors import Generator, Tensor, default_generator
-from .nests import leaves, map_leaves
+from ..trees import leaves, map_leaves
 from .report import conclude
 from .search import Search
 from .subject import Settings

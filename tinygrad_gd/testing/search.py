@@ -14,11 +14,12 @@ import numpy as np
 
 from .. import ops
 from ..ops import Array
+from ..packages import users_line
 from . import cuts, mistakes, ties
 from .comparison import Comparison, Finding
 from .report import GradcheckError, report
 from .subject import EPS32, EPS64, Settings, TensorFunction, subject_of
-from .tape import ON_SYMMETRIC_MATRICES, Step, Tape, users_line
+from .tape import ON_SYMMETRIC_MATRICES, Step, Tape
 
 
 @dataclass
@@ -55,6 +56,7 @@ class Search:
         replayed.frozen = self.frozen
         graph = Comparison(replayed, self.settings)
 
+        self._met_kink = False
         error = self._find_op(tape)
         finite = all(np.isfinite(rows).all() for rows in graph.rows)
         if (error.verdict == "undecided") if error else not finite:
@@ -69,7 +71,21 @@ class Search:
             missing = Comparison(replace(remainder, precision=precision), self.settings)
             if finding := missing.examine():
                 return self._about_input(missing, finding, leak, mistakes.CUT)
-        return self._find_interference(tape, whole) or error
+        return (
+            self._find_interference(tape, whole) or error or self._unexplained(tape, whole, graph)
+        )
+
+    def _unexplained(
+        self, tape: Tape, whole: Comparison, graph: Comparison
+    ) -> GradcheckError | None:
+        """Every part is right. That excuses the whole only at a kink or a jump, or for rounding."""
+        if self._met_kink or (finding := whole.examine()) is None or finding.verdict != "wrong":
+            return None
+        if cuts.meets_a_jump(tape):
+            return None
+        if whole.subject.precision == EPS32 and graph.examine() is None:
+            return None
+        return self._about_input(whole, finding, users_line(), None)
 
     def _find_op(self, tape: Tape) -> GradcheckError | None:
         """Check each op alone, on the values that it met."""
@@ -88,6 +104,7 @@ class Search:
             subject.frozen[0] = np.isin(point[0], (0, 1))  # There its rule is bounded on purpose.
         comparison = Comparison(subject, self.settings)
         finding = comparison.examine()
+        self._met_kink |= comparison.met_kink or finding is not None
         if finding and not (
             finding.verdict == "wrong" and ties.is_limit_of_right_gradients(op, comparison, finding)
         ):
@@ -118,7 +135,7 @@ class Search:
     def _find_interference(self, tape: Tape, whole: Comparison) -> GradcheckError | None:
         """Ops that are right alone may be wrong together, through a hook or some shared state."""
         hooked = [step for step in tape.steps if any(node.hooks for node in step.outputs)]
-        suspects = hooked or [step for step in tape.steps if hasattr(step.op, "function")]
+        suspects = hooked or [step for step in tape.steps if step.is_users]
         if not suspects:
             return None
         chained = tape.pull_op_by_op(whole.mixing[-1] @ whole.weights, self.settings)

@@ -10,7 +10,7 @@ from ..engine.node import Storage
 from ..tensors import Tensor
 from ..tensors.promotion import converted
 from ..tensors.tensor import node_of, wrap
-from .nests import leaves
+from ..trees import leaves
 
 
 class Swapped:

@@ -1,8 +1,6 @@
 """A record of the differentiable ops in one run, which can be run again in float64."""
 
 import inspect
-import os
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -14,20 +12,13 @@ from .. import ops
 from ..engine.modes import mode, set_grad_enabled
 from ..engine.node import Node
 from ..ops import Array, Primitive
+from ..packages import Line, is_users, users_line
 from ..tensors import Tensor
 from ..tensors.tensor import apply, node_of, wrap
 from .subject import Settings, TensorFunction, subject_of
 
 # As in PyTorch, these read one triangle, but their rules assume that both triangles move together.
 ON_SYMMETRIC_MATRICES = ops.cholesky, ops.eigh
-_LIBRARIES = (os.path.dirname(os.path.dirname(__file__)) + os.sep, np.__path__[0] + os.sep)
-
-
-def users_line() -> tuple[str, int]:
-    frame = sys._getframe()
-    while frame.f_back and frame.f_code.co_filename.startswith(_LIBRARIES):
-        frame = frame.f_back
-    return frame.f_code.co_filename, frame.f_lineno
 
 
 @contextmanager
@@ -51,7 +42,7 @@ class Step(NamedTuple):
     op: Primitive
     args: tuple[Any, ...]  # A node stands for a value of the graph. All else is a constant.
     outputs: list[Node]
-    place: tuple[str, int]
+    place: Line
 
     @property
     def variables(self) -> list[int]:
@@ -62,12 +53,17 @@ class Step(NamedTuple):
         own = getattr(self.op, "argument_names", None)
         return inspect.getfullargspec(self.op.forward).args if own is None else list(own)
 
+    @property
+    def is_users(self) -> bool:
+        functions = self.op.forward, *self.op.gradients.values()
+        return hasattr(self.op, "function") or any(map(is_users, functions))
+
     def rule(self, position: int) -> Any:
         """Return the function that gives an argument's gradient."""
         if hasattr(self.op, "function"):
             return self.op.function.backward
         rule = self.op.rules[len(self.args)][position]
-        return rule and getattr(rule.function, "func", rule.function)
+        return rule and rule.written
 
     def run(self, inputs: list[Tensor]) -> list[Tensor]:
         remaining = iter(inputs)

@@ -61,7 +61,7 @@ def stable_step(
         return _finite(total / len(batches))
 
     count = sum(x.numel() for x in trained)
-    ratio = _worst_ratio(products, count, len(batches) > 1, time.monotonic() + seconds)
+    ratio = _worst_ratio(products, count, len(batches) > 1, time.perf_counter() + seconds)
     return 2 / ratio if ratio > 0 else math.inf
 
 
@@ -93,7 +93,7 @@ def _worst_ratio(
             image, pull = v @ M, ratio * (v @ H)
         direction = image - pull
         new = direction - basis.T @ (basis @ direction)
-        if np.linalg.norm(new) <= 1e-4 * np.linalg.norm(image) or time.monotonic() > deadline:
+        if np.linalg.norm(new) <= 1e-4 * np.linalg.norm(image) or time.perf_counter() > deadline:
             break
     return float(ratio)
 

@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from ..compiler import CompiledStep
+from ..compiler.replay import StepFailed
 from ..nn import Module
 from ..ops import Array
+from ..packages import is_users
 from ..tensors import Tensor
 from ..utils.data import DataLoader
 from ..utils.data.dataset import Table
@@ -90,6 +92,7 @@ class TableFeed(BatchFeed):
     ) -> None:
         super().__init__(step, loader, pause)
         self.table, self.arrays = table, [tensor._array for tensor in table.tensors]
+        self.layouts = tuple((x.shape[1:], x.strides, x.dtype) for x in self.arrays)
         self.rows = len(loader.sampler)
         self.size = min(loader.batch_size, self.rows)
         self.whole, rest = divmod(self.rows, self.size)
@@ -98,8 +101,11 @@ class TableFeed(BatchFeed):
 
     def most_epochs(self) -> int:
         """Short epochs go in groups, unless the step's random draws alternate with shuffles."""
-        replays = [self.step.replay_for(size, self.arrays) for size in {self.size, self.rest} - {0}]
-        if not all(replay and not replay.is_random for replay in replays):
+        sizes = {self.size, self.rest} - {0}
+        replays = [self.step.replay_for((size, self.layouts), self.arrays) for size in sizes]
+        if is_users(type(self.loader.sampler)) or not all(
+            replay and not replay.is_random for replay in replays
+        ):
             return 1
         return max(1, min(self.steps_between_pauses // self.whole, 2**17 // self.rows))
 
@@ -123,22 +129,30 @@ class TableFeed(BatchFeed):
     def _run_equal(self, batches: Array, losses: Array) -> None:
         """Run one step for each row of `batches`."""
         done, (count, size) = 0, batches.shape
+        signature = size, self.layouts
         while done < count:
-            replay = self.step.replay_for(size, self.arrays)
+            replay = self.step.replay_for(signature, self.arrays)
             if replay is None:
                 batch = self.table.gather(batches[done])
-                losses[done], ran = self.step.run_python(batch, size, self.arrays), 1
+                self.latest = deque([batch], 1)
+                losses[done], ran = self.step.run_python(batch, signature, self.arrays), 1
                 self.batches_done += 1
             else:
                 part, started = (
                     batches[done : done + self.steps_between_pauses],
                     time.perf_counter(),
                 )
-                ran = replay.run(part, losses[done:])
+                failure = None
+                try:
+                    replay.run(part, losses[done:])
+                except StepFailed as error:
+                    failure = str(error)
+                ran = replay.completed[0]
                 self._adapt(ran, time.perf_counter() - started)
                 self.batches_done += ran
-                if ran < len(part):
-                    losses[done + ran] = self.step.redo(self.table.gather(part[ran]), replay)
+                if failure is not None:
+                    self.latest.append(self.table.gather(part[ran]))
+                    losses[done + ran] = self.step.redo(self.latest[-1], failure)
                     self.batches_done += 1
                     ran += 1
             done += ran

@@ -4,11 +4,14 @@ import contextlib
 import copy
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from .. import ops
+from ..engine.anomaly import detect_anomaly
+from ..engine.modes import no_grad
 from ..nn import Module
 from ..nn.parameter import Uninitialized
 from ..optim import Optimizer
@@ -17,17 +20,30 @@ from ..tensors.inplace import writable
 from ..utils.data import DataLoader
 from ..utils.data.dataset import Table
 from .diagnostics import stable_step
-from .feeds import BatchFeed, LossFunction
+from .feeds import BatchFeed, LossFunction, batch_loss
 from .history import History
 from .probing import Batch, on_copies, remember, some_batches
 
 _SECONDS_FOR_ADVICE = 2.0
+_EXPLOSION = 100  # Times the loss at the start.
+_HUGE = 1e8
+
+FIRST_STEP = (
+    "It was so in the very first step, on finite data: look for huge values in the data or the "
+    "starting weights."
+)
 
 
 class NonFiniteLossError(RuntimeError):
     """`fit` met a NaN or an infinity. `history` covers the epochs that were kept."""
 
-    history: History
+    def __init__(self, message: str, history: History | None = None) -> None:
+        super().__init__(message)
+        self.history = history or History()
+
+
+class DivergenceWarning(RuntimeWarning):
+    """The loss exploded in a run of `fit`, although it stayed finite."""
 
 
 class NotFinite(Exception):
@@ -37,8 +53,13 @@ class NotFinite(Exception):
 class Snapshot:
     """A copy of a model's tensors and of its optimiser's state."""
 
-    def __init__(self, model: Module, optimizer: Optimizer) -> None:
+    def __init__(self, model: Module, optimizer: Optimizer, scheduler: Any = None) -> None:
         self.optimizer = optimizer
+        # A schedule that is stepped after each batch moves within an epoch.
+        moving = (
+            [vars(scheduler), *optimizer.param_groups] if hasattr(scheduler, "total_steps") else []
+        )
+        self.settings = [(space, space.copy()) for space in moving]
         self.trained = [param for group in optimizer.param_groups for param in group["params"]]
         tensors = dict.fromkeys([*self.trained, *model.buffers()])
         self.arrays = [(x, x._array.copy()) for x in tensors if x._array.flags.writeable]
@@ -61,7 +82,9 @@ class Snapshot:
         self.make_lazy_again()
         self.restore_tensors()
         self.optimizer.state.clear()
-        self.optimizer.state.update(self.state)
+        self.optimizer.state.update({x: copy.deepcopy(state) for x, state in self.state.items()})
+        for space, content in self.settings:
+            space.update(content)
         self.optimizer.zero_grad()
 
 
@@ -85,36 +108,107 @@ def _bad_value(tensors: Sequence[Any], rows: Any) -> str | None:
     return None
 
 
-def cause(table: Table | None, batches: Sequence[Batch], is_first_step: bool) -> str | None:
-    """Say why a loss is not finite, given the data or its latest batches. None means divergence.
+def bad_data(table: Table | None, batches: Iterable[Batch], whose: str = "the") -> str | None:
+    """Name a NaN or an infinity in the data, or in some batches of it.
 
     A bad value can spoil the parameters through a finite loss, so the failing batch may be clean.
     """
-    found = [_bad_value(table.tensors, table.subset)] if table else []
-    found += [f"{bad} of a batch" for x in batches if not table and (bad := _bad_value(x, None))]
-    if any(found):
-        return f"The cause is the data: {found[0]}. Drop such rows or fill in their values."
-    if is_first_step:
-        return (
-            "It was so in the very first step, on finite data: look for huge values in the data "
-            "or the starting weights, or for a log, root or division in the model or the loss."
-        )
+    in_batches = (f"{bad} of a batch" for x in batches if (bad := _bad_value(x, None)))
+    if found := _bad_value(table.tensors, table.subset) if table else next(in_batches, None):
+        return f"The cause is {whose} data: {found}. Drop such rows or fill in their values."
     return None
+
+
+def _first_anomaly(run: Callable[..., Any], batches: Iterable[Batch]) -> Any:
+    deadline = time.perf_counter() + _SECONDS_FOR_ADVICE
+    try:
+        with detect_anomaly(), contextlib.suppress(NotFinite):
+            for batch in batches:
+                run(*batch)
+                if time.perf_counter() > deadline:
+                    break
+    except RuntimeError as error:
+        return error if hasattr(error, "largest") else None
+    return None
+
+
+def _blame(anomaly: Any) -> str | None:
+    """An op that fails on numbers of ordinary size has met a singularity, not divergence."""
+    if anomaly is None or anomaly.largest > _HUGE or " was given " in str(anomaly):
+        return None
+    remedy = (
+        "Lower the learning rate, or scale down its input."
+        if anomaly.op is ops.exp
+        else "Keep its input away from there with clamp() or a small eps, or use a stable form, "
+        "such as BCEWithLogitsLoss or log_softmax."
+    )
+    return f"The data is finite, and the cause is one op: {anomaly}\n{remedy}"
+
+
+def faulty_op(
+    model: Module, step: Callable[..., Any], feed: BatchFeed, snapshot: Snapshot
+) -> str | None:
+    """Run the failing step again, or if the weights are spoilt, the epoch that led up to it."""
+    batches: Iterable[Batch] = list(feed.latest)[-1:]
+    if not snapshot.is_finite_now():
+        snapshot.restore()
+        batches = _readable_again(feed)
+    with on_copies(model, batches):
+        return _blame(_first_anomaly(step, batches))
+
+
+def validation_error(
+    model: Module, loss_fn: LossFunction, loader: Iterable[Any], history: History
+) -> NonFiniteLossError:
+    table = loader.table() if isinstance(loader, DataLoader) else None
+    why = bad_data(table, loader, "the validation")
+    if why is None and not isinstance(loader, Iterator):
+        with on_copies(model, loader), no_grad():
+            model.eval()
+            why = _blame(_first_anomaly(lambda *batch: batch_loss(model, loss_fn, batch), loader))
+    why = why or "Look for huge values in the validation data, or lower the learning rate."
+    done = len(history.epoch_losses)
+    return NonFiniteLossError(f"The validation loss is not finite at epoch {done}. {why}", history)
+
+
+def _readable_again(feed: BatchFeed) -> Iterable[Batch]:
+    return feed.loader if isinstance(feed.loader, DataLoader | list) else list(feed.latest)
+
+
+def explosion(
+    model: Module, loss_fn: LossFunction, feed: BatchFeed, start: Snapshot, history: History
+) -> str | None:
+    """Give advice if the loss rose far above where it began, and did not end below that."""
+    losses = history.epoch_losses
+    if not losses or max(losses) <= _EXPLOSION * abs(history.batch_losses[0]):
+        return None
+    # One batch may have been lucky, and a trained model starts from a loss of next to nothing.
+    loader, began, guess = _readable_again(feed), 0.0, 0.0
+    with contextlib.suppress(Exception), on_copies(model, loader), no_grad():
+        start.restore_tensors()
+        batches = some_batches(loader, 1024, 64)
+        began = float(np.mean([float(batch_loss(model, loss_fn, x)) for x in batches]))
+        blind = [float(loss_fn(model(*inputs) * 0, target)) for *inputs, target in batches]
+        guess = float(np.nan_to_num(np.mean(blind), posinf=0))
+    usual = max(abs(began), abs(guess), abs(history.batch_losses[0]))
+    if max(losses) <= _EXPLOSION * usual or losses[-1] < usual / 2:
+        return None
+    advice = divergence(model, loss_fn, feed, start)
+    return f"Training diverged: the loss rose from {began:.3g} to {max(losses):.3g}. {advice}"
 
 
 def divergence(model: Module, loss_fn: LossFunction, feed: BatchFeed, start: Snapshot) -> str:
     """Say what step would have been stable where the run began, and whether scaling would help."""
     groups = start.optimizer.param_groups
     rates = ", ".join(f"{float(group['lr']):g}" for group in groups if "lr" in group)
-    text = f"The data is finite, so the cause is divergence. Lower the learning rate (now {rates})."
-    loader = feed.loader if isinstance(feed.loader, DataLoader | list) else list(feed.latest)
+    text, loader = f"Lower the learning rate (now {rates}).", _readable_again(feed)
     # A model without second derivatives gets no advice, and keeps its own error.
     with contextlib.suppress(Exception), on_copies(model, loader):
         start.restore_tensors()
         trained = [x for x in start.trained if x.requires_grad]
-        batches, began = some_batches(loader, 8192, 512), time.monotonic()
+        batches, began = some_batches(loader, 8192, 512), time.perf_counter()
         stable_step(model, loss_fn, trained, batches[:1], seconds=0)
-        affordable = _SECONDS_FOR_ADVICE / (3 * (time.monotonic() - began))
+        affordable = _SECONDS_FOR_ADVICE / (3 * (time.perf_counter() - began))
         batches = batches[:: math.ceil(len(batches) / max(affordable, 2))]
         limit = stable_step(model, loss_fn, trained, batches, _SECONDS_FOR_ADVICE)
         text += f" At the starting weights, max_stable_lr for plain SGD is about {limit:.3g}."

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import itertools
 import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
@@ -88,13 +89,17 @@ def some_batches(loader: Iterable[Any], rows: float, most: float) -> list[Batch]
     return batches
 
 
+def _some_keys(batch_sampler: Iterable[Any], most: int) -> list[Any]:
+    return list(itertools.islice(batch_sampler, max(most, 2**20)))  # It may be endless.
+
+
 def shuffled_rows(loader: Iterable[Any], most: int) -> tuple[Subset[Any], Any, int]:
     """Return up to `most` of an epoch's rows, what collates them, and how many an epoch has."""
     positive_integer("max_rows", most)
     data: Any = getattr(loader, "dataset", None)
     indexed = not isinstance(data, IterableDataset)
     if isinstance(loader, DataLoader) and indexed and loader.batch_sampler is not None:
-        keys = loader.orders(1) if loader.is_regular() else list(loader.batch_sampler)
+        keys = loader.orders(1) if loader.is_regular() else _some_keys(loader.batch_sampler, most)
         rows, collate = np.concatenate(keys), loader.collate_fn
     else:
         data = TensorDataset(*map(cat, zip(*some_batches(loader, most, np.inf))))

@@ -15,7 +15,7 @@ class Progress:
     def __init__(self, total: int | None, show: bool) -> None:
         self.total, self.steps = total, 0
         self.bar: Any = None
-        self.bar_due = time.monotonic() + _SECONDS_BEFORE_BAR if show else None
+        self.bar_due = time.perf_counter() + _SECONDS_BEFORE_BAR if show else None
         self.handler: Any = None
         self.interrupted = False
 
@@ -40,7 +40,7 @@ class Progress:
             self._deliver()
         if self.bar is not None:
             self.bar.update(steps)
-        elif self.bar_due is not None and time.monotonic() > self.bar_due:
+        elif self.bar_due is not None and time.perf_counter() > self.bar_due:
             from tqdm import tqdm
 
             many = (self.total or 0) > 10_000

@@ -9,7 +9,7 @@ import numpy as np
 from ... import ops
 from ...engine.modes import no_grad
 from ...tensors import Tensor
-from ...tensors.arguments import Dims
+from ...tensors.arguments import Dims, axis_of
 from ...tensors.inplace import write
 from ...tensors.linalg import check_same_dtype
 from ...tensors.promotion import promote
@@ -112,8 +112,8 @@ def _tracked_norm(
     if (running_mean is None) != (running_var is None) or (running_mean is None and not training):
         raise ValueError(f"{what} needs both running_mean and running_var, or in training neither.")
     momentum = momentum if isinstance(momentum, Tensor) else float(momentum)
-    if eps < 0:
-        raise ValueError(f"{what} needs an eps that is not negative, but got {eps}.")
+    if eps < 0 or (eps == 0 and training and what == "batch_norm"):
+        raise ValueError(f"{what} needs an eps above 0, such as 1e-5, but got {eps}.")
     if training:
         count = math.prod(input._array.shape[axis] for axis in axes)
         if count == 1:
@@ -210,5 +210,11 @@ def normalize(input: Tensor, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12) 
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
     """Return the cosine of the angle between vectors along `dim`."""
     shape = np.broadcast_shapes(input_shape(x1), input_shape(x2))
-    a, b = (normalize(x.expand(shape), 2, dim, eps) for x in promote(x1, x2, to_float=True))
-    return (a * b).sum(dim)
+    axis = axis_of(dim, len(shape))
+    a, b = (x[(None,) * (len(shape) - x.ndim)] for x in promote(x1, x2, to_float=True))
+    if a.shape == b.shape or a.size(axis) != b.size(axis):
+        a, b = (normalize(x.expand(shape), 2, dim, eps) for x in (a, b))
+        return (a * b).sum(dim)
+    # Between all pairs, as for x[:, None] and y[None], a matrix product needs no huge temporary.
+    a, b = (normalize(x, 2, dim, eps).movedim(axis, -1) for x in (a, b))
+    return (a.unsqueeze(-2) @ b.unsqueeze(-1))[..., 0, 0].clone()

@@ -15,6 +15,11 @@ def _gradients(parameters: Tensors) -> list[Tensor]:
     return [parameter.grad for parameter in as_tuple(parameters) if parameter.grad is not None]
 
 
+def _check_limit(name: str, limit: float | Tensor) -> None:
+    if not isinstance(limit, Tensor) and not limit >= 0:
+        raise ValueError(f"{name} must be 0 or more, but is {limit}. It limits a size.")
+
+
 def clip_grad_norm_(
     parameters: Tensors,
     max_norm: float,
@@ -23,6 +28,7 @@ def clip_grad_norm_(
     foreach: bool | None = None,
 ) -> Tensor:
     """Scale the gradients so that their joint norm is at most `max_norm`. Return what it was."""
+    _check_limit("max_norm", max_norm)
     grads, p = _gradients(parameters), float(norm_type)
     if not grads:
         return zeros(())
@@ -45,6 +51,7 @@ def _nonfinite_error(total: ops.Array) -> RuntimeError:
 
 def clip_grad_value_(parameters: Tensors, clip_value: float, foreach: bool | None = None) -> None:
     """Limit each element of each gradient to ±clip_value."""
+    _check_limit("clip_value", clip_value)
     with no_grad():
         for grad in _gradients(parameters):
             grad.clamp_(-clip_value, clip_value)

@@ -6,3 +6,4 @@ from .dataloader import *
 from .dataset import *
 from .distributed import *
 from .sampler import *
+from .workers import *

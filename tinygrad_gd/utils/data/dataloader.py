@@ -1,5 +1,6 @@
 """`DataLoader`: one epoch of batches for each iteration."""
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Generic
 
@@ -8,15 +9,12 @@ from numpy.typing import NDArray
 
 from ...tensors import Generator, default_generator
 from .collate import default_collate, default_convert
-from .dataset import IterableDataset, Sample, Table, as_table, checked_rows
+from .dataset import IterableDataset, Sample, Table, as_table, checked_rows, samples_of
 from .rows import shuffled
 from .sampler import ArraySampler, BatchSampler, RandomSampler, SequentialSampler
+from .workers import Worker
 
-__all__ = ["DataLoader", "get_worker_info"]
-
-
-def get_worker_info() -> None:
-    """Return None, as PyTorch does outside a worker process. There are no workers here."""
+__all__ = ["DataLoader"]
 
 
 class DataLoader(Generic[Sample]):
@@ -71,12 +69,17 @@ class DataLoader(Generic[Sample]):
             raise ValueError("batch_size=None serves single samples. Leave out drop_last.")
         if num_workers < 0:
             raise ValueError(f"num_workers must be 0 or more, but got {num_workers}.")
+        if not num_workers and (persistent_workers or prefetch_factor is not None):
+            raise ValueError("persistent_workers= and prefetch_factor= need num_workers above 0.")
         if sampler is None:
             sampler = RandomSampler(dataset, generator=generator) if shuffle else None
         self.dataset, self.generator, self.num_workers = dataset, generator, num_workers
         self.sampler: Any = SequentialSampler(dataset) if sampler is None else sampler
         self.collate_fn: Any = collate_fn or (default_collate if batch_size else default_convert)
-        self.pin_memory = pin_memory
+        self.pin_memory, self.persistent_workers = pin_memory, persistent_workers
+        self.worker_init_fn = worker_init_fn
+        self._workers_seed: int | None = None
+        self._workers: list[Worker] = []
         self.batch_sampler: Any = batch_sampler
         if batch_sampler is None and batch_size is not None:
             self.batch_sampler = BatchSampler(self.sampler, batch_size, drop_last)
@@ -97,28 +100,67 @@ class DataLoader(Generic[Sample]):
     def __iter__(self) -> Iterator[Any]:
         self._begin_epoch()
         table = self.table()
+        if table is None and self.num_workers:
+            return self._from_workers()
         if table is None:
-            keys = self.sampler if self.batch_sampler is None else self.batch_sampler
-            return map(self.collate_fn, map(self._fetch, keys))
+            return self._batches(self.dataset, iter(self._keys(self.dataset)))
         if self.is_regular():
             return map(table.gather, self._slices(table))
         return map(table.gather, map(table.rows_of, self.batch_sampler))
 
-    def _fetch(self, key: Any) -> Any:
-        data = self.dataset
-        if isinstance(data, IterableDataset):
-            return key
-        if self.batch_sampler is None:
-            return data[key]
-        return data.__getitems__(key) if hasattr(data, "__getitems__") else [data[i] for i in key]
+    def _keys(self, data: Any) -> Iterable[Any]:
+        """Return what names each batch. For an `IterableDataset`, that is its samples."""
+        if not isinstance(data, IterableDataset) or data is self.dataset:
+            return self.sampler if self.batch_sampler is None else self.batch_sampler  # type: ignore[no-any-return]
+        return BatchSampler(data, self.batch_size, self.drop_last) if self.batch_size else data
+
+    def _batches(self, data: Any, keys: Iterable[Any]) -> Iterator[Any]:
+        if not isinstance(data, IterableDataset):
+            single = self.batch_sampler is None
+            keys = (data[key] if single else samples_of(data, key) for key in keys)
+        return map(self.collate_fn, keys)
+
+    def _from_workers(self) -> Iterator[Any]:
+        # One worker reads a stream: each sample comes once, whether or not it shares them out.
+        is_stream = isinstance(self.dataset, IterableDataset)
+        count, seed = 1 if is_stream else self.num_workers, self._workers_seed or 0
+        if not (self.persistent_workers and self._workers):
+            self._workers = [
+                Worker(number, count, seed, self.dataset, self.worker_init_fn)
+                for number in range(count)
+            ]
+        if is_stream:
+            return self._streamed(self._workers[0])
+        keys = iter(self._keys(self.dataset))
+        first = list(itertools.islice(keys, 1))  # The workers' sampler shuffles at once.
+        return map(self._load, itertools.cycle(self._workers), itertools.chain(first, keys))
+
+    def _load(self, worker: Worker, key: Any) -> Any:
+        with worker.working():
+            return next(self._batches(worker.info.dataset, [key]))
+
+    def _streamed(self, worker: Worker) -> Iterator[Any]:
+        with worker.working():
+            batches = self._batches(worker.info.dataset, self._keys(worker.info.dataset))
+        while True:
+            with worker.working():
+                following = list(itertools.islice(batches, 1))
+            if not following:
+                return
+            yield following[0]
 
     def _begin_epoch(self, times: int = 1) -> None:
-        (self.generator or default_generator).words(2 * times)  # PyTorch seeds its workers.
+        """PyTorch draws a seed for its workers, even if there are none. Persistent ones keep it."""
+        if not self.persistent_workers or self._workers_seed is None:
+            stream = self.generator or default_generator
+            words = stream.words(2 if self.persistent_workers else 2 * times)
+            self._workers_seed = (int(words[-2]) << 32 | int(words[-1])) % 2**63
 
     def table(self) -> Table | None:
         """Return the arrays from which batches can be gathered directly, if there are any."""
         stacks = self.collate_fn is default_collate and self.batch_sampler is not None
-        return as_table(self.dataset) if stacks else None
+        initialises = self.num_workers and self.worker_init_fn
+        return as_table(self.dataset) if stacks and not initialises else None
 
     def is_regular(self) -> bool:
         """Say whether an epoch is an order that is known in advance, cut into equal parts."""
@@ -126,6 +168,7 @@ class DataLoader(Generic[Sample]):
             type(self.batch_sampler) is BatchSampler
             and self.batch_sampler.sampler is self.sampler
             and getattr(type(self.sampler), "__iter__", None) is ArraySampler.__iter__
+            and not self.sampler.is_endless
         )
 
     def generators(self) -> set[Generator]:
@@ -148,7 +191,9 @@ class DataLoader(Generic[Sample]):
             self._begin_epoch(epochs)
             return np.tile(np.arange(count), (epochs, 1))
         shuffles = type(sampler) is RandomSampler and not sampler.replacement
-        plain = shuffles and self.generator is sampler.generator is None
+        plain = (
+            shuffles and self.generator is sampler.generator is None and not self.persistent_workers
+        )
         if plain and len(sampler) == len(sampler.data_source) == count:
             words = np.empty((epochs, count - 1), np.uint32)
             # Each epoch draws two words for the workers, then two for the sampler's seed.

@@ -44,6 +44,7 @@ class TensorDataset(Dataset[tuple[Tensor, ...]]):
     """
 
     def __init__(self, *tensors: Any) -> None:
+        _check_labels(tensors)
         self.tensors = tuple(map(as_tensor, tensors))
         shapes = [tuple(tensor.shape) for tensor in self.tensors]
         if len({shape[:1] for shape in shapes}) != 1 or not shapes[0]:
@@ -57,6 +58,21 @@ class TensorDataset(Dataset[tuple[Tensor, ...]]):
 
     def __len__(self) -> int:
         return len(self.tensors[0])
+
+
+def _check_labels(tables: Sequence[Any]) -> None:
+    """Rows are matched by position, where pandas would match them by label."""
+    indexes = [table.index for table in tables if hasattr(type(table), "iloc")]
+    for first, other in itertools.combinations(indexes, 2):
+        same_labels = (
+            len(first) == len(other) and first.isin(other).all() and other.isin(first).all()
+        )
+        if same_labels and not first.equals(other):
+            raise ValueError(
+                "Two pandas objects have the same index labels in different orders, so it is "
+                "unclear which rows belong together. Match them by label with y.loc[X.index], or "
+                "by position with y.to_numpy()."
+            )
 
 
 class ConcatDataset(Dataset[Sample]):
@@ -87,8 +103,19 @@ class Subset(Dataset[Sample]):
         rows = [self.indices[i] for i in index] if isinstance(index, list) else self.indices[index]
         return self.dataset[rows]
 
+    def __getitems__(self, indices: list[int]) -> list[Sample]:
+        if type(self).__getitem__ is not Subset.__getitem__:
+            return [self[index] for index in indices]
+        return samples_of(self.dataset, [self.indices[index] for index in indices])
+
     def __len__(self) -> int:
         return len(self.indices)
+
+
+def samples_of(dataset: Any, indices: list[Any]) -> list[Any]:
+    """Ask for a whole batch at once, if the data set offers that."""
+    batched = getattr(dataset, "__getitems__", None)
+    return batched(indices) if batched else [dataset[index] for index in indices]
 
 
 def random_split(
@@ -151,7 +178,7 @@ class Table(NamedTuple):
 def as_table(dataset: Any) -> Table | None:
     """Return the arrays behind a data set, unless it has a `__getitem__` of its own."""
     getitem = getattr(type(dataset), "__getitem__", None)
-    if hasattr(dataset, "__getitems__"):
+    if getattr(type(dataset), "__getitems__", None) not in (None, Subset.__getitems__):
         return None
     if getitem is TensorDataset.__getitem__:
         return Table(dataset.tensors)

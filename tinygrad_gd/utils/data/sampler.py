@@ -47,10 +47,19 @@ class ArraySampler(Sampler[int]):
     def end_epoch(self) -> None:
         """Called once the indices are used up."""
 
+    def parts(self) -> Iterator[NDArray[np.int64]]:
+        """Yield the next epoch's indices, a stretch at a time."""
+        yield self.order()
+
+    @property
+    def is_endless(self) -> bool:
+        """Whether an epoch is too long to lay out, beside the data that it draws from."""
+        return False
+
     def __iter__(self) -> Iterator[int]:
-        order = self.order()
-        for start in range(0, len(order), 4096):  # A Python integer takes five times the memory.
-            yield from order[start : start + 4096].tolist()
+        for part in self.parts():
+            for start in range(0, len(part), 4096):  # A Python integer takes five times the memory.
+                yield from part[start : start + 4096].tolist()
         self.end_epoch()
 
 
@@ -96,12 +105,22 @@ class RandomSampler(ArraySampler):
         if self.generator and not self.replacement and len(self) % len(self.data_source) == 0:
             self.generator.words(len(self.data_source) - 1)
 
-    def order(self) -> NDArray[np.int64]:
+    @property
+    def is_endless(self) -> bool:
+        return len(self) > max(len(self.data_source), 2**22)
+
+    def parts(self) -> Iterator[NDArray[np.int64]]:
         stream, count = self.stream(), len(self.data_source)
-        if self.replacement:
-            return stream.integers(len(self), 0, count)
-        passes = [permutation(stream, count) for _ in range(0, len(self), count)]
-        return (np.concatenate(passes) if len(passes) > 1 else passes[0])[: len(self)]
+        size = 2**16 if self.replacement else count
+        for left in range(len(self), 0, -size):
+            if self.replacement:
+                yield stream.integers(min(size, left), 0, count)
+            else:
+                yield permutation(stream, count)[:left]
+
+    def order(self) -> NDArray[np.int64]:
+        parts = list(self.parts())
+        return np.concatenate(parts) if len(parts) > 1 else parts[0]
 
     def __len__(self) -> int:
         return self.num_samples

@@ -1,0 +1,72 @@
+"""What a recording may depend on in the arguments of a call."""
+
+from collections import OrderedDict
+from collections.abc import Container, Iterable
+from typing import Any
+
+from ...tensors import Size, Tensor
+from ...tensors.tensor import FIELDS, node_of
+from .kinds import atom, is_atom
+
+_PLAIN = {tuple, list, dict, OrderedDict, Size}
+
+
+def is_plain_branch(thing: object) -> bool:
+    """Say whether a container is nothing but its items, so that it can be built again."""
+    kind = type(thing)
+    is_named = issubclass(kind, tuple) and hasattr(kind, "_make") and not kind.__dictoffset__
+    return kind in _PLAIN or is_named
+
+
+class Arguments:
+    """Sorts the leaves of a call's arguments into the program's inputs, and objects to walk."""
+
+    __slots__ = ("_held", "in_graph", "objects", "signature", "tensors")
+
+    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any], held: Container[int]) -> None:
+        """`held` has the ids of the arrays that the step reaches anyway."""
+        self.tensors: list[Tensor] = []
+        self.objects: list[Any] = []
+        self.in_graph = False  # Whether a gradient would go on to where no replay can follow.
+        self._held = held
+        self.signature = self._describe(args)
+        if kwargs:
+            self.signature += ..., self._describe(kwargs.items())
+        if len({x._storage for x in self.tensors}) < len(self.tensors):
+            self.signature += (self._sharing(),)
+
+    def _describe(self, items: Iterable[Any]) -> tuple[Any, ...]:
+        facts: list[Any] = []
+        for x in items:
+            kind = type(x)
+            if (kind is Tensor or issubclass(kind, Tensor)) and id(x._array) not in self._held:
+                self.tensors.append(x)
+                array, node = x._array, x._node if x._view is None else node_of(x)
+                facts.append((array.shape, array.dtype, array.strides, node is None))
+                if node is not None and (node.parents or node.hooks or node.after_backward):
+                    self.in_graph = True
+                if len(x.__dict__) > 4 or kind is not Tensor:  # More than every tensor has.
+                    facts += self._extras(x)
+            elif is_atom(x):
+                facts.append(atom(x))
+            elif is_plain_branch(x):
+                facts.append((kind, *self._describe(x.items() if isinstance(x, dict) else x)))
+                self.objects += [] if kind in _PLAIN else [kind]  # It may have methods.
+            else:
+                self.objects.append(x)
+                facts.append(None)
+        return tuple(facts)
+
+    def _extras(self, x: Tensor) -> list[Any]:
+        attributes = [pair for pair in vars(x).items() if pair[0] not in FIELDS]
+        if type(x) is not Tensor:
+            self.objects.append(type(x))
+        elif not attributes and x._grad is None and not x._cut_under_no_grad:
+            return []
+        return [(type(x), x._cut_under_no_grad, *self._describe([x._grad, *attributes]))]
+
+    def _sharing(self) -> tuple[int, ...]:
+        """Return for each tensor, and then for each array, the place where it first appears."""
+        first: dict[int, int] = {}
+        parts = [*self.tensors, *(x._array for x in self.tensors)]
+        return tuple(first.setdefault(id(part), i) for i, part in enumerate(parts))

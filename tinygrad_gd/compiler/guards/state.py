@@ -1,0 +1,490 @@
+"""All that a step's code has read, as a list of facts.
+
+A replay skips the step's Python. That is right if the step depends only on these facts and on its
+arguments, and leaves the facts as it found them: then the next call would do the same again.
+
+The walk starts at the step, and goes through a name only once some code has read that name. While
+a step is recorded, it is told of each read just before it happens, so it sees the state as it was.
+Later walks take the same reads in the same order, and so list the same state as the same facts.
+"""
+
+import builtins
+import functools
+import itertools
+import types
+import zlib
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...engine.modes import mode
+from ...ops import Array, Primitive
+from ...packages import OURS, Line, is_users, package_of
+from ...tensors import Tensor, get_default_dtype
+from ...tensors.tensor import FIELDS, node_of
+from ..program import element_strides
+from ..refusal import Refusal
+from . import kinds
+from .bytecode import ANY_MEMBER, ANY_NAME, COMPARISON, Read, names_in, nested_in
+from .fingerprint import ABSENT, Fingerprint, Pin, pin
+from .witness import Evidence
+
+_MOST_FACTS, _MOST_ARRAY_BYTES, _MOST_SETTINGS = 200_000, 2**24, 64
+_IMPURE = "may have effects or randomness of its own"
+_DO_IT_OUTSIDE = "Use it outside the step and pass the result in; for randomness, use tg.rand"
+
+Setting = tuple[int, str]  # The number of a dict, and a key.
+
+
+class Route(NamedTuple):
+    """How the walk came to an object."""
+
+    label: str
+    line: Line | None = None  # Of the user's last read on the way.
+    attribute: str | None = None  # The last one on the way,
+    containers: tuple[int, ...] = ()  # and the containers since.
+
+
+Routes = Iterator[tuple[Route, Any]]
+
+
+class _Namespace(NamedTuple):
+    """The attributes of an instance, a class or a module that the walk has reached."""
+
+    route: Route
+    entries: dict[str, Any]
+    unfollowed: set[str]
+    readers: tuple[str, ...]  # The kinds of read that lead into it.
+
+
+class _Unknown(Exception):
+    """Something was reached whose behaviour cannot be seen: what it is, and what to do."""
+
+
+def global_modes() -> tuple[Any, ...]:
+    return mode.grad_enabled, get_default_dtype(), Primitive.revision
+
+
+class State:
+    def __init__(self, roots: tuple[Any, ...], reads: dict[Read, Evidence]) -> None:
+        self.refusal: Refusal | None = None
+        self.facts: list[Any] = [global_modes()]
+        self.facts_after: list[int] = []  # How many there were once each read had been followed.
+        self.objects: list[Pin] = []
+        self.numbers: dict[int, int] = {}  # Places in `objects`, by id.
+        self.references: Counter[int] = Counter()  # To each object, by its number.
+        self.arrays: list[Array] = []  # Of tensors. Their elements are the program's to change.
+        self.array_numbers: dict[int, int] = {}
+        self.storages: list[tuple[int, Pin]] = []  # Each tensor's, with its array's number.
+        self.raw: list[Array] = []  # Bare arrays, which Python could read without being traced.
+        self.settings: dict[Setting, Any] = {}
+        self.code: set[int] = set()  # The ids of the code objects that were reached.
+        self.fingerprint = Fingerprint()
+        self._checksums: list[int] = []
+        self._routes = [Route("the grad mode")]  # Of each fact.
+        self._setting_routes: dict[Setting, Route] = {}
+        self._known: dict[Read, Evidence] = {}
+        self._waiting: dict[Read, list[Callable[[], Routes]]] = defaultdict(list)
+        self._having: dict[str, list[_Namespace]] = defaultdict(list)  # By an unfollowed name.
+        self._stack: list[tuple[Route, Any]] = []
+        self._namespaces: list[tuple[Route, dict[str, Any]]] = []  # Of SimpleNamespace objects.
+        self._stack += zip((Route("the arguments"), Route("the step")), reversed(roots))
+        self._drain()
+        for read, evidence in reads.items():
+            self.follow(read, evidence)
+
+    def follow(self, read: Read, evidence: Evidence) -> None:
+        """Go wherever a read may lead."""
+        if read.kind == "global":
+            route = Route(read.name, evidence.line)
+            space = evidence.owner if read.name in evidence.owner else vars(builtins)
+            if space is not evidence.owner:
+                self.fingerprint.watch_entry(evidence.owner, read.name)
+            self._stack += self._entry(route, space, read.name)
+        elif read.kind == "import":
+            self._refuse(Refusal("imports", "Import at the top of the file", evidence.line))
+        elif read.kind == "attribute" and read.name in kinds.IMPURE_METHODS:
+            self._refuse(Refusal(f"calls {read.name}()", "Do that outside the step", evidence.line))
+        self._learn(read, evidence)
+        self._drain()
+        self.facts_after.append(len(self.facts))
+
+    def finish(self) -> "State":
+        """Stop following reads, and start watching for changes."""
+        self._waiting.clear()
+        self._having.clear()
+        self._namespaces.clear()
+        self.fingerprint.take()
+        return self
+
+    def _refuse(self, refusal: Refusal) -> None:
+        self.refusal = self.refusal or refusal
+
+    def _learn(self, read: Read, evidence: Evidence = Evidence()) -> None:  # noqa: B008
+        self._known.setdefault(read, evidence)
+        for onward in self._waiting.pop(read, ()):
+            self._stack += onward()
+        for space in self._having.get(read.name, ()):
+            if read.kind in space.readers:
+                self._stack += self._attributes(space, [read.name])
+
+    def _once(self, onward: Callable[[], Routes], *reads: Read) -> Routes:
+        """Go on now if one of these reads has happened, or else when the first does."""
+        if not self._known.keys().isdisjoint(reads):
+            return onward()
+        pending = [onward]
+        for read in reads:
+            self._waiting[read].append(lambda: pending.pop()() if pending else iter(()))
+        return iter(())
+
+    def _drain(self) -> None:
+        while self._stack and self.refusal is None:
+            route, thing = self._stack.pop()
+            try:
+                self._stack += reversed(list(self._visit(route, thing)))
+                if len(self.facts) + len(self._stack) > _MOST_FACTS:
+                    raise _Unknown("holds too many objects to watch", "Make it a tensor")
+            except _Unknown as unknown:
+                what, remedy = unknown.args
+                self._refuse(Refusal(f"uses {route.label}, which {what},", remedy, route.line))
+
+    def _note(self, route: Route, *fact: Any) -> None:
+        self.facts.append(fact)
+        self._routes.append(route)
+
+    def _is_new(self, route: Route, thing: object) -> bool:
+        """Note which earlier object this is, if any: sharing is part of the state."""
+        number = self.numbers.setdefault(id(thing), len(self.objects))
+        self._note(route, id(type(thing)), number)
+        self.references[number] += 1
+        if number < len(self.objects):
+            return False
+        self.objects.append(pin(thing))
+        return True
+
+    def _visit(self, route: Route, thing: Any) -> Routes:
+        """Note the facts about one object, and yield what it leads to."""
+        kind = type(thing)
+        if kinds.is_atom(thing) or thing is ABSENT:
+            self._note(route, *kinds.atom(thing))
+        elif (parts := kinds.parts_of(thing)) is not None:
+            self._note(route, kind, len(parts))
+            yield from ((route, part) for part in parts)
+        elif not self._is_new(route, thing):
+            return
+        elif issubclass(kind, Tensor):
+            yield from self._tensor(route, thing)
+        elif kind in (np.ndarray, np.memmap):
+            self._array(route, thing)
+        elif kind is types.FunctionType:
+            yield from self._function(route, thing)
+        elif kind is types.ModuleType:
+            yield from self._module(route, thing)
+        elif issubclass(kind, type):
+            yield from self._class(route, thing)
+        elif kinds.is_c_routine(thing):
+            self._library_routine(route, thing)
+        else:
+            yield from self._instance(route, thing)
+
+    def _tensor(self, route: Route, tensor: Tensor) -> Routes:
+        array, node, fields = tensor._array, node_of(tensor), vars(tensor)
+        if node is not None and node.parents:
+            raise _Unknown("is part of a graph", "Store tensor.detach() instead")
+        number = self.array_numbers.setdefault(id(array), len(self.arrays))
+        self.arrays[number : number + 1] = [array]
+        self._is_new(route, tensor._storage)
+        self.storages.append((number, pin(tensor._storage)))
+        layout = array.shape, array.dtype, element_strides(array), array.flags.writeable
+        self._note(route, number, *layout, tensor._cut_under_no_grad, node is None)
+        self.fingerprint.watch_fields(fields)
+        self.fingerprint.watch_class_of(tensor)
+        yield route._replace(label=f"{route.label}.grad"), tensor._grad
+        if node is not None:
+            self.fingerprint.watch_fields(vars(node))
+            self._note(route, node.after_backward is None)
+            yield route._replace(label=f"a hook on {route.label}"), node.hooks
+        if not fields.keys() <= FIELDS:
+            yield from self._own_attributes(route, fields, fields.keys() - FIELDS)
+        yield from self._slots(route, tensor)
+        yield route, type(tensor)
+
+    def _array(self, route: Route, array: Array) -> None:
+        if array.nbytes > _MOST_ARRAY_BYTES or array.dtype.hasobject:
+            raise _Unknown("is an array that cannot be watched", "Make it a tensor")
+        self.raw.append(array)
+        self._checksums.append(_checksum(array))
+        self._note(route, self._checksums[-1])
+
+    def _library_routine(self, route: Route, routine: Any) -> None:
+        if not kinds.is_pure(routine):
+            raise _Unknown(_IMPURE, _DO_IT_OUTSIDE)
+        self._note(route, id(routine), pin(routine))
+        if hasattr(routine, "__name__") and kinds.is_reflective(routine):
+            self._learn(ANY_NAME)
+
+    def _function(self, route: Route, function: types.FunctionType) -> Routes:
+        """A function that did not run matters only for being that function."""
+        code = function.__code__
+        self._note(route, id(code), id(function.__globals__), pin(code))
+        ran = Read("code", owner=id(code))
+        if not is_users(function):
+            yield from self._once(lambda: self._library_function(route, function), ran)
+            return
+        self.code.update(map(id, nested_in(code)))
+        yield from self._once(lambda: self._defaults(route, function), ran)
+        for name, cell in zip(code.co_freevars, function.__closure__ or ()):
+            yield from self._once(
+                functools.partial(self._cell, route, name, cell), Read("cell", name)
+            )
+        yield from self._own_attributes(route, vars(function), vars(function))
+
+    def _defaults(self, route: Route, function: types.FunctionType) -> Routes:
+        self.fingerprint.watch_contents(function)
+        for defaults in function.__defaults__, function.__kwdefaults__:
+            yield Route(f"a default of {function.__code__.co_name}", route.line), defaults
+
+    def _cell(self, route: Route, name: str, cell: types.CellType) -> Routes:
+        self.fingerprint.watch_contents(cell)
+        line = self._known.get(Read("cell", name), Evidence(route.line)).line
+        try:
+            yield Route(name, line), cell.cell_contents
+        except ValueError:
+            yield Route(name, line), ABSENT
+
+    def _library_function(self, route: Route, function: types.FunctionType) -> Routes:
+        """It is trusted, but may have been handed the user's things, or have had them put in."""
+        code = function.__code__
+        if package_of(function) == OURS:
+            for name in code.co_names:  # As in `F.linear`, which the user may replace.
+                module = function.__globals__.get(name)
+                if type(module) is types.ModuleType and package_of(module) == OURS:
+                    yield Route(name, route.line), module
+        elif not kinds.is_pure(function):
+            self._refuse(
+                Refusal(f"uses {route.label}, which {_IMPURE},", _DO_IT_OUTSIDE, route.line)
+            )
+        elif "." in code.co_qualname:  # A method, which reads its instance.
+            for name in names_in(code):
+                reflects = name in ("getattr", "vars", "__dict__")
+                self._learn(ANY_NAME if reflects else Read("our attribute", name))
+        elif kinds.is_reflective(function):
+            self._learn(ANY_NAME)
+        for name, cell in zip(code.co_freevars, function.__closure__ or ()):
+            if name != "__class__":
+                yield from self._cell(route, name, cell)
+
+    def _module(self, route: Route, module: types.ModuleType) -> Routes:
+        space = vars(module)
+        self._note(route, id(module), pin(module))
+        if is_users(module):
+            yield from self._own_attributes(route, space, space)
+            yield from self._entry(route, space, "__getattr__")
+            return
+        self.fingerprint.watch_size(space)
+        if package_of(module) == OURS:
+            exported = [name for name, member in space.items() if not kinds.is_imported(member)]
+            yield from self._open(route, space, exported)[1]
+        else:
+            yield from self._open(route, space, space, ("attribute",))[1]
+        yield from self._once(lambda: self._whole_module(route, module), ANY_NAME)
+
+    def _whole_module(self, route: Route, module: types.ModuleType) -> Routes:
+        """A library has too much in it to follow, but any of it could be replaced."""
+        if package_of(module) not in (OURS, "numpy", "math", "operator") or "random" in route.label:
+            self._refuse(
+                Refusal(f"uses {route.label}, which {_IMPURE},", _DO_IT_OUTSIDE, route.line)
+            )
+        self.fingerprint.watch_view(vars(module).values())
+        self._note(route, *map(id, vars(module).values()), list(map(pin, vars(module).values())))
+        return iter(())
+
+    def _class(self, route: Route, cls: type) -> Routes:
+        self._note(route, id(cls), pin(cls))
+        if kinds.is_written_in_c(cls):
+            self._library_routine(route, cls)
+            return
+        space, own = kinds.namespace_of(cls), Route(cls.__name__, route.line)
+        if is_users(cls):
+            self.fingerprint.watch_view(space.keys())
+        elif package_of(cls) == OURS:
+            self.fingerprint.watch_size(space)
+        opened, routes = self._open(own, space, space)
+        yield from routes
+        for name, member in space.items():
+            if kinds.is_library_function(member):
+                ran = Read("code", owner=id(member.__code__))
+                yield from self._once(functools.partial(self._attributes, opened, [name]), ran)
+            elif name.startswith("__") and (callable(member) or type(member) is classmethod):
+                yield from self._attributes(opened, [name])  # Python calls it without naming it.
+        named = [x for x in space if not x.startswith(("__", "_abc_"))] if is_users(cls) else []
+        yield from self._once(lambda: self._attributes(opened, named), ANY_NAME)
+        for other in *cls.__bases__, type(cls):
+            yield route, other
+
+    def _instance(self, route: Route, thing: Any) -> Routes:
+        kind = type(thing)
+        if kinds.hides_state(kind):
+            raise _Unknown(_IMPURE, _DO_IT_OUTSIDE)
+        foundation = next((x for x in kind.__mro__ if kinds.is_written_in_c(x)), object)
+        if foundation in kinds.MAPPINGS:
+            yield from self._mapping(route, thing, foundation)
+        elif foundation in kinds.SEQUENCES:
+            yield from self._sequence(route, thing, foundation)
+        elif foundation in kinds.SCALARS:
+            self._note(route, foundation.__repr__(thing))
+        if (kind.__dictoffset__ and kind is not foundation) or kind is types.SimpleNamespace:
+            space = object.__getattribute__(thing, "__dict__")
+            self.fingerprint.watch_dict_of(thing)
+            yield from self._own_attributes(route, space, dict.keys(space))
+            if foundation is types.SimpleNamespace:
+                yield from self._comparable(route, space)
+        if kind is not foundation:
+            self.fingerprint.watch_class_of(thing)
+            yield from self._slots(route, thing)
+            yield route, kind
+
+    def _mapping(self, route: Route, items: Any, foundation: Any) -> Routes:
+        number = self.numbers[id(items)]
+        route = route._replace(containers=(*route.containers, number))
+        keys = foundation.keys(items)
+        self._note(route, len(keys))
+        self.fingerprint.watch_view(keys)
+        has_settings = len(keys) <= _MOST_SETTINGS and any(
+            map(kinds.is_setting, dict.values(items))
+        )
+        if keys and not has_settings:
+            self.fingerprint.watch_view(dict.values(items))
+        for key in keys:
+            item, is_named = dict.__getitem__(items, key), type(key) is str
+            onward = route._replace(label=f"{route.label}[{key!r}]") if is_named else route
+            yield route, key
+            if has_settings and is_named and kinds.is_setting(item):
+                self.settings[number, key], self._setting_routes[number, key] = item, onward
+                self.fingerprint.watch_setting(items, key)
+                yield onward, "a setting"
+            elif has_settings:
+                yield from self._entry(onward, items, key)
+            else:
+                yield onward, item
+        if foundation is defaultdict:
+            yield route, vars(defaultdict)["default_factory"].__get__(items)
+
+    def _sequence(self, route: Route, items: Any, foundation: Any) -> Routes:
+        route = route._replace(containers=(*route.containers, self.numbers[id(items)]))
+        self._note(route, foundation.__len__(items))
+        if foundation not in (tuple, frozenset):
+            self.fingerprint.watch_contents(items)
+        return ((route, item) for item in foundation.__iter__(items))
+
+    def _comparable(self, route: Route, space: dict[str, Any]) -> Routes:
+        """Two SimpleNamespace objects compare in C, and so read attributes that nobody names."""
+        self._namespaces.append((route, space))
+        count = len(self._namespaces)
+        for route, space in self._namespaces[0 if count == 2 else -1 :] if count > 1 else ():
+            atoms = {name for name, value in space.items() if kinds.is_atom(value)}
+            opened = _Namespace(route, space, atoms, ())
+            onward = functools.partial(self._attributes, opened, sorted(atoms))
+            yield from self._once(onward, COMPARISON)
+
+    def _slots(self, route: Route, thing: object) -> Routes:
+        def slot(name: str, field: Any) -> Routes:
+            self.fingerprint.watch_contents(thing)
+            try:
+                yield self._through(route, name), field.__get__(thing)
+            except AttributeError:
+                yield self._through(route, name), ABSENT
+
+        for base in type(thing).__mro__:
+            space = kinds.namespace_of(base) if not kinds.is_written_in_c(base) else {}
+            for name, field in space.items() if "__slots__" in space else ():
+                if type(field) is types.MemberDescriptorType:
+                    reads = Read("attribute", name), Read("our attribute", name), ANY_NAME
+                    yield from self._once(functools.partial(slot, name, field), *reads)
+
+    def _open(
+        self,
+        route: Route,
+        entries: dict[str, Any],
+        names: Iterable[str],
+        readers: tuple[str, ...] = ("attribute", "our attribute"),
+    ) -> tuple[_Namespace, Routes]:
+        """Follow the names that have been read, and keep the others for when they are."""
+        space, read = _Namespace(route, entries, set(names), readers), []
+        for name in space.unfollowed:
+            if (readers[0], name, 0) in self._known or (readers[-1], name, 0) in self._known:
+                read.append(name)
+            else:
+                self._having[name].append(space)
+        return space, self._attributes(space, sorted(read))
+
+    def _own_attributes(self, route: Route, entries: Any, names: Iterable[Any]) -> Routes:
+        """Open the namespace of something that the user made."""
+        self.fingerprint.watch_view(dict.keys(entries))
+        space, routes = self._open(route, entries, (name for name in names if type(name) is str))
+        yield from routes
+        rest = sorted(name for name in space.unfollowed if not name.startswith("__"))
+        members = [x for x in rest if kinds.could_be_member(dict.get(entries, x))]
+        yield from self._once(lambda: self._attributes(space, rest), ANY_NAME)
+        yield from self._once(lambda: self._attributes(space, members), ANY_MEMBER)
+
+    def _attributes(self, space: _Namespace, names: list[str]) -> Routes:
+        for name in names:
+            if name in space.unfollowed:
+                space.unfollowed.remove(name)
+                route = self._through(space.route, name)
+                self._note(route, route.label)
+                yield from self._entry(route, space.entries, name)
+
+    def _through(self, route: Route, name: str) -> Route:
+        line = self._known.get(Read("attribute", name), Evidence(route.line)).line
+        return Route(f"{route.label}.{name}", line, name)
+
+    def _entry(self, route: Route, space: dict[Any, Any], name: Any) -> Routes:
+        self.fingerprint.watch_entry(space, name)
+        yield route, dict.get(space, name, ABSENT)
+
+    def may_vary(self, setting: Setting) -> bool:
+        """Say whether only our own code can have seen a number in a dict."""
+        route = self._setting_routes[setting]
+        reads = Read("attribute", route.attribute or ""), Read("text", setting[1]), ANY_NAME
+        is_hidden = route.attribute is not None and self._known.keys().isdisjoint(reads)
+        return is_hidden and all(self.references[number] == 1 for number in route.containers)
+
+    def difference(self, other: "State") -> Route | None:
+        """Return the first thing that differs between two states."""
+        for route, ours, theirs in zip(self._routes, self.facts, other.facts):
+            if ours != theirs:
+                return route
+        for setting, value in self.settings.items():
+            if kinds.atom(value) != kinds.atom(other.settings.get(setting)):
+                return self._setting_routes[setting]
+        longer = max(self._routes, other._routes, key=len)
+        return next(itertools.islice(longer, min(len(self.facts), len(other.facts)), None), None)
+
+    def route_to(self, number: int) -> Route:
+        fact = id(type(self.objects[number].thing)), number
+        return self._routes[self.facts.index(fact)]
+
+    def compare(self) -> str:
+        """Say what a new walk would find, at a fraction of its cost. Take in changed settings."""
+        if self.facts[0] != global_modes():
+            return "changed"
+        if self.raw and self._checksums != list(map(_checksum, self.raw)):
+            return "changed"
+        verdict = self.fingerprint.compare()
+        if verdict == "settings":
+            for number, key in self.settings:
+                self.settings[number, key] = dict.get(self.objects[number].thing, key)
+            if not all(map(kinds.is_setting, self.settings.values())):
+                self.facts[0] = None  # This state is no use any more.
+                return "changed"
+        return verdict
+
+
+def _checksum(array: Array) -> int:
+    return zlib.crc32(
+        repr((array.shape, array.strides, array.dtype.str)).encode() + array.tobytes()
+    )

@@ -1,0 +1,149 @@
+"""What a recorded call handed back, and how to make the same again after a replay.
+
+A tensor that the step was given or can reach is handed back itself, and a view of one as a view.
+Anything else is a copy of a result of the program.
+"""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..engine.node import OpNode
+from ..engine.walk import ancestors
+from ..ops import Array
+from ..tensors import Tensor
+from ..tensors.tensor import FIELDS, apply, node_of, wrap
+from ..trees import leaves, map_leaves
+from .guards.arguments import is_plain_branch
+from .guards.kinds import is_atom
+from .guards.state import State
+from .trace import Trace
+
+# Makes one object from: the arguments and the objects made so far, the results, and the state.
+Maker = Callable[[list[Any], list[Array], State], Any]
+
+
+class _Slot(int):
+    """Stands for an argument, or for a made object. Those are numbered after the arguments."""
+
+
+def has_live_graph(tensor: Tensor) -> bool:
+    """Say whether `backward()` could still be called through a tensor."""
+    node = node_of(tensor)
+    nodes = ancestors([node]) if node is not None and node.parents else []
+    return bool(nodes) and not any(isinstance(x, OpNode) and not x.saved for x in nodes)
+
+
+class Results:
+    def __init__(self, returned: Any, effects: list["Effect"], makers: list[Maker]) -> None:
+        self.returned, self.effects, self.makers = returned, effects, makers
+
+    def deliver(self, tensors: list[Tensor], results: list[Array], state: State) -> Any:
+        """Do to the arguments what the step did, and return what it returns. It can be repeated."""
+        made: list[Any] = tensors.copy()
+        for make in self.makers:
+            made.append(make(made, results, state))
+        for position, values, grad, requires_grad in self.effects:
+            x = tensors[position].requires_grad_(requires_grad)
+            if values is not None:
+                x.detach().copy_(wrap(results[values]))
+            x._grad = None if grad is None else made[grad]
+        if type(self.returned) is _Slot:
+            return made[self.returned]
+        return map_leaves(lambda x: made[x] if type(x) is _Slot else x, self.returned)
+
+
+# What became of an argument: its place, the result that it holds, its gradient, requires_grad.
+Effect = tuple[int, int | None, _Slot | None, bool]
+
+
+class ResultPlanner:
+    """Works out `results`, and the `arrays` that the program must compute for them."""
+
+    def __init__(self, trace: Trace, state: State, tensors: list[Tensor], returned: Any) -> None:
+        self.trace, self.state, self.tensors = trace, state, tensors
+        self.arrays: list[Array] = []
+        self.is_differentiable = False
+        self._makers: list[Maker] = []
+        self._slots = {id(x): _Slot(i) for i, x in reversed(list(enumerate(tensors)))}
+        held = [x.thing for x in state.objects if issubclass(type(x.thing), Tensor)]
+        self._owners = {id(x._array): x for x in (*held, *tensors)}
+        handed: list[Any] = [*leaves(returned, self._is_rebuilt), *(x._grad for x in tensors)]
+        distinct = {id(x): x for x in handed if issubclass(type(x), Tensor)}
+        self._sharers = Counter(x._storage for x in distinct.values())
+        self._sharers.update(x._storage for x in self._owners.values())
+        shape = map_leaves(self._slot, returned, descend=self._is_rebuilt)
+        effects = [effect for i, x in enumerate(tensors) if (effect := self._effect(i, x))]
+        self.results = Results(shape, effects, self._makers)
+
+    def _is_rebuilt(self, thing: object) -> bool:
+        return is_plain_branch(thing) and id(thing) not in self.state.numbers
+
+    def _effect(self, position: int, x: Tensor) -> Effect | None:
+        if not x.is_leaf or x._array is not self.trace.batch[position]:
+            deed = "puts an argument into the graph in place, or assigns its .data"
+            self.trace.refuse(deed, "Work on a clone() of it")
+            return None
+        values = self._computed(x) if self.trace.has_written(x._array) else None
+        has_gradient = x.requires_grad or x._grad is not None
+        if values is None and not has_gradient and not self.trace.had_gradients[position]:
+            return None
+        return position, values, self._slot(x._grad), x.requires_grad
+
+    def _computed(self, x: Tensor) -> int:
+        self.arrays.append(x._array)
+        return len(self.arrays) - 1
+
+    def _slot(self, thing: Any) -> Any:
+        if is_atom(thing):
+            return thing
+        if id(thing) not in self._slots:
+            self._makers.append(self._maker(thing))
+            self._slots[id(thing)] = _Slot(len(self.tensors) + len(self._makers) - 1)
+        return self._slots[id(thing)]
+
+    def _maker(self, thing: Any) -> Maker:
+        if (number := self.state.numbers.get(id(thing))) is not None:
+            return lambda made, results, state: state.objects[number].thing
+        if type(thing) is not Tensor or not vars(thing).keys() <= FIELDS:
+            kind = "tensor with attributes" if type(thing) is Tensor else type(thing).__name__
+            self.trace.refuse(f"returns a {kind}", "Return tensors, tuples or dicts")
+            return lambda made, results, state: None
+        self.is_differentiable |= has_live_graph(thing)
+        make, grad = self._memory_maker(thing), self._slot(thing._grad)
+        requires_grad = thing.requires_grad and thing.is_leaf
+        if requires_grad and thing._node and thing._node.hooks:
+            self.trace.refuse("returns a tensor with a hook", "Register the hook outside the step")
+        if grad is None and not requires_grad:
+            return make
+
+        def make_leaf(made: list[Any], results: list[Array], state: State) -> Tensor:
+            leaf: Tensor = make(made, results, state).requires_grad_(requires_grad)
+            leaf._grad = None if grad is None else made[grad]
+            return leaf
+
+        return make_leaf
+
+    def _memory_maker(self, x: Tensor) -> Maker:
+        owner = self._owners.get(id(x._array))
+        if owner is not None and owner is not x:
+            slot = self._slot(owner)
+            return lambda made, results, state: made[slot].detach()
+        if self._sharers[x._storage] > 1 and x._view is not None:
+            slot, steps = self._slot(x._view.base), x._view.steps()
+            return lambda made, results, state: _cut(made[slot], steps)
+        is_shared = self._sharers[x._storage] > 1 or x._storage.exported
+        others = [*(other._array for other in self._owners.values()), *self.state.raw]
+        if is_shared and any(np.may_share_memory(x._array, other) for other in others):
+            self.trace.refuse("returns memory that something else shows", "Return a clone()")
+        self._owners[id(x._array)] = x
+        number = self._computed(x)
+        return lambda made, results, state: wrap(results[number].copy())
+
+
+def _cut(tensor: Tensor, steps: list[tuple[Any, ...]]) -> Tensor:
+    for op, *args in steps:
+        tensor = apply(op, tensor, *args)
+    return tensor
