@@ -138,8 +138,8 @@ class Trace:
         return out
 
     def _expanded(self, whole: Value) -> Value:
-        """The user's primitive waits until the step is known to have no effects to repeat."""
-        return whole if is_users(whole.op.forward) else look_inside(whole)
+        """Looking inside can wait until the step is known to have no effects to repeat."""
+        return whole
 
     def write(self, target: Array, value: Array) -> None:
         if not target.size:
@@ -181,8 +181,7 @@ class Trace:
         inner: dict[Value, Value] = {}
         for value in _in_order([*steps, *roots]):
             value.args = tuple(inner[x] if isinstance(x, Value) else x for x in value.args)
-            waited = isinstance(value.op, Primitive) and is_users(value.op.forward)
-            inner[value] = look_inside(value) if waited else value
+            inner[value] = look_inside(value) if isinstance(value.op, Primitive) else value
         return Program(
             _in_order([inner[value] for value in (*steps, *roots)]),
             [(old, inner[new]) for old, new in stores],

@@ -124,7 +124,7 @@ def _compiled_module(module: Module, function: CompiledFunction) -> Any:
         return function(*args, **kwargs)
 
     members = {
-        "__module__": __name__,
+        "__module__": "compiled",  # The guards follow it as they would a class of the user's.
         "__new__": lambda cls, *args, **kwargs: type(module)(*args, **kwargs),
         "__call__": call,
         "__reduce_ex__": lambda self, protocol: (compile, (module,)),

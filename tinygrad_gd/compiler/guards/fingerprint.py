@@ -1,23 +1,26 @@
 """Noticing in a few microseconds that none of some Python objects has changed.
 
-A fingerprint is the list of the addresses of all that those objects hold. Everything is gathered
-by loops that run in C, and no `__eq__` is ever called.
+A fingerprint is one generated expression, `x0[x1] is x2 and len(x3) == 4 and ...`, in which every
+object is a variable. So none of the user's text is in it, and none of their code runs.
 """
 
+import functools
 import gc
-import itertools
 import operator
 import sys
+import types
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from ...engine.node import Storage
+from ...tensors import Tensor
+
 ABSENT = object()
-_ALWAYS_ABSENT, _ALWAYS_DICT = itertools.repeat(ABSENT), itertools.repeat("__dict__")
-_BOUNDARY = [object()]  # After each container, so that an item cannot pass unseen to the next.
-_OBJECT = np.dtype(object)
+_COUNTED = Tensor, Storage, tuple  # A replay may reuse these, if nobody else refers to them.
+_MOST_SPELLED_OUT = 64
 
 
 class Pin:
@@ -45,93 +48,82 @@ def reference_counts(pins: Sequence[Pin]) -> list[int]:
     return list(map(sys.getrefcount, map(_pinned, pins)))
 
 
-class _Probe:
-    def __init__(self) -> None:
-        self.attribute = None
-
-
-# Some versions of Python do not report what an instance's `__dict__` refers to.
-_probe = _Probe()
-_SEES_ATTRIBUTES = bool(gc.get_referents(vars(_probe)))
-
-
 class Fingerprint:
-    """Say what to watch, call `take`, and from then on ask `compare`."""
+    """Say what to watch, and call `take` for a function that says whether all is as it was."""
 
     def __init__(self) -> None:
-        self._holders: list[Any] = []
-        self._views: list[Iterable[Any]] = []
-        self._empty: list[Any] = []  # Most are, and asking whether they still are is quicker.
-        self._sized: list[dict[str, Any]] = []
-        self._instances: list[Any] = []
-        self._typed: list[Pin] = []
-        self._spaces: list[dict[Any, Any]] = []
-        self._names: list[Any] = []
-        self._settings: list[tuple[dict[str, Any], str]] = []
+        self._tests: dict[str, None] = {}
+        self._variables: dict[int, str] = {}
+        self._scope: dict[str, Any] = {"addresses": _addresses, "referents": gc.get_referents}
+        self._scope |= {"get": dict.get, "attribute": object.__getattribute__, "ABSENT": ABSENT}
 
-    def watch_entry(self, space: dict[Any, Any], name: Any) -> None:
-        self._spaces.append(space)
-        self._names.append(name)
+    def _name(self, thing: object) -> str:
+        if id(thing) not in self._variables:
+            name, is_counted = f"x{len(self._variables)}", issubclass(type(thing), _COUNTED)
+            self._scope[name] = pin(thing) if is_counted else thing
+            self._variables[id(thing)] = f"{name}.thing" if is_counted else name
+        return self._variables[id(thing)]
 
-    def watch_setting(self, space: dict[str, Any], name: str) -> None:
-        self._settings.append((space, name))
+    def _expect(self, expression: str, value: object) -> None:
+        self._tests[f"{expression} is {self._name(value)}"] = None
 
-    def watch_view(self, view: Any) -> None:
-        """Watch a dict's keys or values."""
-        (self._views if view else self._empty).append(view)
+    def watch_entry(self, space: dict[Any, Any], key: Any) -> None:
+        value, holder, name = dict.get(space, key, ABSENT), self._name(space), self._name(key)
+        is_plain = type(space) is dict and value is not ABSENT
+        self._expect(f"{holder}[{name}]" if is_plain else f"get({holder}, {name}, ABSENT)", value)
 
-    def watch_size(self, space: dict[str, Any]) -> None:
-        self._sized.append(space)
+    def watch_attributes(self, thing: object, *names: str) -> None:
+        """Watch some fields of a function, a cell or one of our own objects."""
+        for name in names:
+            self._expect(f"{self._name(thing)}.{name}", getattr(thing, name))
 
-    def watch_contents(self, holder: Any) -> None:
-        """Watch all that a list, a cell, a function or the like refers to."""
-        self._holders += holder, _BOUNDARY
+    def watch_class(self, thing: object) -> None:
+        self._expect(f"type({self._name(thing)})", type(thing))
 
-    def watch_fields(self, fields: dict[str, Any]) -> None:
-        """Watch every value in the `__dict__` of a tensor or a node."""
-        if _SEES_ATTRIBUTES:
-            self._holders.append(fields)
+    def watch_dict(self, thing: object, space: dict[str, Any]) -> None:
+        is_plain = type(thing).__getattribute__ is object.__getattribute__
+        name = self._name(thing)
+        self._expect(f"{name}.__dict__" if is_plain else f"attribute({name}, '__dict__')", space)
+
+    def watch_size(self, sized: Any) -> None:
+        name = self._name(sized)
+        self._tests[f"len({name}) == {len(sized)}" if sized else f"not {name}"] = None
+
+    def watch_items(self, items: Any) -> None:
+        """Watch a dict's keys or values, or a list."""
+        name, now = self._name(items), list(items)
+        if not now:
+            self.watch_size(items)
+        elif all(type(item) is str for item in now):
+            self._tests[f"[*{name}] == {self._name(now)}"] = None
+        elif len(now) > _MOST_SPELLED_OUT:
+            self._watch_addresses(f"[*{name}]", now)
         else:
-            self._views += fields.values(), _BOUNDARY
+            listed = f"y{len(self._tests)}"
+            self._tests[f"len({listed} := [*{name}]) == {len(now)}"] = None
+            for position, item in enumerate(now):
+                self._expect(f"{listed}[{position}]", item)
 
-    def watch_class_of(self, thing: object) -> None:
-        self._typed.append(pin(thing))
+    def watch_contents(self, holder: object) -> None:
+        """Watch all that any object refers to."""
+        self._watch_addresses(f"referents({self._name(holder)})", gc.get_referents(holder))
 
-    def watch_dict_of(self, thing: object) -> None:
-        self._instances.append(thing)
-
-    def take(self) -> None:
-        for space, name in self._settings:  # They come last, so that they can be told apart.
-            self.watch_entry(space, name)
-        members = self._members()
-        self._addresses, self._sizes = _addresses(members), list(map(len, self._sized))
-        fixed = len(members) - len(self._settings)
-        self._fixed_bytes = fixed * _OBJECT.itemsize
+    def _watch_addresses(self, expression: str, now: list[Any]) -> None:
+        self._tests[f"addresses({expression}) == {self._name(_addresses(now))}"] = None
         # While they live, no other object can take one's address.
-        self._alive = [pin(x) if gc.is_tracked(x) else x for x in members[:fixed]]
-        self._values = members[fixed:]
+        self._name([pin(x) if issubclass(type(x), _COUNTED) else x for x in now])
 
-    def _members(self) -> list[Any]:
-        members = gc.get_referents(*self._holders)
-        members += itertools.chain(*self._views)
-        members += map(type, map(_pinned, self._typed))
-        members += map(object.__getattribute__, self._instances, _ALWAYS_DICT)
-        members += map(dict.get, self._spaces, self._names, _ALWAYS_ABSENT)
-        return members
+    def take(self) -> Callable[[], bool]:
+        code = _compiled(" and ".join(self._tests) or "True")
+        return types.FunctionType(code.replace(), self._scope)  # Python tunes each copy apart.
 
-    def compare(self) -> str:
-        """Return "same", "changed", or "settings" if only those differ from the last time."""
-        if any(self._empty) or list(map(len, self._sized)) != self._sizes:
-            return "changed"
-        members = self._members()
-        now, before = _addresses(members), self._addresses
-        if now == before:
-            return "same"
-        if len(now) != len(before) or not now.startswith(before[: self._fixed_bytes]):
-            return "changed"
-        self._addresses, self._values = now, members[-len(self._settings) :]
-        return "settings"
+
+@functools.lru_cache(maxsize=64)
+def _compiled(tests: str) -> types.CodeType:
+    source = f"def is_same():\n try: return {tests}\n except (KeyError, ValueError): return False"
+    exec(compile(source, "<fingerprint>", "exec"), scope := {})  # type: ignore[var-annotated]
+    return scope["is_same"].__code__  # type: ignore[no-any-return]
 
 
 def _addresses(objects: list[Any]) -> bytes:
-    return np.fromiter(objects, _OBJECT, len(objects)).tobytes()
+    return np.fromiter(objects, object, len(objects)).tobytes()

@@ -7,7 +7,6 @@ own code.
 import collections
 import functools
 import gc
-import sys
 import types
 import weakref
 from typing import Any
@@ -111,6 +110,7 @@ def namespace_of(cls: type) -> dict[str, Any]:
     return namespace  # type: ignore[no-any-return]
 
 
+@functools.lru_cache(maxsize=256)
 def is_written_in_c(cls: type) -> bool:
     if cls.__flags__ & 1 << 8:  # Py_TPFLAGS_IMMUTABLETYPE
         return True
@@ -135,10 +135,13 @@ def could_be_member(thing: object) -> bool:
     return thing is None or any(package_of(base) == OURS for base in type(thing).__mro__)
 
 
-def is_imported(thing: object) -> bool:
-    """Say whether something in one of our modules is only Python's, which our code uses there."""
-    is_code = type(thing) in (types.FunctionType, types.ModuleType) or issubclass(type(thing), type)
-    return is_code and package_of(thing) in sys.stdlib_module_names
+def is_as_shipped(member: object) -> bool:
+    """Say whether something in one of our namespaces is code that the user has no part in."""
+    if type(member) in (property, staticmethod):
+        return all(x is None or is_library_function(x) for x in parts_of(member) or ())
+    if type(member) is types.ModuleType:
+        return package_of(member) != OURS and not is_users(member)
+    return is_library_function(member)
 
 
 def is_library_function(thing: object) -> bool:

@@ -11,6 +11,7 @@ Later walks take the same reads in the same order, and so list the same state as
 import builtins
 import functools
 import itertools
+import operator
 import types
 import zlib
 from collections import Counter, defaultdict
@@ -29,11 +30,13 @@ from ..refusal import Refusal
 from . import kinds
 from .bytecode import ANY_MEMBER, ANY_NAME, COMPARISON, Read, names_in, nested_in
 from .fingerprint import ABSENT, Fingerprint, Pin, pin
-from .witness import Evidence
+from .witness import Evidence, is_blind
 
 _MOST_FACTS, _MOST_ARRAY_BYTES, _MOST_SETTINGS = 200_000, 2**24, 64
 _IMPURE = "may have effects or randomness of its own"
 _DO_IT_OUTSIDE = "Use it outside the step and pass the result in; for randomness, use tg.rand"
+
+_FUNCTIONAL = f"{OURS}.nn.functional"
 
 Setting = tuple[int, str]  # The number of a dict, and a key.
 
@@ -57,6 +60,7 @@ class _Namespace(NamedTuple):
     entries: dict[str, Any]
     unfollowed: set[str]
     readers: tuple[str, ...]  # The kinds of read that lead into it.
+    is_ours: bool = False
 
 
 class _Unknown(Exception):
@@ -81,7 +85,7 @@ class State:
         self.raw: list[Array] = []  # Bare arrays, which Python could read without being traced.
         self.settings: dict[Setting, Any] = {}
         self.code: set[int] = set()  # The ids of the code objects that were reached.
-        self.fingerprint = Fingerprint()
+        self._fingerprint = Fingerprint()
         self._checksums: list[int] = []
         self._routes = [Route("the grad mode")]  # Of each fact.
         self._setting_routes: dict[Setting, Route] = {}
@@ -90,7 +94,7 @@ class State:
         self._having: dict[str, list[_Namespace]] = defaultdict(list)  # By an unfollowed name.
         self._stack: list[tuple[Route, Any]] = []
         self._namespaces: list[tuple[Route, dict[str, Any]]] = []  # Of SimpleNamespace objects.
-        self._stack += zip((Route("the arguments"), Route("the step")), reversed(roots))
+        self._stack += [(Route("the step"), root) for root in (Tensor, *reversed(roots))]
         self._drain()
         for read, evidence in reads.items():
             self.follow(read, evidence)
@@ -101,7 +105,7 @@ class State:
             route = Route(read.name, evidence.line)
             space = evidence.owner if read.name in evidence.owner else vars(builtins)
             if space is not evidence.owner:
-                self.fingerprint.watch_entry(evidence.owner, read.name)
+                self._fingerprint.watch_entry(evidence.owner, read.name)
             self._stack += self._entry(route, space, read.name)
         elif read.kind == "import":
             self._refuse(Refusal("imports", "Import at the top of the file", evidence.line))
@@ -116,8 +120,13 @@ class State:
         self._waiting.clear()
         self._having.clear()
         self._namespaces.clear()
-        self.fingerprint.take()
+        self._is_same, self._are_settings_same = self._fingerprint.take(), self._settings_check()
         return self
+
+    def _settings_check(self) -> Callable[[], bool]:
+        places = [self.objects[number].thing for number, _ in self.settings]
+        keys, values = [key for _, key in self.settings], list(self.settings.values())
+        return lambda: all(map(operator.is_, map(dict.get, places, keys), values))
 
     def _refuse(self, refusal: Refusal) -> None:
         self.refusal = self.refusal or refusal
@@ -199,11 +208,12 @@ class State:
         self.storages.append((number, pin(tensor._storage)))
         layout = array.shape, array.dtype, element_strides(array), array.flags.writeable
         self._note(route, number, *layout, tensor._cut_under_no_grad, node is None)
-        self.fingerprint.watch_fields(fields)
-        self.fingerprint.watch_class_of(tensor)
+        self._fingerprint.watch_attributes(tensor, "_array", "_storage", "_node", "_grad")
+        self._fingerprint.watch_size(fields)
+        self._fingerprint.watch_class(tensor)
         yield route._replace(label=f"{route.label}.grad"), tensor._grad
         if node is not None:
-            self.fingerprint.watch_fields(vars(node))
+            self._fingerprint.watch_attributes(node, "hooks", "after_backward")
             self._note(route, node.after_backward is None)
             yield route._replace(label=f"a hook on {route.label}"), node.hooks
         if not fields.keys() <= FIELDS:
@@ -221,14 +231,14 @@ class State:
     def _library_routine(self, route: Route, routine: Any) -> None:
         if not kinds.is_pure(routine):
             raise _Unknown(_IMPURE, _DO_IT_OUTSIDE)
-        self._note(route, id(routine), pin(routine))
+        self._note(route, id(routine), routine)
         if hasattr(routine, "__name__") and kinds.is_reflective(routine):
             self._learn(ANY_NAME)
 
     def _function(self, route: Route, function: types.FunctionType) -> Routes:
         """A function that did not run matters only for being that function."""
         code = function.__code__
-        self._note(route, id(code), id(function.__globals__), pin(code))
+        self._note(route, id(code), id(function.__globals__), code)
         ran = Read("code", owner=id(code))
         if not is_users(function):
             yield from self._once(lambda: self._library_function(route, function), ran)
@@ -242,16 +252,17 @@ class State:
         yield from self._own_attributes(route, vars(function), vars(function))
 
     def _defaults(self, route: Route, function: types.FunctionType) -> Routes:
-        self.fingerprint.watch_contents(function)
+        self._fingerprint.watch_attributes(function, "__code__", "__defaults__", "__kwdefaults__")
         for defaults in function.__defaults__, function.__kwdefaults__:
             yield Route(f"a default of {function.__code__.co_name}", route.line), defaults
 
     def _cell(self, route: Route, name: str, cell: types.CellType) -> Routes:
-        self.fingerprint.watch_contents(cell)
         line = self._known.get(Read("cell", name), Evidence(route.line)).line
         try:
+            self._fingerprint.watch_attributes(cell, "cell_contents")
             yield Route(name, line), cell.cell_contents
         except ValueError:
+            self._fingerprint.watch_contents(cell)
             yield Route(name, line), ABSENT
 
     def _library_function(self, route: Route, function: types.FunctionType) -> Routes:
@@ -260,7 +271,7 @@ class State:
         if package_of(function) == OURS:
             for name in code.co_names:  # As in `F.linear`, which the user may replace.
                 module = function.__globals__.get(name)
-                if type(module) is types.ModuleType and package_of(module) == OURS:
+                if type(module) is types.ModuleType and module.__name__ == _FUNCTIONAL:
                     yield Route(name, route.line), module
         elif not kinds.is_pure(function):
             self._refuse(
@@ -278,15 +289,14 @@ class State:
 
     def _module(self, route: Route, module: types.ModuleType) -> Routes:
         space = vars(module)
-        self._note(route, id(module), pin(module))
+        self._note(route, id(module), module)
         if is_users(module):
             yield from self._own_attributes(route, space, space)
             yield from self._entry(route, space, "__getattr__")
             return
-        self.fingerprint.watch_size(space)
+        self._fingerprint.watch_size(space)
         if package_of(module) == OURS:
-            exported = [name for name, member in space.items() if not kinds.is_imported(member)]
-            yield from self._open(route, space, exported)[1]
+            yield from self._open(route, space, space, is_ours=True)[1]
         else:
             yield from self._open(route, space, space, ("attribute",))[1]
         yield from self._once(lambda: self._whole_module(route, module), ANY_NAME)
@@ -297,32 +307,38 @@ class State:
             self._refuse(
                 Refusal(f"uses {route.label}, which {_IMPURE},", _DO_IT_OUTSIDE, route.line)
             )
-        self.fingerprint.watch_view(vars(module).values())
-        self._note(route, *map(id, vars(module).values()), list(map(pin, vars(module).values())))
+        self._fingerprint.watch_items(vars(module).values())
+        self._note(route, *map(id, vars(module).values()), [*vars(module).values()])
         return iter(())
 
     def _class(self, route: Route, cls: type) -> Routes:
-        self._note(route, id(cls), pin(cls))
+        self._note(route, id(cls), cls)
         if kinds.is_written_in_c(cls):
             self._library_routine(route, cls)
             return
         space, own = kinds.namespace_of(cls), Route(cls.__name__, route.line)
-        if is_users(cls):
-            self.fingerprint.watch_view(space.keys())
-        elif package_of(cls) == OURS:
-            self.fingerprint.watch_size(space)
-        opened, routes = self._open(own, space, space)
+        is_ours = package_of(cls) == OURS
+        opened, routes = self._open(own, space, space, is_ours=is_ours)
         yield from routes
-        for name, member in space.items():
-            if kinds.is_library_function(member):
+        for name in [
+            name for name in space if name.startswith("__")
+        ]:  # Python calls these unnamed.
+            if kinds.is_library_function(member := space[name]):
                 ran = Read("code", owner=id(member.__code__))
                 yield from self._once(functools.partial(self._attributes, opened, [name]), ran)
-            elif name.startswith("__") and (callable(member) or type(member) is classmethod):
-                yield from self._attributes(opened, [name])  # Python calls it without naming it.
-        named = [x for x in space if not x.startswith(("__", "_abc_"))] if is_users(cls) else []
-        yield from self._once(lambda: self._attributes(opened, named), ANY_NAME)
+            elif callable(member) or type(member) is classmethod:
+                yield from self._attributes(opened, [name])
+        if is_ours:
+            self._fingerprint.watch_size(space)
+        elif is_users(cls):
+            self._fingerprint.watch_items(space.keys())
+            named = [name for name in space if not name.startswith(("__", "_abc_"))]
+            yield from self._once(lambda: self._attributes(opened, named), ANY_NAME)
         for other in *cls.__bases__, type(cls):
-            yield route, other
+            if other not in (object, type) and (
+                not is_ours or package_of(other) == OURS or is_users(other)
+            ):
+                yield route, other
 
     def _instance(self, route: Route, thing: Any) -> Routes:
         kind = type(thing)
@@ -337,12 +353,12 @@ class State:
             self._note(route, foundation.__repr__(thing))
         if (kind.__dictoffset__ and kind is not foundation) or kind is types.SimpleNamespace:
             space = object.__getattribute__(thing, "__dict__")
-            self.fingerprint.watch_dict_of(thing)
+            self._fingerprint.watch_dict(thing, space)
             yield from self._own_attributes(route, space, dict.keys(space))
             if foundation is types.SimpleNamespace:
                 yield from self._comparable(route, space)
         if kind is not foundation:
-            self.fingerprint.watch_class_of(thing)
+            self._fingerprint.watch_class(thing)
             yield from self._slots(route, thing)
             yield route, kind
 
@@ -351,19 +367,18 @@ class State:
         route = route._replace(containers=(*route.containers, number))
         keys = foundation.keys(items)
         self._note(route, len(keys))
-        self.fingerprint.watch_view(keys)
+        self._fingerprint.watch_items(keys)
         has_settings = len(keys) <= _MOST_SETTINGS and any(
             map(kinds.is_setting, dict.values(items))
         )
         if keys and not has_settings:
-            self.fingerprint.watch_view(dict.values(items))
+            self._fingerprint.watch_items(dict.values(items))
         for key in keys:
             item, is_named = dict.__getitem__(items, key), type(key) is str
             onward = route._replace(label=f"{route.label}[{key!r}]") if is_named else route
             yield route, key
             if has_settings and is_named and kinds.is_setting(item):
                 self.settings[number, key], self._setting_routes[number, key] = item, onward
-                self.fingerprint.watch_setting(items, key)
                 yield onward, "a setting"
             elif has_settings:
                 yield from self._entry(onward, items, key)
@@ -375,8 +390,10 @@ class State:
     def _sequence(self, route: Route, items: Any, foundation: Any) -> Routes:
         route = route._replace(containers=(*route.containers, self.numbers[id(items)]))
         self._note(route, foundation.__len__(items))
-        if foundation not in (tuple, frozenset):
-            self.fingerprint.watch_contents(items)
+        if type(items) is list:
+            self._fingerprint.watch_items(items)
+        elif foundation not in (tuple, frozenset):
+            self._fingerprint.watch_contents(items)
         return ((route, item) for item in foundation.__iter__(items))
 
     def _comparable(self, route: Route, space: dict[str, Any]) -> Routes:
@@ -391,7 +408,7 @@ class State:
 
     def _slots(self, route: Route, thing: object) -> Routes:
         def slot(name: str, field: Any) -> Routes:
-            self.fingerprint.watch_contents(thing)
+            self._fingerprint.watch_contents(thing)
             try:
                 yield self._through(route, name), field.__get__(thing)
             except AttributeError:
@@ -410,9 +427,10 @@ class State:
         entries: dict[str, Any],
         names: Iterable[str],
         readers: tuple[str, ...] = ("attribute", "our attribute"),
+        is_ours: bool = False,
     ) -> tuple[_Namespace, Routes]:
         """Follow the names that have been read, and keep the others for when they are."""
-        space, read = _Namespace(route, entries, set(names), readers), []
+        space, read = _Namespace(route, entries, set(names), readers, is_ours), []
         for name in space.unfollowed:
             if (readers[0], name, 0) in self._known or (readers[-1], name, 0) in self._known:
                 read.append(name)
@@ -422,7 +440,7 @@ class State:
 
     def _own_attributes(self, route: Route, entries: Any, names: Iterable[Any]) -> Routes:
         """Open the namespace of something that the user made."""
-        self.fingerprint.watch_view(dict.keys(entries))
+        self._fingerprint.watch_items(dict.keys(entries))
         space, routes = self._open(route, entries, (name for name in names if type(name) is str))
         yield from routes
         rest = sorted(name for name in space.unfollowed if not name.startswith("__"))
@@ -434,16 +452,31 @@ class State:
         for name in names:
             if name in space.unfollowed:
                 space.unfollowed.remove(name)
-                route = self._through(space.route, name)
-                self._note(route, route.label)
-                yield from self._entry(route, space.entries, name)
+                onward = functools.partial(self._attribute, space, name)
+                member = dict.get(space.entries, name)
+                if not (space.is_ours and kinds.is_as_shipped(member)):
+                    yield from onward()
+                elif (
+                    type(member) is types.FunctionType
+                ):  # Of ours, only those that run are watched.
+                    yield from self._once(onward, Read("code", owner=id(member.__code__)))
+
+    def _attribute(self, space: _Namespace, name: str) -> Routes:
+        route = self._through(space.route, name)
+        self._note(route, route.label)
+        member = dict.get(space.entries, name)
+        if space.is_ours and kinds.is_library_function(member) and is_blind(member):
+            self._fingerprint.watch_entry(space.entries, name)
+            self._note(route, id(member), member)
+        else:
+            yield from self._entry(route, space.entries, name)
 
     def _through(self, route: Route, name: str) -> Route:
         line = self._known.get(Read("attribute", name), Evidence(route.line)).line
         return Route(f"{route.label}.{name}", line, name)
 
     def _entry(self, route: Route, space: dict[Any, Any], name: Any) -> Routes:
-        self.fingerprint.watch_entry(space, name)
+        self._fingerprint.watch_entry(space, name)
         yield route, dict.get(space, name, ABSENT)
 
     def may_vary(self, setting: Setting) -> bool:
@@ -474,14 +507,16 @@ class State:
             return "changed"
         if self.raw and self._checksums != list(map(_checksum, self.raw)):
             return "changed"
-        verdict = self.fingerprint.compare()
-        if verdict == "settings":
-            for number, key in self.settings:
-                self.settings[number, key] = dict.get(self.objects[number].thing, key)
-            if not all(map(kinds.is_setting, self.settings.values())):
-                self.facts[0] = None  # This state is no use any more.
-                return "changed"
-        return verdict
+        if not self._is_same():
+            return "changed"
+        if self._are_settings_same():
+            return "same"
+        now = {(n, key): dict.get(self.objects[n].thing, key) for n, key in self.settings}
+        if not all(map(kinds.is_setting, now.values())):
+            return "changed"
+        self.settings = now
+        self._are_settings_same = self._settings_check()
+        return "settings"
 
 
 def _checksum(array: Array) -> int:

@@ -6,11 +6,16 @@ import types
 from collections.abc import Callable, Container
 from typing import Any, NamedTuple
 
-from ...packages import OURS, Line, is_users, module_of
+from ...packages import OURS, Line, is_users, module_of, package_of
 from .bytecode import ANY_MEMBER, Read, names_in, reads_by_offset
 
-# These parts of the library look into no object of the user's but tensors.
 _BLIND = {"ops", "engine", "tensors", "compiler", "trees", "packages"}
+
+
+def is_blind(code: types.FunctionType | types.FrameType) -> bool:
+    """Say whether this is a part of ours that looks into nothing of the user's but tensors."""
+    package, part, *_ = *module_of(code).split("."), ""
+    return package == OURS and part in _BLIND
 
 
 class Evidence(NamedTuple):
@@ -90,10 +95,9 @@ class Witness:
     def _enter(self, frame: types.FrameType) -> None:
         code = self._entered[id(frame.f_code)] = frame.f_code
         self._report(Read("code", owner=id(code)), Evidence(owner=code))
-        package, part, *_ = *module_of(frame).split("."), ""
         if is_users(frame):
             self.stray_code = self.stray_code if id(code) in self._reached else code
-        elif package == OURS and part not in _BLIND:
+        elif package_of(frame) == OURS and not is_blind(frame):
             for name in names_in(code):
                 self._report(Read("our attribute", name), Evidence())
             if "vars" in code.co_names or "getattr" in code.co_names:
