@@ -5,22 +5,16 @@ Usage: python benchmarks/gradcheck.py [mutants] [correct] [speed]
 
 import sys
 import warnings
-from collections import Counter
+from pathlib import Path
 
 import numpy as np
-from gradcheck_cases import MUTATIONS, all_mutants, broken, correct_case, mutant_case
 from timing import figure, print_table, race, seconds
 
 import tinygrad_gd as tg
 
-
-def our_verdict(function, inputs):
-    """Return "right", "wrong" or "undecided", and the op that was blamed."""
-    try:
-        tg.autograd.gradcheck(function, inputs)
-    except tg.testing.GradcheckError as error:
-        return error.verdict, error.op
-    return "right", None
+sys.path.append(str(Path(__file__).parent.parent / "tests"))
+from gradcheck_cases import all_mutants, broken
+from gradcheck_studies import study_correct, study_mutants
 
 
 def pytorch_passes(function, inputs):
@@ -43,36 +37,6 @@ def pytorch_passes(function, inputs):
     theirs = [torch.tensor(x.detach().numpy(), requires_grad=True) for x in inputs]
     with warnings.catch_warnings(action="ignore"):  # It warns about float32.
         return torch.autograd.gradcheck(Ours.apply, theirs, raise_exception=False)
-
-
-def study_mutants(mutants, peer=None):
-    counts = {how: Counter() for how in MUTATIONS}
-    for seed, (op, argument, how) in enumerate(mutants):
-        case = mutant_case(op, argument, how, seed)
-        if case is None:
-            counts[how]["no effect"] += 1
-            continue
-        with broken(op, argument, how):
-            verdict, blamed = our_verdict(*case)
-            counts[how].update(
-                mutants=1,
-                caught=verdict == "wrong",
-                pinned=verdict == "wrong" and blamed == op.name,
-                innocent=verdict == "wrong" and blamed not in (op.name, None),
-                peer=bool(peer and not peer(*case)),
-            )
-    return counts | {"all": sum(counts.values(), Counter())}
-
-
-def study_correct(seeds, peer=None):
-    counts = {"float64": Counter(), "float32": Counter()}
-    for seed in seeds:
-        case = correct_case(seed)
-        tally = counts["float32" if case[1][0].dtype == tg.float32 else "float64"]
-        tally.update(
-            {"graphs": 1, our_verdict(*case)[0]: 1, "peer": bool(peer and not peer(*case))}
-        )
-    return counts | {"all": sum(counts.values(), Counter())}
 
 
 SMALL = {

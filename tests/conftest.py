@@ -5,7 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import tinygrad_gd as tg
-from tinygrad_gd.compiler import backends
+from tinygrad_gd.compiler.cpu import backends
 
 matplotlib.use("Agg")
 settings.register_profile(

@@ -59,6 +59,6 @@ def test_the_api_reference_lists_exactly_the_public_names(path):
         names = [name for name in names if hasattr(owner, name)]
         return {name for name in names if not inspect.ismodule(getattr(owner, name))}
 
-    top = public(tg) - {"Any"} | {"fit", "History", "compile", "save", "load"}
+    top = public(tg) | {"fit", "History", "compile", "save", "load"}
     found = public(operator.attrgetter(path)(tg)) if path else top
-    assert api_reference()[path] == found - {"TYPE_CHECKING"} - (top if path == "Tensor" else set())
+    assert api_reference()[path] == found - (top if path == "Tensor" else set())

@@ -9,13 +9,13 @@ from typing import Any
 
 from . import ops
 from .autograd.functional import jacobian_blocks, pull_back, push_forward
-from .engine.modes import enable_grad, mode, set_grad_enabled
-from .engine.walk import ancestors
+from .common.restoring import remember
+from .common.trees import leaves, map_leaves, rebuild
+from .core.modes import enable_grad, mode, observing, set_grad_enabled
+from .core.tensor import node_of
+from .core.walk import ancestors
+from .functions import Tensor, stack
 from .nn import Module
-from .tensors import Tensor, stack
-from .tensors.tensor import node_of
-from .testing.tape import observing
-from .trees import leaves, map_leaves, rebuild
 
 __all__ = [
     "grad", "grad_and_value", "vjp", "jvp", "jacrev", "jacfwd", "hessian", "vmap",
@@ -51,7 +51,7 @@ class _Run:
             raise RuntimeError(f"The function must return tensors, not {self.result!r}.")
         # An outer transform, or backward(), can care only if the graph has other leaves than ours.
         nodes = [node_of(x) for x in leaves(result) if isinstance(x, Tensor)]
-        ours = {x._node for x in self.inputs}
+        ours = {node_of(x) for x in self.inputs}
         self.nested = mode.grad_enabled and any(
             not node.parents and node not in ours for node in ancestors(filter(None, nodes))
         )
@@ -258,10 +258,10 @@ def functional_call(
     if strict and (missing or unexpected):
         raise RuntimeError(f"Missing key(s) {missing}, unexpected key(s) {unexpected}.")
     swapped = {path: place for path, place in places.items() if path in given}
+    put_back = remember({id(x): x for x, _, _ in swapped.values()}.values())
     try:
         for path, (registry, name, _) in swapped.items():
             registry[name] = given[path]
         return module(*(args if isinstance(args, tuple) else (args,)), **(kwargs or {}))
     finally:
-        for registry, name, old in swapped.values():
-            registry[name] = old
+        put_back()

@@ -3,39 +3,20 @@
 from typing import Any, NamedTuple
 
 from . import ops
-from .left_out import explain_missing
+from .core import dtypes
+from .core.errors import check_same_dtype
+from .core.tensor import Tensor, apply
+from .functions import cat, matmul, zeros
+from .functions.matrices import checked_matrices
+from .functions.norms import linalg_norm as norm
+from .functions.norms import matrix_norm, singular_values, vector_norm
+from .functions.sorting import describe_fields
 from .ops import LinAlgError
-from .tensors import cat, dtypes, matmul, zeros
-from .tensors.arguments import Dims, axes_of, numpy_keywords
-from .tensors.linalg import check_same_dtype
-from .tensors.matrices import checked_matrices
-from .tensors.norms import matrix_norm, singular_values, vector_norm
-from .tensors.sorting import describe_fields
-from .tensors.tensor import Tensor, apply
 
 __all__ = [
     "LinAlgError", "norm", "vector_norm", "matrix_norm", "matmul", "solve", "inv", "pinv", "det",
     "slogdet", "cholesky", "eigh", "eigvalsh", "svd", "svdvals", "lstsq",
 ]  # fmt: skip
-
-__getattr__ = explain_missing(__name__)
-
-
-@numpy_keywords
-def norm(
-    input: Tensor,
-    ord: float | str | None = None,
-    dim: Dims = None,
-    keepdim: bool = False,
-    *,
-    dtype: dtypes.dtype | None = None,
-) -> Tensor:
-    """Return a vector norm over one dim, or a matrix norm over two."""
-    if ord is None:
-        return vector_norm(input, 2, dim, keepdim, dtype=dtype)
-    if isinstance(ord, str) or len(axes_of(dim, input.ndim)) > 1:
-        return matrix_norm(input, ord, dim or axes_of(None, input.ndim), keepdim, dtype=dtype)
-    return vector_norm(input, ord, dim, keepdim, dtype=dtype)
 
 
 def _is_vectors(A: Tensor, B: Tensor) -> bool:

@@ -1,3 +1,3 @@
 """The default generator's controls, under the second name that PyTorch gives them."""
 
-from .tensors.generator import *  # noqa: F403
+from .functions.generator import *  # noqa: F403

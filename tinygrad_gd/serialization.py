@@ -17,12 +17,12 @@ from typing import IO, Any, TypeAlias
 import numpy as np
 import safetensors.numpy
 
-from .engine.modes import unreplayable
+from .core.dtypes import DTYPES, check_device
+from .core.modes import unreplayable
+from .core.tensor import values
+from .functions import Size, Tensor, device, dtype, from_numpy
 from .nn import Parameter
 from .ops import Array
-from .tensors import Size, Tensor, device, dtype, from_numpy
-from .tensors.dtypes import DTYPES, check_device
-from .tensors.tensor import values
 
 __all__ = ["save", "load"]
 

@@ -9,7 +9,8 @@ from support import assert_same
 
 import tinygrad_gd as tg
 from tinygrad_gd import nn
-from tinygrad_gd.compiler import EagerFallbackWarning, backends
+from tinygrad_gd.compiler import EagerFallbackWarning
+from tinygrad_gd.compiler.cpu import backends
 from tinygrad_gd.compiler.step import CompiledStep
 from tinygrad_gd.nn import functional as F
 

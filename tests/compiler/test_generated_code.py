@@ -11,8 +11,8 @@ from support import assert_fit_matches_loop, regression_loader
 
 import tinygrad_gd as tg
 from tinygrad_gd import nn
-from tinygrad_gd.compiler.layout import Layout, NeedsCopy
-from tinygrad_gd.compiler.program import element_strides
+from tinygrad_gd.compiler.passes.layout import Layout, NeedsCopy
+from tinygrad_gd.compiler.tracing.program import element_strides
 
 widths = st.sampled_from([1, 2, 3, 5, 8, 13, 16, 17, 30, 64, 67, 130])
 

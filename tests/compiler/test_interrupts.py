@@ -42,7 +42,7 @@ def test_interrupted_steps_are_whole(error, backend):
 
 
 def test_machine_code_in_a_cycle_is_collected_safely():
-    machine = pytest.importorskip("tinygrad_gd.machine")
+    machine = pytest.importorskip("tinygrad_gd.common.machine")
     for number in range(5):
         text = f"define i64 @run() {{ ret i64 {number} }}"
         cycle = [machine.compile_text(text, machine.host(), machine.INTEGER)]
@@ -52,7 +52,7 @@ def test_machine_code_in_a_cycle_is_collected_safely():
 
 
 def test_apple_silicon_has_32_registers(monkeypatch):
-    machine = pytest.importorskip("tinygrad_gd.machine")
+    machine = pytest.importorskip("tinygrad_gd.common.machine")
     monkeypatch.setattr(machine.llvm, "get_host_cpu_features", machine.llvm.FeatureMap)
     monkeypatch.setattr(machine.llvm, "get_process_triple", lambda: "arm64-apple-darwin24.0.0")
     assert machine.host.__wrapped__()[2:] == (16, 32)

@@ -8,8 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tinygrad_gd as tg
-from tinygrad_gd.compiler import backends, division
-from tinygrad_gd.machine import Target
+from tinygrad_gd.common.machine import Target
+from tinygrad_gd.compiler.cpu import backends
+from tinygrad_gd.compiler.passes import partition
 from tinygrad_gd.nn import functional as F
 
 TARGETS = {
@@ -25,7 +26,7 @@ def machine(request, monkeypatch):
     if request.param == "numpy":
         monkeypatch.setattr(backends, "native_backend", lambda: None)
         return "numpy"
-    native = pytest.importorskip("tinygrad_gd.compiler.native")
+    native = pytest.importorskip("tinygrad_gd.compiler.cpu.native")
     features = native.host().features
     if request.param in TARGETS:
         if platform.machine() not in ("x86_64", "AMD64") or "+avx2" not in features:
@@ -33,7 +34,7 @@ def machine(request, monkeypatch):
         monkeypatch.setattr(native, "host", lambda: TARGETS[request.param])
     if request.param == "three threads":
         monkeypatch.setattr(native, "thread_count", lambda: 3)
-        monkeypatch.setattr(division, "_LEAST_COST", 0)
+        monkeypatch.setattr(partition, "_LEAST_COST", 0)
     return "native"
 
 

@@ -15,7 +15,7 @@ from support import assert_same, hand_written_loop, regression_loader
 import tinygrad_gd as tg
 from tinygrad_gd import distributed as dist
 from tinygrad_gd import nn
-from tinygrad_gd.compiler import backends
+from tinygrad_gd.compiler.cpu import backends
 from tinygrad_gd.nn.parallel import DistributedDataParallel
 from tinygrad_gd.utils.data import DataLoader, DistributedSampler
 

@@ -1,16 +1,11 @@
 """Each tool handles each primitive, so a new one is covered as soon as it has a sample."""
 
-import sys
-from pathlib import Path
-
 import numpy as np
 import pytest
+from gradcheck_cases import call_with, primitives, samples, slots
 
 import tinygrad_gd as tg
 from tinygrad_gd import explain
-
-sys.path.append(str(Path(__file__).parents[2] / "benchmarks"))
-from gradcheck_cases import call_with, primitives, samples, slots
 
 
 def test_a_rule_that_branches_on_values_is_refused():

@@ -7,7 +7,8 @@ import pytest
 import tinygrad_gd as tg
 from tinygrad_gd import explain, nn
 from tinygrad_gd.autograd import detect_anomaly, set_detect_anomaly
-from tinygrad_gd.engine.modes import mode
+from tinygrad_gd.core.anomaly import line_of
+from tinygrad_gd.core.modes import mode, observing
 from tinygrad_gd.nn import functional as F
 
 
@@ -162,20 +163,20 @@ def test_overflow_is_an_anomaly_but_an_attention_mask_is_not():
 
 def test_detection_switches_off_cleanly_and_keeps_other_observers():
     seen, x = [], leaf(-1)
-    mode.observer = observer = lambda op, args, result: seen.append(op.name)
+    observer = observing(lambda op, args, result: seen.append(op.name)).__enter__()
     try:
         set_detect_anomaly(True)
         with set_detect_anomaly(False):
-            assert x.log().grad_fn.line is None
+            assert line_of(x.log().grad_fn) is None
         with detect_anomaly(check_nan=False):
-            assert "x.sqrt()" in x.sqrt().grad_fn.line
+            assert "x.sqrt()" in line_of(x.sqrt().grad_fn)
         with pytest.raises(RuntimeError):
             x.log()
         set_detect_anomaly(False)
-        assert mode.observer is observer and seen == ["log", "sqrt", "log"]
+        assert mode.tool is observer and seen == ["log", "sqrt", "log"]
     finally:
         set_detect_anomaly(False)
-        mode.observer = None
+        observer.__exit__()
 
 
 def test_detection_belongs_to_one_thread():

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from ..engine.anomaly import detect_anomaly, set_detect_anomaly
+from ..core.anomaly import detect_anomaly, set_detect_anomaly
 from . import function, functional
 from .function import Function
 from .gradients import Variable, backward, grad

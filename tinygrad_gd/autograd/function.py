@@ -4,11 +4,11 @@ import inspect
 from collections.abc import Callable
 from typing import Any, ClassVar, TypeVar
 
-from ..engine.modes import mode, set_grad_enabled
+from ..core.inplace import write
+from ..core.modes import mode, set_grad_enabled
+from ..core.tensor import array_of, node_of, storage_of, wrap
+from ..functions import Tensor
 from ..ops import Primitive
-from ..tensors import Tensor
-from ..tensors.inplace import write
-from ..tensors.tensor import node_of, wrap
 from .nodes import FunctionCtx as FunctionCtx
 from .nodes import FunctionNode, OutputNode, Saved
 
@@ -67,7 +67,7 @@ class Function:
             args, kwargs = bound.args[len(first) :], bound.kwargs
         inputs = [node_of(arg) if isinstance(arg, Tensor) else None for arg in args]
         ctx.needs_input_grad = tuple(node is not None for node in inputs)
-        before = [_snapshot(arg) for arg in args] if mode.observer else []
+        before = [_snapshot(arg) for arg in args] if mode.tool.observes else []
         with set_grad_enabled(False):
             result = cls.forward(*first, *args, **kwargs)
             if not first:
@@ -75,10 +75,12 @@ class Function:
         outputs = list(result) if isinstance(result, tuple) else [result]
         if mode.grad_enabled and any(inputs) and any(isinstance(x, Tensor) for x in outputs):
             outputs = _attach(cls._node_class(ctx, inputs, outputs), args, outputs)
-            if mode.observer is not None:
-                call = Call(cls, kwargs, [i for i, x in enumerate(outputs) if _needs_grad(x)])
+            if mode.tool.observes:
+                call = FunctionCall(
+                    cls, kwargs, [i for i, x in enumerate(outputs) if _needs_grad(x)]
+                )
                 for position in call.positions:
-                    mode.observer(call, tuple(before), outputs[position])
+                    mode.tool.observe(call, tuple(before), outputs[position])
         else:
             outputs = [
                 x.detach() if _needs_grad(x) and not _among(x, ctx._dirty) else x for x in outputs
@@ -86,7 +88,7 @@ class Function:
         return tuple(outputs) if isinstance(result, tuple) else outputs[0]
 
 
-class Call(Primitive):
+class FunctionCall(Primitive):
     """How an observer sees a `Function`: once for each differentiable output.
 
     Unlike a true primitive's, its `forward` takes tensors, and returns all of those outputs.
@@ -105,7 +107,7 @@ class Call(Primitive):
 
 def _snapshot(arg: Any) -> Any:
     """Return an argument as it is now, since `forward` may write to it."""
-    return wrap(arg._array.copy(), node_of(arg)) if isinstance(arg, Tensor) else arg
+    return wrap(array_of(arg).copy(), node_of(arg)) if isinstance(arg, Tensor) else arg
 
 
 def _needs_grad(value: Any) -> bool:
@@ -121,25 +123,27 @@ def _attach(call: FunctionNode, args: tuple[Any, ...], outputs: list[Any]) -> li
     ctx, results = call.ctx, list(outputs)
     if not all(_among(tensor, args) and _among(tensor, outputs) for tensor in ctx._dirty):
         raise RuntimeError(f"{call.function.__name__} may mark_dirty only inputs that it returns.")
-    taken = {arg._storage for arg in args if isinstance(arg, Tensor)}
+    taken = {storage_of(arg) for arg in args if isinstance(arg, Tensor)}
     positions = {}
     for position, out in enumerate(outputs):
         if not isinstance(out, Tensor):
             continue
         result = out.detach()
         if out.is_floating_point() and not _among(out, ctx._constant):
-            if out._storage in taken:  # A write to shared memory would bypass `backward`.
+            if storage_of(out) in taken:  # A write to shared memory would bypass `backward`.
                 result = result.clone()
-            taken.add(out._storage)
-            result._node = call.output(position)
+            taken.add(storage_of(out))
+            result = wrap(array_of(result), call.output(position), storage_of(result))
             if _among(out, ctx._dirty) or not _among(out, args):
                 positions[id(out)] = position
         results[position] = write(out, result) if _among(out, ctx._dirty) else result
 
     def stamped(tensor: Tensor) -> Saved:
         position = positions.get(id(tensor))
-        kept = wrap(tensor._array, node_of(tensor) if position is None else None, tensor._storage)
-        return Saved(kept, tensor._storage.version, position)
+        kept = wrap(
+            array_of(tensor), node_of(tensor) if position is None else None, storage_of(tensor)
+        )
+        return Saved(kept, storage_of(tensor).version, position)
 
     call.saved = [None if tensor is None else stamped(tensor) for tensor in ctx._to_save]
     call.kept_outputs = {k: positions[id(v)] for k, v in vars(ctx).items() if id(v) in positions}

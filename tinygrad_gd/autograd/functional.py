@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.modes import enable_grad
-from ..engine.node import Node
-from ..engine.walk import Shares, ancestors
-from ..packages import is_users
-from ..tensors import Tensor, ones_like, stack, zeros_like
-from ..tensors.gradients import differentiate, required_node
-from ..tensors.tensor import node_of, wrap
-from ..trees import leaves
+from ..common.packages import is_users
+from ..common.trees import leaves
+from ..core.modes import enable_grad
+from ..core.node import Node, Shares
+from ..core.tensor import differentiate, node_of, required_node, wrap
+from ..core.walk import ancestors
+from ..functions import Tensor, ones_like, stack, zeros_like
 from .gradients import grad
 
 __all__ = ["jacobian", "hessian", "vjp", "jvp", "vhp", "hvp"]

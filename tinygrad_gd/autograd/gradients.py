@@ -1,9 +1,12 @@
 """Gradients of several outputs at once, returned or accumulated."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from ..tensors import Tensor, zeros_like
-from ..tensors.gradients import Seeds, Tensors, accumulate, as_tuple, differentiate, required_node
+from ..core.tensor import Tensors, accumulate, as_tuple, differentiate, required_node
+from ..functions import Tensor, zeros_like
+
+Seeds = Tensor | Sequence[Tensor | None] | None
 
 
 def Variable(data: Tensor, requires_grad: bool = False) -> Tensor:

@@ -7,20 +7,20 @@ from typing import Any, ClassVar, NamedTuple, NoReturn
 
 import numpy as np
 
-from ..engine.anomaly import note_line
-from ..engine.modes import mode, set_grad_enabled
-from ..engine.node import Node, Revive, freed_error, overwritten_error
+from ..core import errors
+from ..core.anomaly import note_line
+from ..core.modes import mode, set_grad_enabled
+from ..core.node import Node, Revive
+from ..core.tensor import array_of, borrow, node_of, storage_of, wrap
+from ..functions import Tensor
 from ..ops import Array
-from ..tensors import Tensor
-from ..tensors.gradients import borrow
-from ..tensors.tensor import wrap
 
 
 class FunctionCtx:
     """Carries values from `forward` to `backward`. Any attribute may be set on it."""
 
     needs_input_grad: tuple[bool, ...]
-    _node: Callable[[], Any]
+    _call: Callable[[], Any]
     _to_save: tuple[Tensor | None, ...] = ()
     _dirty: tuple[Tensor, ...] = ()
     _constant: tuple[Tensor, ...] = ()
@@ -38,7 +38,7 @@ class FunctionCtx:
 
     @property
     def saved_tensors(self) -> tuple[Any, ...]:
-        return tuple(self._node().unpack()) if hasattr(self, "_node") else self._to_save
+        return tuple(self._call().unpack()) if hasattr(self, "_call") else self._to_save
 
     def mark_dirty(self, *tensors: Tensor) -> None:
         """Name the inputs that `forward` changed in place. It must also return them."""
@@ -72,15 +72,16 @@ class OutputNode(Node):
 
     def __init__(self, call: "FunctionNode", position: int) -> None:
         super().__init__(*call.layouts[position])
-        self.parents, self.position = [call], position
+        self.call, self.position = call, position
 
-    def name(self) -> str:
-        return type(self).__name__
+    @property
+    def parents(self) -> list[Node]:
+        return [self.call]
 
     def backward(
         self, grad: Array, wanted: Container[Node] | None, revive: Revive | None
     ) -> list[tuple[Node, Array]]:
-        return [(self.parents[0], Bundle({self.position: grad}))]
+        return [(self.call, Bundle({self.position: grad}))]
 
 
 class FunctionNode(Node):
@@ -91,20 +92,20 @@ class FunctionNode(Node):
 
     def __init__(self, ctx: FunctionCtx, inputs: list[Node | None], outputs: list[Any]) -> None:
         self.layouts: list[Any] = [
-            (out._array.shape, out._array.dtype) if isinstance(out, Tensor) else None
+            (array_of(out).shape, array_of(out).dtype) if isinstance(out, Tensor) else None
             for out in outputs
         ]
         super().__init__(*(self.layouts[0] if len(outputs) == 1 else (Bundle.shape, Bundle.dtype)))
         self.ctx, self.inputs = ctx, inputs
-        self.parents = [node for node in inputs if node is not None]
         self.saved: list[Saved | None] | None = []
         self.kept_outputs: dict[str, int] = {}  # Those kept as `ctx.name = out`.
         self.outputs = weakref.WeakValueDictionary[int, Node]()
-        ctx._node = weakref.ref(self)
+        ctx._call = weakref.ref(self)
         note_line(self)
 
-    def name(self) -> str:
-        return type(self).__name__
+    @property
+    def parents(self) -> list[Node]:
+        return [node for node in self.inputs if node is not None]
 
     def output(self, position: int) -> Node:
         if len(self.layouts) == 1:
@@ -112,16 +113,16 @@ class FunctionNode(Node):
         return self.outputs.setdefault(position, self.output_class(self, position))
 
     def attached(self, output: Tensor, position: int) -> Tensor:
-        return wrap(output._array, self.output(position), output._storage)
+        return wrap(array_of(output), self.output(position), storage_of(output))
 
     def unpack(self) -> list[Tensor | None]:
         if self.saved is None:
-            raise freed_error(self)
+            raise errors.freed(self)
         tensors: list[Tensor | None] = []
         for saved in self.saved:
             tensor = None if saved is None else saved.tensor
-            if saved is not None and saved.tensor._storage.version != saved.version:
-                raise overwritten_error(self, saved.tensor._array.shape)
+            if saved is not None and storage_of(saved.tensor).version != saved.version:
+                raise errors.overwritten(self, array_of(saved.tensor).shape)
             if saved is not None and saved.output is not None:
                 tensor = self.attached(saved.tensor, saved.output)
             tensors.append(tensor)
@@ -145,11 +146,11 @@ class FunctionNode(Node):
         with set_grad_enabled(mode.grad_enabled and not once):
             shares = self._checked(self.function.backward(ctx, *grads))
         if once:
-            sources = [*self.parents, *filter(None, (g._node for g in grads if g is not None))]
+            sources = [*self.parents, *filter(None, (node_of(g) for g in grads if g is not None))]
             for k, (node, share) in enumerate(shares):
                 shares[k] = (
                     node,
-                    wrap(share._array, _Refusal(self.name(), share, sources), share._storage),
+                    wrap(array_of(share), _Refusal(self.name(), share, sources), storage_of(share)),
                 )
         return [
             (node, share if revive else borrow(share))
@@ -186,8 +187,12 @@ class _Refusal(Node):
     """Ties a gradient to everything that it depends on, and refuses to be differentiated."""
 
     def __init__(self, culprit: str, grad: Tensor, parents: list[Node]) -> None:
-        super().__init__(grad._array.shape, grad._array.dtype)
-        self.culprit, self.parents = culprit, parents
+        super().__init__(array_of(grad).shape, array_of(grad).dtype)
+        self.culprit, self.sources = culprit, parents
+
+    @property
+    def parents(self) -> list[Node]:
+        return self.sources
 
     def name(self) -> str:
         return "Error"

@@ -2,18 +2,19 @@
 
 from typing import Any
 
-from ..engine.node import Storage
+from ..core.storage import Storage
+from ..core.tensor import array_of, storage_of
+from ..functions import Tensor
 from ..ops import Array
-from ..tensors import Tensor
-from . import backends
+from .cpu import backends
+from .cpu.replay import Replay
 from .guards.fingerprint import Pin, reference_counts
 from .guards.kinds import atom
 from .guards.memory import can_write
 from .guards.state import Setting, State
-from .plan import Plan
-from .replay import Replay
+from .passes.plan import Plan
 from .results import ResultPlanner
-from .trace import Trace
+from .tracing.trace import Trace
 
 
 class Recording:
@@ -94,18 +95,18 @@ class Recording:
     def suits(self, tensors: list[Tensor]) -> bool:
         """Say whether the arguments are as separate, from the state and each other, as it needs."""
         for x in tensors:
-            if id(x._storage) in self._storage_ids:
+            if id(storage_of(x)) in self._storage_ids:
                 return False
             # Two storages can share memory only by way of NumPy.
-            may_share = x._storage.exported and any(y.thing.exported for y in self._storages)
-            if may_share and not can_write(self._written_arrays, [x._array]):
+            may_share = storage_of(x).exported and any(y.thing.exported for y in self._storages)
+            if may_share and not can_write(self._written_arrays, [array_of(x)]):
                 return False
         changed = {i for i, values, _, _ in self.results.effects if values is not None}
         if not changed:
             return True
         assert self._state is not None
-        arrays = {id(tensors[i]._array): tensors[i]._array for i in changed}
-        others = [x._array for i, x in enumerate(tensors) if i not in changed]
+        arrays = {id(array_of(tensors[i])): array_of(tensors[i]) for i in changed}
+        others = [array_of(x) for i, x in enumerate(tensors) if i not in changed]
         return can_write(list(arrays.values()), [*others, *self._given, *self._state.raw])
 
     def count_writes(self) -> None:
@@ -120,7 +121,7 @@ class Recording:
         self.count_writes()
         replay.completed[0] = 0
         try:
-            replay.run_once([x._array for x in tensors])
+            replay.run_once([array_of(x) for x in tensors])
             return self.results.deliver(tensors, replay.results, state)
         except BaseException:
             if replay.completed[0]:  # A signal handler raised, just after the program had ended.

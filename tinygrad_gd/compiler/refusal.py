@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ..packages import Line
+from ..common.packages import Line
 
 
 class Refusal(NamedTuple):

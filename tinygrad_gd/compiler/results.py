@@ -10,16 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.node import OpNode
-from ..engine.walk import ancestors
+from ..common.trees import leaves, map_leaves
+from ..core import views
+from ..core.node import OpNode
+from ..core.tensor import FIELDS, array_of, node_of, required_node, storage_of, wrap
+from ..core.walk import ancestors
+from ..functions import Tensor
 from ..ops import Array
-from ..tensors import Tensor
-from ..tensors.tensor import FIELDS, apply, node_of, wrap
-from ..trees import leaves, map_leaves
 from .guards.arguments import is_plain_branch
 from .guards.kinds import is_atom
 from .guards.state import State
-from .trace import Trace
+from .tracing.trace import Trace
 
 # Makes one object from: the arguments and the objects made so far, the results, and the state.
 Maker = Callable[[list[Any], list[Array], State], Any]
@@ -33,7 +34,7 @@ def has_live_graph(tensor: Tensor) -> bool:
     """Say whether `backward()` could still be called through a tensor."""
     node = node_of(tensor)
     nodes = ancestors([node]) if node is not None and node.parents else []
-    return bool(nodes) and not any(isinstance(x, OpNode) and not x.saved for x in nodes)
+    return bool(nodes) and not any(isinstance(x, OpNode) and x.is_freed for x in nodes)
 
 
 class Results:
@@ -49,7 +50,7 @@ class Results:
             x = tensors[position].requires_grad_(requires_grad)
             if values is not None:
                 x.detach().copy_(wrap(results[values]))
-            x._grad = None if grad is None else made[grad]
+            x.grad = None if grad is None else made[grad]
         if type(self.returned) is _Slot:
             return made[self.returned]
         return map_leaves(lambda x: made[x] if type(x) is _Slot else x, self.returned)
@@ -69,11 +70,11 @@ class ResultPlanner:
         self._makers: list[Maker] = []
         self._slots = {id(x): _Slot(i) for i, x in reversed(list(enumerate(tensors)))}
         held = [x.thing for x in state.objects if issubclass(type(x.thing), Tensor)]
-        self._owners = {id(x._array): x for x in (*held, *tensors)}
-        handed: list[Any] = [*leaves(returned, self._is_rebuilt), *(x._grad for x in tensors)]
+        self._owners = {id(array_of(x)): x for x in (*held, *tensors)}
+        handed: list[Any] = [*leaves(returned, self._is_rebuilt), *(x.grad for x in tensors)]
         distinct = {id(x): x for x in handed if issubclass(type(x), Tensor)}
-        self._sharers = Counter(x._storage for x in distinct.values())
-        self._sharers.update(x._storage for x in self._owners.values())
+        self._sharers = Counter(storage_of(x) for x in distinct.values())
+        self._sharers.update(storage_of(x) for x in self._owners.values())
         shape = map_leaves(self._slot, returned, descend=self._is_rebuilt)
         effects = [effect for i, x in enumerate(tensors) if (effect := self._effect(i, x))]
         self.results = Results(shape, effects, self._makers)
@@ -82,18 +83,18 @@ class ResultPlanner:
         return is_plain_branch(thing) and id(thing) not in self.state.numbers
 
     def _effect(self, position: int, x: Tensor) -> Effect | None:
-        if not x.is_leaf or x._array is not self.trace.batch[position]:
+        if not x.is_leaf or array_of(x) is not self.trace.batch[position]:
             deed = "puts an argument into the graph in place, or assigns its .data"
             self.trace.refuse(deed, "Work on a clone() of it")
             return None
-        values = self._computed(x) if self.trace.has_written(x._array) else None
-        has_gradient = x.requires_grad or x._grad is not None
+        values = self._computed(x) if self.trace.has_written(array_of(x)) else None
+        has_gradient = x.requires_grad or x.grad is not None
         if values is None and not has_gradient and not self.trace.had_gradients[position]:
             return None
-        return position, values, self._slot(x._grad), x.requires_grad
+        return position, values, self._slot(x.grad), x.requires_grad
 
     def _computed(self, x: Tensor) -> int:
-        self.arrays.append(x._array)
+        self.arrays.append(array_of(x))
         return len(self.arrays) - 1
 
     def _slot(self, thing: Any) -> Any:
@@ -112,38 +113,33 @@ class ResultPlanner:
             self.trace.refuse(f"returns a {kind}", "Return tensors, tuples or dicts")
             return lambda made, results, state: None
         self.is_differentiable |= has_live_graph(thing)
-        make, grad = self._memory_maker(thing), self._slot(thing._grad)
+        make, grad = self._memory_maker(thing), self._slot(thing.grad)
         requires_grad = thing.requires_grad and thing.is_leaf
-        if requires_grad and thing._node and thing._node.hooks:
+        if requires_grad and required_node(thing).hooks:
             self.trace.refuse("returns a tensor with a hook", "Register the hook outside the step")
         if grad is None and not requires_grad:
             return make
 
         def make_leaf(made: list[Any], results: list[Array], state: State) -> Tensor:
             leaf: Tensor = make(made, results, state).requires_grad_(requires_grad)
-            leaf._grad = None if grad is None else made[grad]
+            leaf.grad = None if grad is None else made[grad]
             return leaf
 
         return make_leaf
 
     def _memory_maker(self, x: Tensor) -> Maker:
-        owner = self._owners.get(id(x._array))
+        owner = self._owners.get(id(array_of(x)))
         if owner is not None and owner is not x:
             slot = self._slot(owner)
             return lambda made, results, state: made[slot].detach()
-        if self._sharers[x._storage] > 1 and x._view is not None:
-            slot, steps = self._slot(x._view.base), x._view.steps()
-            return lambda made, results, state: _cut(made[slot], steps)
-        is_shared = self._sharers[x._storage] > 1 or x._storage.exported
-        others = [*(other._array for other in self._owners.values()), *self.state.raw]
-        if is_shared and any(np.may_share_memory(x._array, other) for other in others):
+        view = views.view_of(x)
+        if self._sharers[storage_of(x)] > 1 and view is not None and not view.is_hidden:
+            slot, steps = self._slot(view.base), view.steps()
+            return lambda made, results, state: views.cut(made[slot], steps)
+        is_shared = self._sharers[storage_of(x)] > 1 or storage_of(x).exported
+        others = [*(array_of(other) for other in self._owners.values()), *self.state.raw]
+        if is_shared and any(np.may_share_memory(array_of(x), other) for other in others):
             self.trace.refuse("returns memory that something else shows", "Return a clone()")
-        self._owners[id(x._array)] = x
+        self._owners[id(array_of(x))] = x
         number = self._computed(x)
         return lambda made, results, state: wrap(results[number].copy())
-
-
-def _cut(tensor: Tensor, steps: list[tuple[Any, ...]]) -> Tensor:
-    for op, *args in steps:
-        tensor = apply(op, tensor, *args)
-    return tensor

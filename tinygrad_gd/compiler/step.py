@@ -5,11 +5,12 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..engine.modes import mode
+from ..common.packages import Line, users_line, users_stack_level
+from ..core.modes import is_watched
+from ..core.tensor import FIELDS, array_of, node_of
+from ..functions import Tensor
 from ..ops import Array
-from ..packages import Line, users_line, users_stack_level
-from ..tensors import Tensor
-from ..tensors.tensor import FIELDS
+from .cpu.replay import Replay, StepFailed
 from .guards.arguments import Arguments, is_plain_branch
 from .guards.bytecode import Read
 from .guards.fingerprint import pin
@@ -18,8 +19,7 @@ from .guards.state import State
 from .guards.witness import Evidence, Witness
 from .recording import Recording
 from .refusal import Refusal
-from .replay import Replay, StepFailed
-from .trace import Trace
+from .tracing.trace import Trace
 
 _MOST_RECORDINGS, _MOST_STATES, _MOST_UNSETTLED = 16, 3, 3
 _FREE_DETOURS, _REPLAYS_PER_DETOUR = 20, 30
@@ -101,9 +101,8 @@ class CompiledStep(Transparent):
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         self.last_call = "eager"
-        watched = mode.trace is not None or mode.observer is not None
         # A replay has one set of buffers, so a second thread or a recursive call runs in Python.
-        if self.reason is not None or watched or self._busy.locked():
+        if self.reason is not None or is_watched() or self._busy.locked():
             return self.step(*args, **kwargs)
         with self._busy:
             return self._call(args, kwargs)
@@ -117,7 +116,7 @@ class CompiledStep(Transparent):
                 self._objects[:] = arguments.objects
             self.notice_changes()
             now = self.states[0].array_numbers if self.states else held
-            if now is held or not any(id(x._array) in now for x in arguments.tensors):
+            if now is held or not any(id(array_of(x)) in now for x in arguments.tensors):
                 return arguments
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -202,8 +201,7 @@ class CompiledStep(Transparent):
 
     def replay_for(self, signature: object, tables: list[Array]) -> Replay | None:
         """Return a replay that may be run now, if there is one."""
-        watched = mode.trace is not None or mode.observer is not None
-        recording = None if watched else self._recording_for(signature, tables)
+        recording = None if is_watched() else self._recording_for(signature, tables)
         self._replays += _REPLAYS_PER_DETOUR // 10
         if recording is None or recording.is_differentiable or recording.would_overwrite():
             return None
@@ -216,8 +214,7 @@ class CompiledStep(Transparent):
     def run_python(self, batch: Sequence[Any], signature: object, tables: list[Array]) -> float:
         """Run one step as Python, and trace it if that may pay."""
         first, self._traces = not self._traces, self._traces or 1
-        watched = mode.trace is not None or mode.observer is not None
-        if first or self.reason is not None or watched or signature in self._ready:
+        if first or self.reason is not None or is_watched() or signature in self._ready:
             loss = float(self.step(*batch))
             self.notice_changes()
             return loss
@@ -237,7 +234,7 @@ def _contents(args: tuple[Any, ...], kwargs: dict[str, Any], arguments: Argument
             return atom(tree) if is_atom(tree) else pin(tree)
         return type(tree), [outline(x) for x in (tree.items() if isinstance(tree, dict) else tree)]
 
-    hooked = [bool(x._node and x._node.hooks) for x in arguments.tensors]
+    hooked = [bool(getattr(node_of(x), "hooks", None)) for x in arguments.tensors]
     return [outline((args, kwargs, extras)), hooked]
 
 

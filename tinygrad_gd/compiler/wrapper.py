@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.modes import mode
+from ..core.modes import mode
 from ..nn import Module
-from .formulas import Apply, parts
 from .guards.kinds import Transparent
-from .plan import Call, Plan, Task, kernels_of
-from .program import name_of
+from .passes.formulas import Apply, parts
+from .passes.plan import Call, Plan, Task, kernels_of
 from .step import CompiledStep
+from .tracing.program import name_of
 
 
 def compile(model: Any = None, *, disable: bool = False, **options: Any) -> Any:

@@ -4,10 +4,10 @@ import enum
 
 import numpy as np
 
-from ..engine.modes import unreplayable
+from ..core.modes import unreplayable
+from ..core.tensor import apply, array_of
+from ..functions import Tensor
 from ..ops import Array, effect_primitive
-from ..tensors import Tensor
-from ..tensors.tensor import apply
 from .group import world
 
 __all__ = ["ReduceOp", "all_reduce", "broadcast", "barrier"]
@@ -41,7 +41,9 @@ def all_reduce(
     size, averages = world(group, async_op).size, ReduceOp(op) is ReduceOp.AVG
     if not _checked(tensor).is_floating_point() and averages:
         raise TypeError(f"The average does not fit in {tensor.dtype}. Convert it with .float().")
-    numbers = tensor.long() if tensor._array.dtype == bool else tensor  # MPI cannot add booleans.
+    numbers = (
+        tensor.long() if array_of(tensor).dtype == bool else tensor
+    )  # MPI cannot add booleans.
     total = apply(reduced, "SUM" if averages else ReduceOp(op).value, numbers)
     tensor.detach().copy_((total / size if averages else total).reshape(tensor.shape))
 

@@ -6,9 +6,9 @@ from functools import cached_property
 from typing import Any
 
 from .. import ops
-from ..tensors import Size, Tensor, broadcast_tensors, finfo, multinomial, randn, tensor
-from ..tensors.promotion import check_tensor
-from ..tensors.tensor import apply
+from ..core.tensor import apply
+from ..functions import Size, Tensor, broadcast_tensors, finfo, multinomial, randn, tensor
+from ..functions.promotion import check_tensor
 
 __all__ = ["Distribution", "Normal", "Categorical", "Multinomial", "kl_divergence"]
 

@@ -1,6 +1,6 @@
 """Autodiff that can be watched. Every answer comes from the real engine and the real rules.
 
-recording.py   a graph's values, and what happens on a walk back through it
+lookback.py    a graph's values, and what happens on a walk back through it
 names.py       what the user calls each tensor
 boxes.py       a recording as boxes, folded by module; drawing.py draws them
 stepper.py     the walk, one node at a time; page.html plays it

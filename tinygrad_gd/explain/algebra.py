@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ..compiler.program import INPUT, LITERAL, Value
-from ..compiler.tracer import Tracer, literal
+from ..compiler.tracing.program import INPUT, LITERAL, Value
+from ..compiler.tracing.tracer import Tracer, literal
 
 
 class Tidier(dict[Value, Value]):

@@ -5,12 +5,12 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from ..engine.anomaly import describe, flaw
-from ..engine.node import GONE, Node
+from ..core.anomaly import GONE, describe, flaw
+from ..core.node import Node
 from ..nn import Module
 from ..ops import Array
+from .lookback import Lookback, op_name
 from .names import calls, key_of, printable
-from .recording import Recording, op_name
 
 READABLE, MOST_BOXES, MOST_NODES, _MOST_LOOSE_OPS = 50, 600, 20_000, 5
 Call: TypeAlias = tuple[Module, int, int]
@@ -29,30 +29,30 @@ class Box:
     nodes: list[Node] = field(default_factory=list)  # What it stands for. The last is its result.
 
 
-def layout(recording: Recording, grads: dict[Node, Array], fold: bool | int) -> list[Box]:
+def layout(lookback: Lookback, grads: dict[Node, Array], fold: bool | int) -> list[Box]:
     """Return boxes, inputs first. `fold` is a depth of modules, or True to choose one."""
     if not isinstance(fold, int) or fold < 0:
         raise ValueError(f"fold must be True, False or a depth of modules, not {fold!r}.")
-    if len(recording.nodes) <= MOST_NODES:
-        stacks = _call_stacks(recording)
+    if len(lookback.nodes) <= MOST_NODES:
+        stacks = _call_stacks(lookback)
         deepest = max(map(len, stacks.values()), default=0)
         for depth in [0, *range(deepest, 0, -1)] if fold is True else [fold]:
-            boxes = _boxes(recording, grads, _runs(recording, stacks, depth))
+            boxes = _boxes(lookback, grads, _runs(lookback, stacks, depth))
             if len(boxes) <= READABLE:
                 break
         if len(boxes) <= MOST_BOXES:
             return boxes
-    title = f"{len(recording.nodes):,} nodes, too many to draw"
-    return [Box("module", title, _census(recording.nodes, 8), nodes=recording.nodes)]
+    title = f"{len(lookback.nodes):,} nodes, too many to draw"
+    return [Box("module", title, _census(lookback.nodes, 8), nodes=lookback.nodes)]
 
 
-def _call_stacks(recording: Recording) -> dict[Node, tuple[Call, ...]]:
+def _call_stacks(lookback: Lookback) -> dict[Node, tuple[Call, ...]]:
     """Return the module calls that were under way when each op ran, outermost first."""
-    by_start = {call[1]: call for node in recording.nodes for call in calls(node)}
+    by_start = {call[1]: call for node in lookback.nodes for call in calls(node)}
     pending = [by_start[start] for start in sorted(by_start, reverse=True)]
     stacks: dict[Node, tuple[Call, ...]] = {}
     stack: tuple[Call, ...] = ()
-    for node in (node for node in recording.nodes if node.parents):
+    for node in (node for node in lookback.nodes if node.parents):
         while pending and pending[-1][1] < node.serial:
             stack += (pending.pop(),)
         stacks[node] = stack = tuple(call for call in stack if node.serial < call[2])
@@ -64,14 +64,14 @@ def _call_stacks(recording: Recording) -> dict[Node, tuple[Call, ...]]:
 
 
 def _runs(
-    recording: Recording, stacks: dict[Node, tuple[Call, ...]], depth: int
+    lookback: Lookback, stacks: dict[Node, tuple[Call, ...]], depth: int
 ) -> list[tuple[str | None, list[Node]]]:
     """Group the ops of one module call under a title. An op that stands alone has none."""
     opened = {call for stack in stacks.values() for call in stack[:depth][:-1]}
     runs: list[tuple[str | None, list[Node]]] = []
     for stack, group in itertools.groupby(stacks, lambda node: stacks[node][:depth]):
         nodes = list(group)
-        path = recording.modules[stack[-1][0]] if stack else ""
+        path = lookback.modules[stack[-1][0]] if stack else ""
         if stack and stack[-1] not in opened:
             kind = printable(type(stack[-1][0]).__name__)
             runs.append((f"{path}: {kind}" if path != kind else kind, nodes))
@@ -83,31 +83,31 @@ def _runs(
 
 
 def _boxes(
-    recording: Recording, grads: dict[Node, Array], runs: list[tuple[str | None, list[Node]]]
+    lookback: Lookback, grads: dict[Node, Array], runs: list[tuple[str | None, list[Node]]]
 ) -> list[Box]:
     boxes: dict[Node | int, Box] = {}
     folded = {
         node: title.rpartition(": ")[0] or title for title, nodes in runs if title for node in nodes
     }
     members = {
-        key_of(x) for m in recording.modules for x in (*m.parameters(False), *m.buffers(False))
+        key_of(x) for m in lookback.modules for x in (*m.parameters(False), *m.buffers(False))
     }
 
     def make(key: Node | int, value: Array) -> Box:
-        box = Box("constant", recording.names[key], "constant", flawed=flaw(value) == "NaN")
+        box = Box("constant", lookback.names[key], "constant", flawed=flaw(value) == "NaN")
         if value is not GONE:
             box.shape, box.value = str(value.shape), _brief(value)
         if isinstance(key, Node):
-            box.kind, box.formula = "op" if key.parents else "leaf", recording.formula(key, folded)
+            box.kind, box.formula = "op" if key.parents else "leaf", lookback.formula(key, folded)
             box.shape, box.nodes = str(key.shape), [key]
             box.grad = _brief(grads[key]) if key in grads else ""
         return box
 
-    for title, nodes in runs or [(None, [recording.root])]:
-        box, inside = make(nodes[-1], recording.values.get(nodes[-1], GONE)), set(nodes)
-        for key, value in (given for node in nodes for given in recording.inputs(node)):
+    for title, nodes in runs or [(None, [lookback.root])]:
+        box, inside = make(nodes[-1], lookback.values.get(nodes[-1], GONE)), set(nodes)
+        for key, value in (given for node in nodes for given in lookback.inputs(node)):
             # A folded box holds its own parameters and nameless constants.
-            is_own = key in members or not (isinstance(key, Node) or key in recording.named)
+            is_own = key in members or not (isinstance(key, Node) or key in lookback.named)
             if key not in inside and not (title and is_own):
                 boxes[key] = boxes.get(key) or make(key, value)
                 if not title or boxes[key] not in box.inputs:

@@ -6,11 +6,11 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ..engine.anomaly import describe, flaw
-from ..engine.node import GONE, Node
+from ..core.anomaly import GONE, describe, flaw, line_of
+from ..core.node import Node
 from ..ops import Array
+from .lookback import Lookback, Turn, op_name
 from .names import printable
-from .recording import Recording, Turn, op_name
 
 Finding: TypeAlias = tuple[str, str]  # A cause, or "" for a remark, and what to tell the user.
 
@@ -21,14 +21,14 @@ _FLAT_SLOPE = 0.01
 class Inquiry:
     """The gradients on their way to one target."""
 
-    def __init__(self, recording: Recording, target: Node) -> None:
-        self.recording, self.names, self.target = recording, recording.names, target
+    def __init__(self, lookback: Lookback, target: Node) -> None:
+        self.lookback, self.names, self.target = lookback, lookback.names, target
         self.grads: dict[Node, Array] = {}
         self.received: dict[Node, list[tuple[Turn, Array]]] = defaultdict(list)
 
     def walk(self, probe: bool = False) -> Array:
         """Return the target's gradient, or None if none arrives."""
-        for turn in self.recording.walk(probe=probe):
+        for turn in self.lookback.walk(probe=probe):
             self.grads[turn.node] = turn.grad
             for parent, share in turn.shares:
                 self.received[parent].append((turn, share))
@@ -50,20 +50,20 @@ class Inquiry:
             yield from self._dampers(grad) if np.any(grad) else self._blockers()
 
     def _where(self, node: Node) -> str:
-        text = self.recording.formula(node)
-        return f"{self.names[node]} = {text}" if node in self.recording.named else text
+        text = self.lookback.formula(node)
+        return f"{self.names[node]} = {text}" if node in self.lookback.named else text
 
     def _inputs(self, node: Node) -> str:
-        lines = [f"{self.names[key]} = {describe(x)}" for key, x in self.recording.inputs(node)]
-        lines += [f"at {printable(node.line)}"] if node.line else []
+        lines = [f"{self.names[key]} = {describe(x)}" for key, x in self.lookback.inputs(node)]
+        lines += [f"at {printable(line)}"] if (line := line_of(node)) else []
         return "".join(f"\n  {line}" for line in dict.fromkeys(lines))
 
     def forward_flaw(self, node: Node) -> Iterator[Finding]:
         """Go back to the op that made a NaN or an infinity, or to the data that held it."""
-        given = (flaw(x.value) for x in self.recording.inputs(node))
-        found = flaw(self.recording.values.get(node)) or next(filter(None, given))
+        given = (flaw(x.value) for x in self.lookback.inputs(node))
+        found = flaw(self.lookback.values.get(node)) or next(filter(None, given))
         while node.parents:
-            inputs = self.recording.inputs(node)
+            inputs = self.lookback.inputs(node)
             carriers = [key for key, x in inputs if flaw(x) == found]
             if not carriers and any(x is GONE for _, x in inputs):
                 text = f"The {found} goes back at least to {self._where(node)}, whose inputs are"
@@ -96,8 +96,8 @@ class Inquiry:
             yield "backward", f"The gradient of {self.names[node]} {text}."
             return
         node, rule = turn.node, f"The rule of {self._where(turn.node)}"
-        inputs = self.recording.inputs(node)
-        if flaw(self.recording.values.get(node)) or any(flaw(x) for _, x in inputs):
+        inputs = self.lookback.inputs(node)
+        if flaw(self.lookback.values.get(node)) or any(flaw(x) for _, x in inputs):
             yield "", f"{rule} met a value that was not finite."
             yield from self.forward_flaw(node)
         else:
@@ -128,7 +128,7 @@ class Inquiry:
 
     def _blocker(self, turn: Turn, starved: Node) -> Finding:
         node = turn.node
-        where, inputs, out = self._where(node), self._inputs(node), self.recording.values.get(node)
+        where, inputs, out = self._where(node), self._inputs(node), self.lookback.values.get(node)
         if op_name(node) == "relu":
             return (
                 "dead ReLU",
@@ -138,7 +138,7 @@ class Inquiry:
             return "saturation", f"Saturation: {where} is so flat that its slope is 0.{inputs}"
         if node.op and np.abs(turn.grad).max() < np.finfo(node.dtype).tiny:
             return "underflow", f"The gradient vanished: it shrank until {where} rounded it to 0."
-        for key, value in self.recording.inputs(node):
+        for key, value in self.lookback.inputs(node):
             if key is not starved and value is not GONE and not np.any(value):
                 text = f"{where} passes nothing, and its input {self.names[key]} is all 0."
                 while isinstance(key, Node) and key.op and key.op.is_view:
@@ -152,7 +152,7 @@ class Inquiry:
     def _dampers(self, grad: Array) -> Iterator[Finding]:
         """Of the ops between the target and the loss, report those that stop most of a gradient."""
         between = {self.target}
-        for node in self.recording.nodes:
+        for node in self.lookback.nodes:
             if between.isdisjoint(node.parents):
                 continue
             between.add(node)
@@ -167,7 +167,7 @@ class Inquiry:
             arrived = self.grads[node] != 0
             stopped = arrived & (np.abs(share) < _FLAT_SLOPE * np.abs(self.grads[node]))
             # A wide softmax has small slopes even when it is healthy.
-            certain = np.any(self.recording.values.get(node, 0) > 1 - _FLAT_SLOPE)
+            certain = np.any(self.lookback.values.get(node, 0) > 1 - _FLAT_SLOPE)
             if kind == "relu" and not np.all(grad):
                 batch = 0 if len(node.shape) > 1 else ()
                 if (dead := np.any(arrived, batch) & ~np.any(share, batch)).any():

@@ -6,14 +6,14 @@ from typing import Self
 
 import numpy as np
 
-from ..engine.anomaly import describe, flaw
-from ..engine.node import Node, OpNode
+from ..core.anomaly import describe, flaw
+from ..core.node import Node
+from ..core.tensor import array_of, node_of, storage_of
+from ..functions import Tensor
 from ..ops import Array
-from ..tensors import Tensor
-from ..tensors.tensor import node_of
 from .causes import Finding, Inquiry
+from .lookback import Lookback, edges
 from .names import Given, Names
-from .recording import Recording
 
 
 class Diagnosis(str):
@@ -49,31 +49,31 @@ def why(loss: Tensor, tensor: Tensor, names: Given = None) -> Diagnosis:
             f"The loss must be one number, but has shape {tuple(loss.shape)}. Try .sum()."
         )
     known, node = Names(names, sys._getframe(1)), node_of(tensor)
-    recording = Recording(loss, known) if loss.requires_grad else None
-    if recording is not None and node is not None and node in recording.names:
+    lookback = Lookback(loss, known) if loss.requires_grad else None
+    if lookback is not None and node is not None and node in lookback.names:
         with np.errstate(all="ignore"):
-            return Diagnosis.of(_findings(recording, tensor, node))
+            return Diagnosis.of(_findings(lookback, tensor, node))
     name = next((name for name, x in known.ranked(None) if x is tensor), "The tensor")
     if node is not None:
         text = f"{name} is not connected to the loss, so its gradient is None."
-        return Diagnosis.of([("not connected", f"{text} {_disconnection(recording, tensor)}")])
+        return Diagnosis.of([("not connected", f"{text} {_disconnection(lookback, tensor)}")])
     remedy = "Call requires_grad_() on it, or compute it outside no_grad() from tensors that do."
     if not tensor.is_floating_point():
         remedy = f"Only floating point tensors can, and it is {tensor.dtype}."
     return Diagnosis.of([("no requires_grad", f"{name} does not require grad. {remedy}")])
 
 
-def _disconnection(recording: Recording | None, tensor: Tensor) -> str:
-    if recording is None:
+def _disconnection(lookback: Lookback | None, tensor: Tensor) -> str:
+    if lookback is None:
         return (
             "The loss has no graph at all: it was computed under no_grad(), or after detach(), "
             "item() or numpy()."
         )
-    for node in recording.nodes:
-        for parent, _, storage, _ in node.operands if isinstance(node, OpNode) else ():
-            if parent is None and storage is tensor._storage:
+    for node in lookback.nodes:
+        for edge in edges(node):
+            if edge.parent is None and edge.storage is storage_of(tensor):
                 return (
-                    f"{recording.formula(node)} used its values without its graph: look for "
+                    f"{lookback.formula(node)} used its values without its graph: look for "
                     "detach(), .data, or a late requires_grad_()."
                 )
     return (
@@ -82,16 +82,16 @@ def _disconnection(recording: Recording | None, tensor: Tensor) -> str:
     )
 
 
-def _findings(recording: Recording, tensor: Tensor, node: Node) -> Iterator[Finding]:
-    name, stored = recording.names[node], None if tensor.grad is None else tensor.grad._array
+def _findings(lookback: Lookback, tensor: Tensor, node: Node) -> Iterator[Finding]:
+    name, stored = lookback.names[node], None if tensor.grad is None else array_of(tensor.grad)
     if unkept := node.parents and node.variable is not tensor:
         text = (
             f"{name} is not a leaf, so backward() leaves its .grad None: it was computed, by "
-            f"{recording.formula(node)}. Call retain_grad() on it first, or to train it, make it "
+            f"{lookback.formula(node)}. Call retain_grad() on it first, or to train it, make it "
             "a leaf with detach().requires_grad_()."
         )
         yield "not a leaf", text
-    inquiry = Inquiry(recording, node)
+    inquiry = Inquiry(lookback, node)
     try:
         grad = inquiry.walk()
     except RuntimeError as error:
@@ -109,9 +109,9 @@ def _findings(recording: Recording, tensor: Tensor, node: Node) -> Iterator[Find
         elif stored is not None and _state(stored) != _state(grad):
             text = "that was cleared or changed since, or holds the sum of other backward() calls"
             yield "stale .grad", f"Yet its .grad is {_state(stored)}: {text}."
-    if flaw(loss := recording.values[recording.root]):
+    if flaw(loss := lookback.values[lookback.root]):
         yield "", f"The loss itself is {describe(loss)}."
-        yield from inquiry.forward_flaw(recording.root)
+        yield from inquiry.forward_flaw(lookback.root)
 
 
 def _state(grad: Array) -> str:

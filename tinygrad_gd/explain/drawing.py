@@ -8,10 +8,11 @@ import sys
 import textwrap
 from collections.abc import Callable
 
-from ..tensors import Tensor
+from ..core.tensor import array_of
+from ..functions import Tensor
 from .boxes import MOST_NODES, Box, layout
+from .lookback import Lookback
 from .names import Given, Names, table
-from .recording import Recording
 
 _FILLS = {"constant": "#f1f3f5", "leaf": "#d3f9d8", "op": "#ffffff", "module": "#dbe4ff"}
 _FONT = '"Arial,Liberation Sans,sans-serif"'
@@ -31,18 +32,18 @@ def graph(tensor: Tensor, names: Given = None, *, fold: bool | int = True) -> "G
     mul   mul(x, x)    (1,)   [9]    [1]
     add   add(mul, 1)  (1,)   [10]   [1]
     """
-    recording = Recording(tensor, Names(names, sys._getframe(1)))
+    lookback = Lookback(tensor, Names(names, sys._getframe(1)))
     grads, note = {}, ""
     if tensor.numel() != 1:
         note = "Gradients are drawn only for one number, such as tensor.sum()."
-    elif len(recording.nodes) <= MOST_NODES:
+    elif len(lookback.nodes) <= MOST_NODES:
         try:
-            grads = {turn.node: turn.grad for turn in recording.walk()}
+            grads = {turn.node: turn.grad for turn in lookback.walk()}
         except RuntimeError as error:
-            owners = ((node, node.variable) for node in recording.nodes)
-            grads = {n: x.grad._array for n, x in owners if x is not None and x.grad is not None}
+            owners = ((node, node.variable) for node in lookback.nodes)
+            grads = {n: array_of(x.grad) for n, x in owners if x is not None and x.grad is not None}
             note = f"Only .grad is shown. {error}"
-    return Graph(layout(recording, grads, fold), note)
+    return Graph(layout(lookback, grads, fold), note)
 
 
 class Graph:

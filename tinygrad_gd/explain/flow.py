@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..core.tensor import values
 from ..nn import Module
-from ..tensors.tensor import values
 from ..training.history import new_figure
 from .names import printable
 

@@ -10,15 +10,16 @@ from typing import Any
 import numpy as np
 
 from .. import ops
-from ..compiler.program import INPUT, VIEWS, Value
-from ..engine.node import Node
-from ..engine.walk import ancestors
+from ..compiler.tracing.program import INPUT, VIEWS, Value
+from ..core.node import Node
+from ..core.tensor import array_of
+from ..core.walk import ancestors
+from ..functions import Tensor, as_tensor
 from ..ops import Primitive
-from ..tensors import Tensor, as_tensor
 from .algebra import number
 from .copying import Copies
+from .lookback import op_name
 from .names import Distinct, Given, Names, printable
-from .recording import op_name
 from .syntax import Code, constant, identifier, operands, spell
 from .tracing import AnnotatedTrace
 
@@ -65,7 +66,9 @@ def source(fn: Callable[..., Tensor], *inputs: Any, names: Given = None) -> str:
     tensors: list[Tensor] = []
     for x, wanted in zip(given, chosen):
         # A model that `fn` closes over must find its own parameters, so a leaf goes in as it is.
-        usable = x.requires_grad and x.is_leaf and not any(x._array is y._array for y in tensors)
+        usable = (
+            x.requires_grad and x.is_leaf and not any(array_of(x) is array_of(y) for y in tensors)
+        )
         tensors.append(x if usable else x.detach().clone().requires_grad_(wanted))
 
     known = Names(names, sys._getframe(1))

@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import FrameType
 from typing import Any, TypeAlias
 
-from ..engine.node import Node
+from ..core.node import Node
+from ..core.tensor import array_of, node_of
+from ..functions import Tensor
 from ..nn import Module
-from ..tensors import Tensor
-from ..tensors.tensor import node_of
+from ..nn.hooks import ModuleCall
 
 Given: TypeAlias = Mapping[str, Tensor | Module] | Module | None
 
@@ -37,7 +38,7 @@ class Names:
         present = set(nodes or ())
         found: dict[Module, tuple[str, str]] = {}
         for name, model in models:
-            used = any(p._node in present for p in model.parameters()) or model in called
+            used = any(node_of(p) in present for p in model.parameters()) or model in called
             if model not in found and (used or nodes is None):
                 found |= {x: (name, path) for path, x in model.named_modules() if x not in found}
         several = (
@@ -64,9 +65,8 @@ class Names:
 
 def calls(node: Node) -> list[tuple[Module, int, int]]:
     """Return the modules that returned a node, each with the serial numbers of its call."""
-    return [
-        (module, start, end) for weak, start, end in node.calls if (module := weak()) is not None
-    ]
+    noted = [note for note in node.notes if isinstance(note, ModuleCall)]
+    return [(module, start, end) for weak, start, end in noted if (module := weak()) is not None]
 
 
 def visible(variables: Mapping[str, Any]) -> list[tuple[str, Any]]:
@@ -76,7 +76,7 @@ def visible(variables: Mapping[str, Any]) -> list[tuple[str, Any]]:
 
 def key_of(tensor: Tensor) -> Node | int:
     """Identify a tensor as a graph does: by its node, or if it is a constant, by its array."""
-    return node_of(tensor) or id(tensor._array)
+    return node_of(tensor) or id(array_of(tensor))
 
 
 class Distinct:

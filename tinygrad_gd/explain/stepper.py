@@ -17,14 +17,14 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.anomaly import describe
-from ..engine.node import Node, OpNode
+from ..core.anomaly import describe
+from ..core.node import Node, OpNode
+from ..functions import Tensor
 from ..ops import Array
-from ..tensors import Tensor
 from .boxes import layout
 from .drawing import Graph
+from .lookback import Lookback, op_name
 from .names import Given, Names, table
-from .recording import Recording, op_name
 
 MOST_STEPS, _MOST_UNFOLDED = 2_000, 200
 
@@ -73,35 +73,35 @@ def steps(tensor: Tensor, names: Given = None, *, gradient: Tensor | None = None
                                        [3]     x    [7]
     3     x = leaf           [7]
     """
-    recording = Recording(tensor, Names(names, sys._getframe(1)))
-    if len(recording.nodes) > MOST_STEPS:
+    lookback = Lookback(tensor, Names(names, sys._getframe(1)))
+    if len(lookback.nodes) > MOST_STEPS:
         raise RuntimeError(
-            f"This graph has {len(recording.nodes):,} nodes, and at most {MOST_STEPS:,} can be "
+            f"This graph has {len(lookback.nodes):,} nodes, and at most {MOST_STEPS:,} can be "
             "stepped through. Use fewer layers or time steps, or explain.graph() for a summary."
         )
-    return Steps(recording, gradient)
+    return Steps(lookback, gradient)
 
 
 class Steps(Sequence[Step]):
     """A sequence of steps. It prints as a table, and shows itself in Jupyter as a player."""
 
-    def __init__(self, recording: Recording, gradient: Tensor | None) -> None:
+    def __init__(self, lookback: Lookback, gradient: Tensor | None) -> None:
         self._steps: list[Step] = []
-        turns = recording.walk(gradient)
+        turns = lookback.walk(gradient)
         totals: dict[str, Array] = {}
         for number, (node, grad, shares, sums) in enumerate(turns, 1):
-            name, grad = recording.names[node], _own(grad)
-            totals = totals | {name: grad} | {recording.names[p]: _own(g) for p, g in sums.items()}
+            name, grad = lookback.names[node], _own(grad)
+            totals = totals | {name: grad} | {lookback.names[p]: _own(g) for p, g in sums.items()}
             if node.parents:
                 del totals[name]
-            passes = [Share(to := recording.names[p], _own(g), totals[to]) for p, g in shares]
-            formula, rule = recording.formula(node), _rules(node)
+            passes = [Share(to := lookback.names[p], _own(g), totals[to]) for p, g in shares]
+            formula, rule = lookback.formula(node), _rules(node)
             self._steps.append(
                 Step(number, name, op_name(node), formula, grad, rule, passes, totals)
             )
-        fold = len(recording.nodes) > _MOST_UNFOLDED  # A step inside a folded box cannot be seen.
-        self._boxes = layout(recording, {turn.node: turn.grad for turn in turns}, fold)
-        self._names = recording.names
+        fold = len(lookback.nodes) > _MOST_UNFOLDED  # A step inside a folded box cannot be seen.
+        self._boxes = layout(lookback, {turn.node: turn.grad for turn in turns}, fold)
+        self._names = lookback.names
 
     def __len__(self) -> int:
         return len(self._steps)
@@ -179,8 +179,7 @@ def _own(grad: Array) -> Array:
 
 def _rules(node: Node) -> str:
     if isinstance(node, OpNode):
-        rules = zip(node.operands, node.op.rules[len(node.operands)])
-        functions = [rule.written for (parent, *_), rule in rules if parent and rule]
+        functions = [rule.written for rule in node.rules]
     else:
         functions = [getattr(node, "function", type(node)).backward] if node.parents else []
     return "\n".join(dict.fromkeys(_source(f) for f in functions))

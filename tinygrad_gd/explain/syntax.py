@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import ops
-from ..compiler.program import LITERAL, Value
+from ..compiler.tracing.program import LITERAL, Value
 from ..ops import Primitive
 from .algebra import number, unstretched
 from .names import subscript

@@ -7,16 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from ..compiler.program import INPUT, Value
-from ..compiler.trace import Trace, look_inside
-from ..engine.anomaly import set_detect_anomaly
-from ..engine.modes import enable_grad, mode
-from ..engine.node import Node
-from ..engine.walk import Shares
+from ..common.packages import users_frame
+from ..compiler.tracing.program import INPUT, Value
+from ..compiler.tracing.trace import Trace, look_inside
+from ..core.anomaly import set_detect_anomaly
+from ..core.modes import enable_grad, observing
+from ..core.node import Node, Shares
+from ..core.tensor import array_of, differentiate, node_of, required_node
+from ..functions import Tensor
 from ..ops import Array, Primitive
-from ..packages import users_frame
-from ..tensors import Tensor
-from ..tensors.gradients import differentiate, required_node
 from .algebra import Tidier
 from .names import visible
 
@@ -35,39 +34,35 @@ class AnnotatedTrace(Trace):
         self.gradient_of: dict[Value, Value] = {}
         self.complete: set[Value | None] = set()  # The gradients to which nothing more is added.
         self.labels: dict[Value, str] = {}
-        self.inputs = [self._held(x._array) for x in inputs]
-        self.nodes = {x._node: value for x, value in zip(inputs, self.inputs) if x._node}
-        self._known = {id(x._array): name for name, x in reversed(known)}
+        self.inputs = [self._held(array_of(x)) for x in inputs]
+        self.nodes = {n: value for x, value in zip(inputs, self.inputs) if (n := node_of(x))}
+        self._known = {id(array_of(x)): name for name, x in reversed(known)}
         self._frame: FrameType | None = None
         self._calls = self._credited = 0
 
     def run_traced(self, fn: Callable[..., Tensor], inputs: list[Tensor]) -> list[Value]:
         """Run `fn` and its backward pass. Return its value, then the gradients."""
         targets = {required_node(x): x for x in inputs if x.requires_grad}
-        with set_detect_anomaly(False), enable_grad():
-            outer = mode.trace, mode.observer
-            mode.trace, mode.observer = self, self._observe
-            try:
+        with set_detect_anomaly(False), enable_grad(), self:
+            with observing(self._observe):
                 result = fn(*inputs)
-                if not isinstance(result, Tensor) or result.numel() != 1:
-                    got = f"shape {tuple(result.shape)}" if isinstance(result, Tensor) else result
-                    raise ValueError(f"fn must return a tensor of one number, but gave {got}.")
-                self._read_variables()
-                value = self.nodes[required_node(result)] = self._held(result._array)
-                mode.observer, self._credited = None, len(self.makers)
-                grads = differentiate([(result, None)], targets, True, False, self._watch)
-            finally:
-                mode.trace, mode.observer = outer
+            if not isinstance(result, Tensor) or result.numel() != 1:
+                got = f"shape {tuple(result.shape)}" if isinstance(result, Tensor) else result
+                raise ValueError(f"fn must return a tensor of one number, but gave {got}.")
+            self._read_variables()
+            value = self.nodes[required_node(result)] = self._held(array_of(result))
+            self._credited = len(self.makers)
+            grads = differentiate([(result, None)], targets, True, False, self._watch)
         if self.refusal is not None:
             deed, _, line = self.refusal
             where = line.quoted() if line else "an unknown line"
             raise NotImplementedError(
                 f"No NumPy source can repeat fn, because it {deed} at {where}"
             )
-        arrays = [grads[n]._array if n in grads else np.zeros(n.shape, n.dtype) for n in targets]
+        arrays = [array_of(grads[n]) if n in grads else np.zeros(n.shape, n.dtype) for n in targets]
         return [value, *map(self._held, arrays)]
 
-    def call(self, op: Primitive, args: list[Any]) -> Array:
+    def compute(self, op: Primitive, args: list[Any]) -> Array:
         self._calls += 1
         if self._calls > MOST_CALLS:
             raise RuntimeError(
@@ -84,7 +79,7 @@ class AnnotatedTrace(Trace):
             is_new = self._varying(array) is None and self._held(array).op is INPUT
             if is_new and id(array) in self._known:
                 self.labels[self._held(array)] = self._known[id(array)]
-        out = super().call(op, args)
+        out = super().compute(op, args)
         if self.refusal is None and self._varying(out) is not None:
             self._held(out, op.name)
         return out
@@ -109,15 +104,15 @@ class AnnotatedTrace(Trace):
 
     def _peek(self, tensor: object) -> Value | None:
         """Like `_held`, but the trace does not take it for a read, and constants give None."""
-        entry = self._entries.get(id(tensor._array)) if isinstance(tensor, Tensor) else None
+        entry = self._entries.get(id(array_of(tensor))) if isinstance(tensor, Tensor) else None
         return self.tidy.get(entry.value) if entry and entry.value else None
 
     def _observe(self, op: Primitive, args: tuple[Any, ...], result: Tensor) -> None:
         for x in (*args, result):  # A Function's node is first seen on an argument.
             if value := self._peek(x):
                 self.whole.add(value)
-                if x._node is not None:
-                    self.nodes.setdefault(x._node, value)
+                if (node := node_of(x)) is not None:
+                    self.nodes.setdefault(node, value)
         self._read_variables()
         self._frame = users_frame()
 

@@ -1,8 +1,5 @@
 """Layers, losses and the `Module` that holds their parameters."""
 
-from typing import TYPE_CHECKING
-
-from .. import left_out
 from . import functional as functional
 from . import init as init
 from . import parallel as parallel
@@ -23,6 +20,3 @@ from .pooling import *
 from .recurrent import *
 from .shapes import *
 from .transformer import *
-
-if not TYPE_CHECKING:
-    __getattr__ = left_out.explain_missing(__name__)

@@ -1,6 +1,6 @@
 """Activation functions as layers."""
 
-from ..tensors import Tensor
+from ..functions import Tensor
 from . import functional as F
 from .module import Module
 

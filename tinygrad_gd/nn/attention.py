@@ -4,8 +4,9 @@ import math
 from typing import Any
 
 from .. import ops
-from ..tensors import Tensor, cat, dtypes, empty, where, zeros
-from ..tensors.tensor import apply
+from ..core import dtypes
+from ..core.tensor import apply
+from ..functions import Tensor, cat, empty, where, zeros
 from . import functional as F
 from . import init
 from .linear import Linear

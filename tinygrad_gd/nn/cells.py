@@ -8,8 +8,10 @@ import math
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-from ..tensors import Tensor, dtypes, empty
-from ..tensors.linalg import check_same_dtype
+from ..core import dtypes
+from ..core.errors import check_same_dtype
+from ..core.tensor import array_of
+from ..functions import Tensor, empty
 from . import functional as F
 from . import init
 from .module import Module
@@ -30,7 +32,7 @@ def relu_step(x: Tensor, state: State, weight: Tensor, bias: Tensor | None) -> S
 
 
 def gru_step(x: Tensor, state: State, weight: Tensor, bias: Tensor | None) -> State:
-    (h,), n = state, weight._array.shape[1]
+    (h,), n = state, array_of(weight).shape[1]
     recurrent = F.linear(h, weight, bias)
     gates = (x[:, : 2 * n] + recurrent[:, : 2 * n]).sigmoid()
     reset, keep = gates[:, :n], gates[:, n:]

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
 
-from ..tensors import Tensor
+from ..functions import Tensor
 from .module import Module
 from .parameter import Parameter
 

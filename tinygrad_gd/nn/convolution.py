@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ..tensors import Tensor, dtypes, empty
+from ..core import dtypes
+from ..functions import Tensor, empty
 from . import functional as F
 from .functional.arguments import Sizes, per_axis, spatial_shape
 from .functional.convolution import padding_widths

@@ -1,6 +1,6 @@
 """Dropout layers, which act only in training mode."""
 
-from ..tensors import Tensor
+from ..functions import Tensor
 from . import functional as F
 from .functional.dropout import check_probability
 from .module import Module

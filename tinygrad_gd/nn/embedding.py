@@ -2,7 +2,8 @@
 
 from typing import Any, Self
 
-from ..tensors import Tensor, dtypes, empty
+from ..core import dtypes
+from ..functions import Tensor, empty
 from . import functional as F
 from . import init
 from .functional.embedding import check_options, padding_row

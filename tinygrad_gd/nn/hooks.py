@@ -1,14 +1,19 @@
 """Functions that watch, or change, what goes into and comes out of a module."""
 
+import weakref
 from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ..autograd import Function
-from ..engine.modes import mode
-from ..engine.node import next_serial, signed
-from ..tensors import Tensor
-from ..tensors.gradients import RemovableHandle
+from ..common.trees import leaves
+from ..core.hooks import RemovableHandle
+from ..core.modes import mode
+from ..core.node import next_serial
+from ..core.tensor import node_of
+from ..functions import Tensor
+
+_new_call = tuple.__new__  # Three times as fast as a named tuple's own constructor.
 
 Hook = Callable[..., Any]
 Grads = tuple[Tensor | None, ...]
@@ -21,6 +26,22 @@ class _ForwardHook(NamedTuple):
 
     def __call__(self, module: Any, args: Any, kwargs: Any, *output: Any) -> Any:
         return self.function(module, args, *[kwargs] * self.with_kwargs, *output)
+
+
+class ModuleCall(NamedTuple):
+    """A note on a module's output: the module made the nodes between these serial numbers."""
+
+    module: Callable[[], Any]  # A weak reference.
+    start: int
+    end: int
+
+
+def _noted(module: object, start: int, output: Any) -> Any:
+    for part in [output] if isinstance(output, Tensor) else leaves(output):
+        node = node_of(part) if isinstance(part, Tensor) else None
+        if node is not None and node.serial > start and not node.is_leaf:
+            node.notes += (_new_call(ModuleCall, (weakref.ref(module), start, next_serial())),)
+    return output
 
 
 class Hookable:
@@ -36,7 +57,7 @@ class Hookable:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         start = next_serial()  # The graph's nodes from here on are this module's.
         if not (self._forward_pre_hooks or self._forward_hooks or self._backward_hooks):
-            return signed(self, start, self.forward(*args, **kwargs))
+            return _noted(self, start, self.forward(*args, **kwargs))
         output, pending = None, list(self._forward_hooks.values())
         try:
             for hook in list(self._forward_pre_hooks.values()):
@@ -49,7 +70,7 @@ class Hookable:
             while pending:
                 if (new := pending.pop(0)(self, args, kwargs, output)) is not None:
                     output = new
-            return signed(self, start, output)
+            return _noted(self, start, output)
         finally:
             for hook in pending:  # Some are left only after an error.
                 if hook.always_call:

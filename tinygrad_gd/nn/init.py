@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from ..tensors import Generator, Tensor, eye, from_numpy, ones_like, randn, where, zeros_like
+from ..functions import Generator, Tensor, eye, from_numpy, ones_like, randn, where, zeros_like
 
 __all__ = [
     "uniform_", "normal_", "trunc_normal_", "constant_", "zeros_", "ones_", "eye_", "orthogonal_",

@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar
 
-from ..tensors import Tensor, empty
+from ..functions import Tensor, empty
 from .convolution import Conv1d, Conv2d
 from .functional.arguments import input_shape
 from .linear import Linear

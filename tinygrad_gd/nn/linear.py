@@ -3,7 +3,8 @@
 import math
 from typing import Any
 
-from ..tensors import Tensor, dtypes, empty
+from ..core import dtypes
+from ..functions import Tensor, empty
 from . import functional as F
 from . import init
 from .module import Module

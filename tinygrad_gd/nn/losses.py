@@ -1,6 +1,6 @@
 """Loss functions as layers."""
 
-from ..tensors import Tensor
+from ..functions import Tensor
 from . import functional as F
 from .functional.losses import chosen_reduction
 from .module import Module

@@ -10,10 +10,10 @@ import numpy as np
 
 from .. import ops
 from ..autograd import Function
-from ..engine.modes import mode
+from ..core.modes import mode
+from ..core.tensor import apply, array_of, wrap
+from ..functions import Tensor
 from ..ops import Array
-from ..tensors import Tensor
-from ..tensors.tensor import apply, wrap
 
 
 def _gates(total: Array) -> tuple[Array, ...]:
@@ -68,6 +68,6 @@ class LSTMScan(Function):
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, ...]:
         tensors = *grads, *ctx.saved_tensors
-        if mode.grad_enabled or mode.trace is not None:  # Like a rule, it runs on either.
+        if mode.grad_enabled or mode.tool.needs_tensors:  # Like a rule, it runs on either.
             return lstm_backward(*tensors)
-        return tuple(map(wrap, lstm_backward(*(tensor._array for tensor in tensors))))
+        return tuple(map(wrap, lstm_backward(*(array_of(tensor) for tensor in tensors))))

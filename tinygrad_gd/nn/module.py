@@ -5,13 +5,14 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, Self
 
-from ..engine.modes import no_grad
-from ..tensors import Tensor, as_tensor, dtypes
-from ..tensors.conversion import target_dtype
-from ..tensors.gradients import clear_grads
+from ..core import dtypes
+from ..core.hooks import clear_grads
+from ..core.modes import no_grad
+from ..functions import Tensor, as_tensor
+from ..functions.conversion import target_dtype
 from .hooks import Hookable
-from .members import Registry, distinct, join
 from .parameter import Parameter, Uninitialized
+from .registry import Registry, distinct, join
 
 __all__ = ["Module"]
 

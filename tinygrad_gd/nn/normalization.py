@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ..tensors import Tensor, dtypes, int64, ones, zeros
-from ..tensors.arguments import shape_of
+from ..core import dtypes
+from ..core.arguments import shape_of
+from ..functions import Tensor, int64, ones, zeros
 from . import functional as F
 from . import init
 from .functional.arguments import input_shape

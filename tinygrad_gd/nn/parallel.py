@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from .. import distributed
+from ..core.tensor import apply, node_of
 from ..distributed.collectives import reduced
-from ..tensors import tensor, zeros_like
-from ..tensors.tensor import apply
+from ..functions import tensor, zeros_like
 from .module import Module
 
 __all__ = ["DistributedDataParallel"]
@@ -59,8 +59,8 @@ class DistributedDataParallel(Module):
                 alive._synchronise()
 
         for parameter in self.module.parameters():
-            if parameter._node is not None:
-                parameter._node.after_backward = finish
+            if (node := node_of(parameter)) is not None:
+                node.after_backward = finish
         return self.module(*args, **kwargs)
 
     @contextlib.contextmanager

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NoReturn
 
-from ..tensors import Tensor, zeros
+from ..functions import Tensor, zeros
 
 __all__ = ["Parameter", "UninitializedParameter", "UninitializedBuffer"]
 

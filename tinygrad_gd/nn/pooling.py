@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from ..tensors import Tensor
+from ..functions import Tensor
 from . import functional as F
 from .functional.arguments import Sizes, per_axis
 from .functional.pooling import OutputSize

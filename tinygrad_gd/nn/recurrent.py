@@ -4,7 +4,8 @@ import itertools
 import math
 from typing import Any, ClassVar
 
-from ..tensors import Tensor, cat, dtypes, empty, stack
+from ..core import dtypes
+from ..functions import Tensor, cat, empty, stack
 from . import functional as F
 from .cells import GRUCell, LSTMCell, Recurrent, RNNCell, State, gru_step, lstm_step, plain_step
 from .functional.dropout import check_probability

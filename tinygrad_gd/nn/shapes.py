@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ..tensors import Tensor
+from ..functions import Tensor
 from . import functional as F
 from .functional.arguments import Sizes, input_shape, per_axis
 from .module import Module

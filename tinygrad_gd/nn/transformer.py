@@ -5,7 +5,8 @@ import math
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-from ..tensors import Tensor, dtypes, full
+from ..core import dtypes
+from ..functions import Tensor, full
 from . import functional as F
 from . import init
 from .attention import MultiheadAttention

@@ -4,7 +4,6 @@ Nothing here knows about `Tensor`. A rule is plain NumPy, so the same rule gives
 gradient when handed arrays and a differentiable one when handed tensors.
 """
 
-from . import memory as memory
 from .convolution import *
 from .decompositions import *
 from .distances import *
@@ -21,4 +20,5 @@ from .primitives import *
 from .reductions import *
 from .resampling import *
 from .scans import *
+from .shortcuts import SHORT_SUM as SHORT_SUM
 from .sliding import *

@@ -159,8 +159,6 @@ def remainder_backward_b(grad: Array, a: Array, b: Array, out: Array) -> Array:
 @primitive
 def clamp(x: Array, low: Array, high: Array) -> Array:
     """Either bound may be None. Where they cross, `high` wins."""
-    if isinstance(x, np.ndarray) and x.size > 4096 and x.dtype.kind == "f":  # See `relu`.
-        return x.clip(-np.inf if low is None else low, np.inf if high is None else high)
     x = x if low is None else np.maximum(x, low)
     return x if high is None else np.minimum(x, high)
 

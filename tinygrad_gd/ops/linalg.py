@@ -1,7 +1,8 @@
 """Matrix products."""
 
-import numpy as np
+import math
 
+from .movement import reshape
 from .pointwise import add_backward
 from .primitives import Array, primitive
 
@@ -11,9 +12,6 @@ def matmul(a: Array, b: Array) -> Array:
     """Multiply matrices, or stacks of them. Both operands have at least two axes."""
     if a.shape[-1] == 1 == b.shape[-2]:
         return a * b  # An outer product has nothing to sum, and np.matmul is slow to notice.
-    if b.ndim > 2 and isinstance(b, np.ndarray) and b.strides[-1] > b.strides[-2] > 0:
-        # BLAS's kernels for small matrices are twice as fast when this one is not transposed.
-        b = np.ascontiguousarray(b) if b.shape[-1] * b.shape[-2] <= 4096 < b.size else b
     return a @ b
 
 
@@ -27,13 +25,31 @@ def matmul_backward_b(grad: Array, a: Array) -> Array:
     return a.mT @ grad
 
 
+def product(a: Array, b: Array) -> Array:
+    """Return a @ b for any shapes. A vector acts as a row or a column, as fits."""
+    left, right = tuple(getattr(a, "shape", ())), tuple(getattr(b, "shape", ()))
+    if not left or not right or left[-1] != right[-min(2, len(right))]:
+        raise RuntimeError(
+            f"Shapes {left} and {right} cannot be multiplied: the left one's columns must "
+            "match the right one's rows. Transpose one with .T, or use * to multiply elementwise."
+        )
+    if len(right) == 1:
+        return reshape(product(a, reshape(b, (*right, 1))), left[:-1])
+    if len(left) == 1:
+        return reshape(matmul(reshape(a, (1, *left)), b), (*right[:-2], right[-1]))
+    if len(left) > 2 and len(right) == 2:  # One tall product is faster than many short ones.
+        tall = reshape(a, (math.prod(left[:-1]), left[-1]))
+        return reshape(matmul(tall, b), (*left[:-1], right[1]))
+    return matmul(a, b)
+
+
 @primitive
 def linear(x: Array, weight: Array, bias: Array) -> Array:
     """Return x Wᵀ + b for a matrix x. As one primitive it saves two graph nodes per layer."""
-    product = x @ weight.T
+    result = x @ weight.T
     if bias is not None:
-        product += bias
-    return product
+        result += bias
+    return result
 
 
 @linear.gradient("x")

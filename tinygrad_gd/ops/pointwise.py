@@ -77,12 +77,16 @@ def neg_backward(grad: Array) -> Array:
 @primitive
 def pow(base: Array, exponent: Array) -> Array:
     if isinstance(exponent, int | float) and exponent % 1 == 0 and not -2 < exponent < 3:
-        # np.power is a hundred times slower on negative bases, so take the sign out first.
-        n = math.fabs(exponent)
-        even = base * base if n < 4 else np.abs(base) ** (n - n % 2)
-        power = even * base if n % 2 else even
-        return power if exponent > 0 else 1 / power
+        return _whole_power(base, exponent)
     return base**exponent
+
+
+def _whole_power(base: Array, exponent: float) -> Array:
+    """np.power is a hundred times slower on negative bases, so take the sign out first."""
+    n = math.fabs(exponent)
+    even = base * base if n < 4 else np.abs(base) ** (n - n % 2)
+    power = even * base if n % 2 else even
+    return power if exponent > 0 else 1 / power
 
 
 @pow.gradient("base")
@@ -186,10 +190,6 @@ def sigmoid_backward(grad: Array, out: Array) -> Array:
 @primitive
 def mask(x: Array, keep: Array) -> Array:
     """Return x where `keep` holds and 0 elsewhere, even where x is infinite or NaN."""
-    if isinstance(x, np.ndarray) and x.size > 1024:
-        # np.where branches on each element, and mispredicts half of a ReLU's. Multiplying the
-        # bit patterns by 0 or 1 selects without a branch.
-        return (x.view(f"i{x.itemsize}") * keep).view(x.dtype)
     return np.where(keep, x, 0)
 
 
@@ -200,8 +200,6 @@ def mask_backward(grad: Array, keep: Array) -> Array:
 
 @primitive
 def relu(x: Array) -> Array:
-    if isinstance(x, np.ndarray) and x.size > 4096 and x.dtype.kind == "f":
-        return x.clip(0, np.inf)  # Unlike np.maximum, it has a vector loop for a constant bound.
     return np.maximum(x, 0)
 
 

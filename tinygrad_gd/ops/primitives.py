@@ -1,5 +1,6 @@
 """A primitive: a function of arrays, and one derivative rule for each differentiable argument."""
 
+import functools
 from collections.abc import Callable
 from functools import cached_property, partial
 from inspect import Parameter, Signature, signature
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ..packages import is_users
+from ..common.packages import is_users
 from .checks import checked_forward, checked_rule
 
 # An ndarray, or a stand-in that NumPy dispatches to: a Tensor or the compiler's tracer.
@@ -22,9 +23,11 @@ _PLAIN = frozenset({np.ndarray, tuple, bool, int, float})  # Quicker to rule out
 class Rule(NamedTuple):
     """How one argument's gradient follows from the result's gradient."""
 
+    position: int  # Of that argument.
     function: ArrayFunction
     reads: tuple[tuple[int, bool], ...]  # For each of its parameters: (position, shape only?).
-    saves_operand: bool
+    saves: tuple[int, ...]  # The positions whose values it reads.
+    reads_operand: bool  # Whether it reads any argument that could have a gradient.
     written: ArrayFunction  # `function` as it stands in the source.
 
 
@@ -38,12 +41,11 @@ class Primitive:
     ) -> None:
         self.forward = forward
         self.name = getattr(forward, "__name__", type(forward).__name__)
-        self.compute = (
-            checked_forward(forward, self.name, is_view) if is_users(forward) else forward
-        )
+        self.is_users = is_users(forward)
+        self.compute = checked_forward(forward, self.name, is_view) if self.is_users else forward
         self.is_view, self.has_effect = is_view, has_effect
         self.gradients: dict[str, ArrayFunction] = {}
-        self.rules = _RulesByArgumentCount(self)
+        self.rules_for = functools.lru_cache(1024)(self._rules_for)
 
     def gradient(self, argument: str) -> Callable[[ArrayFunction], ArrayFunction]:
         """Register the rule for `argument`.
@@ -58,7 +60,7 @@ class Primitive:
             self._check_names(argument, rule)
             self.gradients[argument] = rule
             Primitive.revision += 1
-            self.rules.clear()
+            self.rules_for.cache_clear()
             return rule
 
         return register
@@ -81,8 +83,59 @@ class Primitive:
                 f"out for the result, or a shape such as {own[0]}_shape."
             )
 
+    def _rules_for(self, needs_grad: tuple[bool, ...]) -> tuple[list[Rule], set[int]]:
+        """Return the rules of the arguments that need a gradient, and the positions they read."""
+        places = {"out": range(OUT, 0)}
+        for i, parameter in enumerate(self.signature.parameters.values() if self.gradients else ()):
+            is_variadic = parameter.kind is Parameter.VAR_POSITIONAL
+            places[parameter.name] = range(i, len(needs_grad) if is_variadic else i + 1)
+        rules = [
+            self._rule(argument, position, places)
+            for argument in places
+            for position in places[argument]
+            if argument in self.gradients and needs_grad[position]
+        ]
+        return rules, {position for rule in rules for position in rule.saves}
+
+    def _rule(self, argument: str, position: int, places: dict[str, range]) -> Rule:
+        """Resolve the names that a rule reads to positions."""
+        function = written = self.gradients[argument]
+        _, *names = signature(written).parameters
+        if "index" in names and "index" not in places:
+            names.remove("index")
+            function = partial(written, index=places[argument].index(position))
+        reads = [
+            (place, name not in places)
+            for name in names
+            for place in places[name if name in places else name.removesuffix("_shape")]
+        ]
+        if is_users(written):
+            title = f"The rule {getattr(written, '__name__', written)} of {self.name}"
+            function = checked_rule(function, title, argument)
+            reads.append((position, True))
+        saves = tuple(place for place, shape_only in reads if not shape_only)
+        reads_operand = not self.gradients.keys().isdisjoint(names)
+        return Rule(position, function, tuple(reads), saves, reads_operand, written)
+
+    def shortcut(self, above: int = -1) -> Callable[[ArrayFunction], ArrayFunction]:
+        """Register a better way for a real first array of more than `above` elements.
+
+        Where it returns None, `forward` runs.
+        """
+        forward = self.forward
+
+        def register(function: ArrayFunction) -> ArrayFunction:
+            def compute(*args: Any) -> Array:
+                result = function(*args) if getattr(args[0], "size", -1) > above else None
+                return forward(*args) if result is None else result
+
+            self.compute = compute
+            return function
+
+        return register
+
     def __call__(self, *args: Any, **kwargs: Any) -> Array:
-        if self.compute is not self.forward or kwargs:  # The user's may have defaults and keywords.
+        if self.is_users or kwargs:  # The user's may have defaults and keywords.
             bound = self.signature.bind(*args, **kwargs)
             bound.apply_defaults()
             args = (*bound.args, *bound.kwargs.values())
@@ -108,41 +161,3 @@ def view_primitive(forward: ArrayFunction) -> Primitive:
 def effect_primitive(forward: ArrayFunction) -> Primitive:
     """Declare an operation that a compiled step must call every time, and in its original order."""
     return Primitive(forward, has_effect=True)
-
-
-class _RulesByArgumentCount(dict[int, list[Rule | None]]):
-    """Each argument's rule, with names resolved to positions once and not at every call."""
-
-    def __init__(self, op: Primitive) -> None:
-        self.op = op
-
-    def __missing__(self, count: int) -> list[Rule | None]:
-        rules: list[Rule | None] = [None] * count
-        gradients = self.op.gradients
-        parameters = self.op.signature.parameters if gradients else {}
-        positions = {
-            name: range(i, count if parameter.kind is Parameter.VAR_POSITIONAL else i + 1)
-            for i, (name, parameter) in enumerate(parameters.items())
-        } | {"out": range(OUT, 0)}
-        for argument, function in gradients.items():
-            _, *names = signature(function).parameters
-            reads = tuple(
-                (position, name not in positions)
-                for name in names
-                if name != "index" or name in positions
-                for position in positions[
-                    name if name in positions else name.removesuffix("_shape")
-                ]
-            )
-            saves_operand = any(name in gradients for name in names)
-            for index, position in enumerate(positions[argument]):
-                wants_index = "index" in names and "index" not in positions
-                bound = partial(function, index=index) if wants_index else function
-                if not is_users(function):
-                    rules[position] = Rule(bound, reads, saves_operand, function)
-                    continue
-                name = f"The rule {getattr(function, '__name__', function)} of {self.op.name}"
-                checked = checked_rule(bound, name, argument)
-                rules[position] = Rule(checked, (*reads, (position, True)), saves_operand, function)
-        self[count] = rules
-        return rules

@@ -5,11 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from .movement import row_major
+from .movement import expand, row_major
 from .pointwise import mask
 from .primitives import Array, Shape, primitive
-
-SHORT_SUM = 256  # Up to so many float32 terms can be added one by one, and keep six digits.
 
 # np.sum and its kin spend longer on their arguments than these spend on a small array.
 _sum: Any = np.add.reduce
@@ -19,20 +17,10 @@ _min: Any = np.minimum.reduce
 
 def restore_axes(reduced: Array, x_shape: Shape, axes: Shape) -> Array:
     """Put collapsed axes back with length 1, so that `reduced` broadcasts against x."""
-    return reduced.reshape(_reduced_shape(x_shape, axes, True))
+    return reduced.reshape(reduced_shape(x_shape, axes, True))
 
 
-def _as_blocks(x: Array, axes: Shape) -> Array:
-    """Return a large contiguous x as (before, kept, after), if the kept axes are neighbours."""
-    if not isinstance(x, np.ndarray) or x.dtype.kind != "f" or not x.flags.c_contiguous:
-        return None
-    kept = [axis for axis in range(x.ndim) if axis not in axes]
-    if not axes or not kept or kept[-1] - kept[0] >= len(kept):
-        return None
-    return x.reshape(math.prod(x.shape[: kept[0]]), -1, math.prod(x.shape[kept[-1] + 1 :]))
-
-
-def _reduced_shape(shape: Shape, axes: Shape, keepdims: bool) -> list[int]:
+def reduced_shape(shape: Shape, axes: Shape, keepdims: bool) -> list[int]:
     return [
         1 if axis in axes else n for axis, n in enumerate(shape) if keepdims or axis not in axes
     ]
@@ -40,36 +28,12 @@ def _reduced_shape(shape: Shape, axes: Shape, keepdims: bool) -> list[int]:
 
 @primitive
 def sum(x: Array, axes: Shape, keepdims: bool) -> Array:
-    # NumPy sums pairwise only along the axis that is contiguous in memory. Along any other, a
-    # float32 total loses a digit for each tenfold more terms, and stops growing at 2²⁴.
-    if x.size > 4096 and (blocks := _as_blocks(x, axes)) is not None:
-        # np.add.reduce starts its loop afresh for each row, which costs more than a short row.
-        if blocks.shape[2] == 1 < len(blocks):
-            rows = blocks[..., 0]
-        else:
-            rows = _sum(blocks, 2) if blocks.shape[2] > 1024 else np.einsum("ijk->ij", blocks)
-        return _sum_of_rows(rows).reshape(_reduced_shape(x.shape, axes, keepdims))
-    if x.size > SHORT_SUM and isinstance(x, np.ndarray) and x.dtype == np.float32:
-        is_pairwise = x.flags.c_contiguous and axes == tuple(range(x.ndim - len(axes), x.ndim))
-        if not is_pairwise and math.prod(x.shape[axis] for axis in axes) > SHORT_SUM:
-            return row_major(np.astype(_sum(x, axes, np.float64, keepdims=keepdims), np.float32))
     return row_major(_sum(x, axes, x.dtype, keepdims=keepdims))
-
-
-def _sum_of_rows(rows: Array) -> Array:
-    """Add up a few rows at a time, then those totals, so that no sum is long."""
-    if len(rows) <= SHORT_SUM:
-        return rows[0] if len(rows) == 1 else np.ones(len(rows), rows.dtype) @ rows
-    whole, ones = len(rows) // 64 * 64, np.ones(64, rows.dtype)
-    totals = ones @ rows[:whole].reshape(-1, 64, rows.shape[1])
-    return _sum_of_rows(totals) + ones[: len(rows) - whole] @ rows[whole:]
 
 
 @sum.gradient("x")
 def sum_backward(grad: Array, x_shape: Shape, axes: Shape) -> Array:
-    if isinstance(grad, np.floating) and math.prod(x_shape) < 4096:
-        return np.full(x_shape, grad)  # Quicker to make than a view, and to compute with.
-    return np.broadcast_to(restore_axes(grad, x_shape, axes), x_shape)
+    return expand(restore_axes(grad, x_shape, axes), x_shape)  # Each term gets the whole of it.
 
 
 @primitive
@@ -95,9 +59,6 @@ def sum_to(x: Array, shape: Shape) -> Array:
 
 @primitive
 def amax(x: Array, axes: Shape, keepdims: bool) -> Array:
-    if x.size > 4096 and (blocks := _as_blocks(x, axes)) is not None and 1 < blocks.shape[2] <= 48:
-        columns = blocks.transpose(0, 2, 1).copy()  # A few long loops, instead of many short ones.
-        return _max(columns, (0, 1)).reshape(_reduced_shape(x.shape, axes, keepdims))
     return row_major(_max(x, axes, keepdims=keepdims))
 
 

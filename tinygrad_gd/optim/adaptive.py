@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from ..functions import Tensor, zeros
 from ..ops import Array
-from ..tensors import Tensor, zeros
 from .first_order import FirstOrder, blend, overwrite
 from .optimizer import Group, Params, defaults_from, require_non_negative, setting
 

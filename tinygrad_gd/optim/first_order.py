@@ -7,15 +7,16 @@ which is quickest, except while the compiler watches: then it is handed tensors.
 from collections.abc import Callable
 from typing import Any
 
-from ..engine.modes import QUIET, enable_grad, mode, no_grad
+from ..core.inplace import writable
+from ..core.modes import QUIET, enable_grad, mode, no_grad
+from ..core.tensor import array_of
+from ..functions import Tensor, full_like, zeros
 from ..ops import Array
-from ..tensors import Tensor, full_like, zeros
-from ..tensors.inplace import writable
 from .optimizer import Group, Optimizer, require_non_negative, setting
 
 
 def for_writing(tensor: Tensor) -> Array:
-    return writable(tensor) if mode.trace is None else tensor
+    return writable(tensor) if not mode.tool.needs_tensors else tensor
 
 
 def overwrite(target: Array, value: Array) -> None:
@@ -51,7 +52,7 @@ class FirstOrder(Optimizer):
         if closure is not None:
             with enable_grad():
                 loss = closure()
-        if mode.trace is None:
+        if not mode.tool.needs_tensors:
             QUIET.copy().run(self._descend, False)
         else:
             with no_grad():
@@ -61,9 +62,9 @@ class FirstOrder(Optimizer):
     def _descend(self, on_tensors: bool) -> None:
         for group in self.param_groups:
             for param in group["params"]:
-                if param._grad is None:
+                if param.grad is None:
                     continue
-                grad = param._grad if on_tensors else param._grad._array
+                grad = param.grad if on_tensors else array_of(param.grad)
                 weights = param if on_tensors else writable(param)
                 if group["maximize"]:
                     grad = -grad
@@ -90,7 +91,7 @@ class FirstOrder(Optimizer):
         if "step" not in state:
             state["step"] = zeros(())
         step = for_writing(state["step"])
-        if mode.trace is not None:
+        if mode.tool.needs_tensors:
             return step.add_(1).double()
         step[()] = count = float(step) + 1
         return count

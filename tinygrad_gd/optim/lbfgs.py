@@ -8,8 +8,8 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from ..engine.modes import enable_grad, no_grad
-from ..tensors import Tensor, cat, zeros_like
+from ..core.modes import enable_grad, no_grad
+from ..functions import Tensor, cat, zeros_like
 from .optimizer import Group, Optimizer, Params, defaults_from, require_non_negative
 
 

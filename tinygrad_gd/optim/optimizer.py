@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from ..engine.modes import mode
-from ..tensors import Tensor
-from ..tensors.gradients import clear_grads
-from ..tensors.tensor import wrap
+from ..core.hooks import clear_grads
+from ..core.modes import mode
+from ..core.tensor import wrap
+from ..functions import Tensor
 
 Group = dict[str, Any]
 Params = Iterable[Tensor] | Iterable[Group] | Iterable[tuple[str, Tensor]]
@@ -19,7 +19,7 @@ def setting(group: Group, key: str) -> Any:
 
     Use it in arithmetic. To branch, test `group[key]` itself, and only for zero.
     """
-    value, trace = group[key], mode.trace
+    value, trace = group[key], mode.tool.trace
     if trace is None and type(value) is float:
         return value
     several = isinstance(value, tuple | list)

@@ -1,7 +1,7 @@
 """Gradient descent."""
 
+from ..functions import Tensor
 from ..ops import Array
-from ..tensors import Tensor
 from .first_order import FirstOrder
 from .optimizer import Group, Params, defaults_from, require_non_negative, setting
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from ..common.packages import users_line
 from ..ops import Array
-from ..packages import users_line
 from . import mistakes
 from .comparison import Comparison
 from .report import GradcheckError, conclude, report

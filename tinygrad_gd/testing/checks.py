@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.modes import set_grad_enabled
+from ..common.trees import leaves
+from ..core.modes import set_grad_enabled
+from ..core.tensor import array_of, differentiate, node_of, wrap
+from ..functions import Tensor, stack
 from ..ops import Array
-from ..tensors import Tensor, stack
-from ..tensors.gradients import differentiate
-from ..tensors.tensor import wrap
-from ..trees import leaves
 from . import mistakes
 from .report import GradcheckError, conclude
 from .search import Search
@@ -126,7 +125,7 @@ def _second_order(
         with set_grad_enabled(True):
             seeds = [stack([v, v], -1)[..., 0] if strided else v for v in tensors[len(point) :]]
             roots: Any = [pair for pair in zip(function(inputs), seeds) if pair[0].requires_grad]
-        targets: Any = {x._node: x for x in inputs}
+        targets: Any = {node_of(x): x for x in inputs}
         found = differentiate(roots, targets, True, True)
         return [found[node] if node in found else wrap(np.zeros(node.shape)) for node in targets]
 
@@ -135,7 +134,7 @@ def _second_order(
     if grad_outputs is not None:
         shapes, seeds = (
             [v.shape for v in seeds],
-            [v._array.astype(float) for v in leaves(grad_outputs)],
+            [array_of(v).astype(float) for v in leaves(grad_outputs)],
         )
         if [v.shape for v in seeds] != shapes:
             raise RuntimeError(f"grad_outputs must hold tensors of the outputs' shapes, {shapes}.")

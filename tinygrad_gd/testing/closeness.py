@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ..tensors import Tensor
-from ..tensors.tensor import values
+from ..core.tensor import values
+from ..functions import Tensor
 
 _TOLERANCES = {"float32": (1.3e-6, 1e-5), "float64": (1e-7, 1e-7)}  # (rtol, atol)
 

@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.modes import no_grad
+from ..common.packages import users_line
+from ..common.trees import leaves
+from ..core.modes import no_grad
+from ..core.tensor import array_of, wrap
+from ..functions import Tensor
 from ..ops import Array
-from ..packages import users_line
-from ..tensors import Tensor
-from ..tensors.tensor import wrap
-from ..trees import leaves
 from .subject import flatten
-from .tape import Step, Tape
+from .tape import Entry, Tape
 
 
 def bypass(tape: Tape, point: list[Array]) -> Array:
@@ -59,19 +59,19 @@ def meets_a_jump(tape: Tape) -> bool:
             return True
         for ours, theirs in zip(tape.steps, other.steps):
             for pair in zip(leaves(ours.args), leaves(theirs.args)):
-                a, b = (x._array if isinstance(x, Tensor) else x for x in pair)
+                a, b = (array_of(x) if isinstance(x, Tensor) else x for x in pair)
                 is_number = isinstance(a, np.ndarray | int | float)
                 if is_number and not np.array_equal(a, b, equal_nan=True) and not _drifted(a, b):
                     return True
     return False
 
 
-def _replay(tape: Tape, steps: list[Step], point: list[Array] | None = None) -> Array:
+def _replay(tape: Tape, steps: list[Entry], point: list[Array] | None = None) -> Array:
     with no_grad():
         return flatten(tape.replay([wrap(x) for x in point or tape.point], steps))
 
 
-def _with_constants_of(other: Tape, tape: Tape) -> list[Step] | None:
+def _with_constants_of(other: Tape, tape: Tape) -> list[Entry] | None:
     """Return the tape's steps with another run's constants, or None if it took another path.
 
     Masks and indices stay as they were: they change only by jumps, which are no part of a slope.
@@ -86,14 +86,14 @@ def _with_constants_of(other: Tape, tape: Tape) -> list[Step] | None:
     return steps
 
 
-def _outline(step: Step) -> tuple[Any, ...]:
+def _outline(step: Entry) -> tuple[Any, ...]:
     return step.op.name, step.variables, [getattr(arg, "shape", None) for arg in step.args]
 
 
 def _drifted(old: Any, new: Any) -> bool:
     """Say whether a constant has changed, other than from whole numbers to whole numbers."""
     for pair in zip(leaves(old), leaves(new)):
-        a, b = (np.asarray(x._array if isinstance(x, Tensor) else x) for x in pair)
+        a, b = (np.asarray(array_of(x) if isinstance(x, Tensor) else x) for x in pair)
         if a.dtype.kind == b.dtype.kind == "f" and not np.array_equal(a, b, equal_nan=True):
             both = np.concatenate([a, b], None)
             if not ((both == np.round(both)) & ((np.abs(both) < 2**16) | np.isinf(both))).all():

@@ -4,12 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from ..tensors import Generator, Tensor, default_generator
-from ..trees import leaves, map_leaves
+from ..common.restoring import remember
+from ..common.trees import leaves, map_leaves
+from ..functions import Generator, Tensor, default_generator
 from .report import conclude
 from .search import Search
 from .subject import Settings
-from .swapping import Swapped, put_back, restoring
+from .swapping import Swapped, restoring
 
 
 def check_module(module: Any, *inputs: Any, **kwargs: Any) -> bool:
@@ -37,12 +38,11 @@ def check_module(module: Any, *inputs: Any, **kwargs: Any) -> bool:
     tensors = list(
         dict.fromkeys(x for x in [*members, *(x for _, x in given)] if isinstance(x, Tensor))
     )
-    spaces = [space for layer in layers for space in (vars(layer), layer._buffers)]
-    snapshots = [(space, space.copy()) for space in spaces]
+    put_back = remember([*(layer._buffers for layer in layers), *layers])
     states = [(g, g.get_state()) for g in [default_generator, *members] if isinstance(g, Generator)]
 
     def reset() -> None:
-        put_back(snapshots)
+        put_back()
         for generator, state in states:
             generator.set_state(state)
 

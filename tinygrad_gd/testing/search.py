@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 
 from .. import ops
+from ..common.packages import users_line
 from ..ops import Array
-from ..packages import users_line
 from . import cuts, mistakes, ties
 from .comparison import Comparison, Finding
 from .report import GradcheckError, report
 from .subject import EPS32, EPS64, Settings, TensorFunction, subject_of
-from .tape import ON_SYMMETRIC_MATRICES, Step, Tape
+from .tape import ON_SYMMETRIC_MATRICES, Entry, Tape
 
 
 @dataclass
@@ -97,7 +97,7 @@ class Search:
             undecided = undecided or error
         return undecided
 
-    def _check_op(self, tape: Tape, step: Step, point: list[Array]) -> GradcheckError | None:
+    def _check_op(self, tape: Tape, step: Entry, point: list[Array]) -> GradcheckError | None:
         op, name = partial(tape.run_alone, step), step.op.name
         subject = subject_of(op, point, self.settings)
         if step.op is ops.binary_cross_entropy and step.variables[0] == 0:
@@ -165,7 +165,7 @@ class Search:
         return report(headline, place, verdict="undecided")
 
     def _about_op(
-        self, tape: Tape, step: Step, comparison: Comparison, finding: Finding
+        self, tape: Tape, step: Entry, comparison: Comparison, finding: Finding
     ) -> GradcheckError:
         position = step.variables[finding.input]
         label = f"input {position}" + "".join(

@@ -6,11 +6,10 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ..engine.modes import mode, set_grad_enabled
+from ..core.modes import mode, set_grad_enabled
+from ..core.tensor import array_of, differentiate, required_node, wrap
+from ..functions import Tensor
 from ..ops import Array, Shape
-from ..tensors import Tensor
-from ..tensors.gradients import differentiate
-from ..tensors.tensor import wrap
 
 TensorFunction: TypeAlias = Callable[[list[Tensor]], list[Tensor]]
 EPS32, EPS64 = 2.0**-23, 2.0**-52
@@ -39,16 +38,18 @@ class Subject:
 
 
 def flatten(outputs: Sequence[Tensor]) -> Array:
-    return np.concatenate([out._array for out in outputs] or [np.zeros(0)], None, dtype=np.float64)
+    return np.concatenate(
+        [array_of(out) for out in outputs] or [np.zeros(0)], None, dtype=np.float64
+    )
 
 
 def subject_of(function: TensorFunction, point: list[Array], settings: Settings) -> Subject:
     """Pair a function of tensors with the derivative that the engine gives for it."""
     inputs = [wrap(array).requires_grad_() for array in point]
-    targets = {x._node: x for x in inputs if x._node}
+    targets = {required_node(x): x for x in inputs}
     with set_grad_enabled(True):
         outputs = function(inputs)
-    ends = np.cumsum([0] + [out._array.size for out in outputs]).tolist()
+    ends = np.cumsum([0] + [array_of(out).size for out in outputs]).tolist()
     parts = [(out, slice(a, b)) for out, a, b in zip(outputs, ends, ends[1:]) if out.requires_grad]
     omit = settings.omit_unused and len(parts) > 1
     with_graph = False
@@ -71,13 +72,13 @@ def subject_of(function: TensorFunction, point: list[Array], settings: Settings)
 
     def pull(weights: Array) -> list[Array]:
         roots: list[tuple[Tensor, Tensor | None]] = [
-            (out, wrap(weights[part].reshape(out._array.shape)))
+            (out, wrap(weights[part].reshape(array_of(out).shape)))
             for out, part in parts
             if not omit or weights[part].any()
         ]
         found = differentiate(roots, targets, True, False)
-        return [found[n]._array if n in found else np.zeros(n.shape) for n in targets]
+        return [array_of(found[n]) if n in found else np.zeros(n.shape) for n in targets]
 
-    precision = EPS32 if any(out._array.itemsize < 8 for out in outputs) else EPS64
-    shapes = [out._array.shape for out in outputs]
+    precision = EPS32 if any(array_of(out).itemsize < 8 for out in outputs) else EPS64
+    shapes = [array_of(out).shape for out in outputs]
     return Subject(point, flatten(outputs), shapes, evaluate, pull, precision)

@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.node import Storage
-from ..tensors import Tensor
-from ..tensors.promotion import converted
-from ..tensors.tensor import node_of, wrap
-from ..trees import leaves
+from ..common.restoring import remember
+from ..common.trees import leaves
+from ..core.tensor import array_of, become, converted, node_of, storage_of, wrap
+from ..functions import Tensor
 
 
 class Swapped:
@@ -21,25 +20,18 @@ class Swapped:
 
     def __init__(self, call: Callable[[], Any], variables: list[Tensor], others: list[Tensor]):
         self.call, self.variables = call, variables
-        self.dtypes = [x._array.dtype for x in variables]
-        self.point = [x._array.astype(np.float64) for x in variables]
-        self.others = [(x, x._array) for x in others]
+        self.dtypes = [array_of(x).dtype for x in variables]
+        self.point = [array_of(x).astype(np.float64) for x in variables]
+        self.others = [(x, array_of(x)) for x in others]
         self.wide = True
         self.checked: list[int] | None = None  # Which of the results to check.
 
     def __call__(self, inputs: list[Tensor]) -> list[Tensor]:
         for own, new, dtype in zip(self.variables, inputs, self.dtypes):
-            new = new if self.wide else converted(new, dtype)
-            own._array, own._storage, own._node, own._view = (
-                new._array,
-                new._storage,
-                new._node,
-                None,
-            )
+            become(own, new if self.wide else converted(new, dtype))
         for own, array in self.others:  # Fresh copies, since a call may update running statistics.
             wide = self.wide and array.dtype.kind == "f"
-            own._array, own._storage = array.astype(np.float64 if wide else array.dtype), Storage()
-            own._node = own._view = None
+            become(own, wrap(array.astype(np.float64 if wide else array.dtype)))
         try:
             results = [x for x in leaves(self.call()) if isinstance(x, Tensor)]
         except RuntimeError:
@@ -53,20 +45,14 @@ class Swapped:
             if not results:
                 raise ValueError("The function to check must return a tensor, or several.")
         results = [results[i] for i in self.checked]
-        return [wrap(x._array, node_of(x), x._storage) for x in results]
+        return [wrap(array_of(x), node_of(x), storage_of(x)) for x in results]
 
 
 @contextmanager
 def restoring(tensors: Sequence[Tensor]) -> Iterator[None]:
-    before = [(vars(x), vars(x).copy()) for x in tensors]
+    put_back = remember(tensors)
     try:
         with np.errstate(all="ignore"):
             yield
     finally:
-        put_back(before)
-
-
-def put_back(snapshots: list[tuple[dict[str, Any], dict[str, Any]]]) -> None:
-    for live, saved in snapshots:
-        live.clear()
-        live.update(saved)
+        put_back()

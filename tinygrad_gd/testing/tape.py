@@ -1,44 +1,26 @@
 """A record of the differentiable ops in one run, which can be run again in float64."""
 
 import inspect
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import ops
-from ..engine.modes import mode, set_grad_enabled
-from ..engine.node import Node
+from ..common.packages import Line, is_users, users_line
+from ..core.modes import observing, set_grad_enabled
+from ..core.node import Node
+from ..core.tensor import apply, array_of, become, node_of, required_node, wrap
+from ..functions import Tensor
 from ..ops import Array, Primitive
-from ..packages import Line, is_users, users_line
-from ..tensors import Tensor
-from ..tensors.tensor import apply, node_of, wrap
 from .subject import Settings, TensorFunction, subject_of
 
 # As in PyTorch, these read one triangle, but their rules assume that both triangles move together.
 ON_SYMMETRIC_MATRICES = ops.cholesky, ops.eigh
 
 
-@contextmanager
-def observing(observer: Callable[[Primitive, tuple[Any, ...], Tensor], None]) -> Iterator[None]:
-    """Show each op that runs to `observer`, as well as to whoever was already watching."""
-    outer = mode.observer
-
-    def both(op: Primitive, args: tuple[Any, ...], result: Tensor) -> None:
-        observer(op, args, result)
-        if outer is not None:
-            outer(op, args, result)
-
-    mode.observer = both
-    try:
-        yield
-    finally:
-        mode.observer = outer
-
-
-class Step(NamedTuple):
+class Entry(NamedTuple):
     op: Primitive
     args: tuple[Any, ...]  # A node stands for a value of the graph. All else is a constant.
     outputs: list[Node]
@@ -62,8 +44,8 @@ class Step(NamedTuple):
         """Return the function that gives an argument's gradient."""
         if hasattr(self.op, "function"):
             return self.op.function.backward
-        rule = self.op.rules[len(self.args)][position]
-        return rule and rule.written
+        rules = self.op.rules_for(tuple(i == position for i in range(len(self.args))))[0]
+        return rules[0].written if rules else None
 
     def run(self, inputs: list[Tensor]) -> list[Tensor]:
         remaining = iter(inputs)
@@ -79,7 +61,7 @@ class Step(NamedTuple):
 def _copy(arg: Any, dtype: Any) -> Any:
     if not isinstance(arg, Tensor):
         return arg
-    return apply(ops.cast, arg, np.dtype(dtype) if arg.is_floating_point() else arg._array.dtype)
+    return apply(ops.cast, arg, np.dtype(dtype) if arg.is_floating_point() else array_of(arg).dtype)
 
 
 class Tape:
@@ -93,17 +75,17 @@ class Tape:
     ) -> None:
         inputs = [wrap(array).requires_grad_() for array in point]
         self.function, self.point, self.reset = function, point, reset
-        self.inputs = [x._node for x in inputs]
+        self.inputs = [node_of(x) for x in inputs]
         self.recorded = dict(zip(self.inputs, point))  # Each node's value, in the caller's dtype.
-        self.steps: list[Step] = []
+        self.steps: list[Entry] = []
         with set_grad_enabled(True), observing(self._observe):
             results = function(inputs)
             results = [apply(ops.clone, out) if out.requires_grad else out for out in results]
         for result in results:  # Even an output outside the graph gets a step, to be a constant of.
             if node_of(result) not in self.recorded:
-                result._node = Node(result._array.shape, result._array.dtype)
+                become(result, wrap(array_of(result), Node(result.shape, array_of(result).dtype)))
                 self._add(ops.clone, (self._argument(result.detach()),), result)
-        self.outputs = [result._node for result in results]
+        self.outputs = [node_of(result) for result in results]
         needed, steps = set(self.outputs), []
         for step in reversed(self.steps):
             if not needed.isdisjoint(step.outputs):
@@ -112,61 +94,61 @@ class Tape:
         self.steps = steps[::-1]
 
     def _observe(self, op: Primitive, args: tuple[Any, ...], result: Tensor) -> None:
-        if result._node is None:
+        if node_of(result) is None:
             return
         if hasattr(op, "function") and self.steps and self.steps[-1].op is op:
-            self.steps[-1].outputs.append(result._node)
-            self.recorded[result._node] = result._array.copy()
-        elif any(isinstance(arg, Tensor) and arg._node in self.recorded for arg in args):
+            self.steps[-1].outputs.append(required_node(result))
+            self.recorded[node_of(result)] = array_of(result).copy()
+        elif any(isinstance(arg, Tensor) and node_of(arg) in self.recorded for arg in args):
             self._add(op, tuple(map(self._argument, args)), result)
 
     def _add(self, op: Primitive, args: tuple[Any, ...], result: Any) -> None:
-        self.steps.append(Step(op, args, [result._node], users_line()))
-        self.recorded[result._node] = result._array.copy()
+        self.steps.append(Entry(op, args, [required_node(result)], users_line()))
+        self.recorded[node_of(result)] = array_of(result).copy()
 
     def _argument(self, arg: Any) -> Any:
         if not isinstance(arg, Tensor):
             return np.dtype(np.float64) if isinstance(arg, np.dtype) and arg.kind == "f" else arg
-        array = arg._array
-        if arg._node not in self.recorded:
+        array = array_of(arg)
+        if node_of(arg) not in self.recorded:
             return wrap(array.astype(np.float64 if array.dtype.kind == "f" else array.dtype))
-        if np.array_equal(array, self.recorded[arg._node], equal_nan=True):
-            return arg._node
+        if np.array_equal(array, self.recorded[node_of(arg)], equal_nan=True):
+            return node_of(arg)
         # It was overwritten through `.data` or under no_grad, which adds a constant.
-        added = wrap(array.astype(np.float64) - self.recorded[arg._node])
-        self._add(ops.add, (arg._node, added), wrap(array, Node(array.shape, array.dtype)))
+        added = wrap(array.astype(np.float64) - self.recorded[node_of(arg)])
+        self._add(ops.add, (node_of(arg), added), wrap(array, Node(array.shape, array.dtype)))
         return self.steps[-1].outputs[0]
 
-    def run(self, step: Step, inputs: list[Tensor]) -> list[Tensor]:
+    def run(self, step: Entry, inputs: list[Tensor]) -> list[Tensor]:
         if hasattr(step.op, "function"):
             self.reset()  # It may draw random numbers.
         return step.run(inputs)
 
-    def run_alone(self, step: Step, inputs: list[Tensor]) -> list[Tensor]:
+    def run_alone(self, step: Entry, inputs: list[Tensor]) -> list[Tensor]:
         if step.op in ON_SYMMETRIC_MATRICES:
             inputs = [(a + a.mT) / 2 for a in inputs]
         return self.run(step, inputs)
 
-    def values(self, inputs: list[Tensor], steps: list[Step]) -> dict[Node | None, Tensor]:
+    def values(self, inputs: list[Tensor], steps: list[Entry]) -> dict[Node | None, Tensor]:
         values = dict(zip(self.inputs, inputs))
         for step in steps:
             results = self.run(step, [values[step.args[i]] for i in step.variables])
             values.update(zip(step.outputs, (result.double() for result in results)))
         return values
 
-    def replay(self, inputs: list[Tensor], steps: list[Step] | None = None) -> list[Tensor]:
+    def replay(self, inputs: list[Tensor], steps: list[Entry] | None = None) -> list[Tensor]:
         values = self.values(inputs, steps or self.steps)
         return [values[node] for node in self.outputs]
 
     def again(self, point: list[Array]) -> "Tape":
         return Tape(self.function, point, self.reset)
 
-    def operands(self) -> list[tuple[Step, list[Array]]]:
+    def operands(self) -> list[tuple[Entry, list[Array]]]:
         """Return each op with the float64 values that it is differentiated by."""
         with set_grad_enabled(False):
             values = self.values([wrap(x) for x in self.point], self.steps)
         steps = [step for step in self.steps if step.variables]
-        return [(s, [values[s.args[i]]._array for i in s.variables]) for s in steps]
+        return [(s, [array_of(values[s.args[i]]) for i in s.variables]) for s in steps]
 
     def pull_op_by_op(self, weights: Array, settings: Settings) -> list[Array]:
         """Apply the chain rule without the engine, running each op afresh just before its rule."""

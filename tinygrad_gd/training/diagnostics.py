@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from ..autograd import grad
+from ..functions import Tensor, cat, manual_seed, tensor, zeros_like
 from ..nn import Module
 from ..ops import Array
-from ..tensors import Tensor, cat, manual_seed, tensor, zeros_like
 from ..utils.data import DataLoader
 from ..utils.data.sampler import positive_integer
 from .feeds import LossFunction, batch_loss

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from ..common.packages import is_users
 from ..compiler import CompiledStep
-from ..compiler.replay import StepFailed
+from ..compiler.cpu.replay import StepFailed
+from ..core.tensor import array_of
+from ..functions import Tensor
 from ..nn import Module
 from ..ops import Array
-from ..packages import is_users
-from ..tensors import Tensor
 from ..utils.data import DataLoader
 from ..utils.data.dataset import Table
 
@@ -91,7 +92,7 @@ class TableFeed(BatchFeed):
         self, step: CompiledStep, loader: DataLoader[Any], table: Table, pause: Pause
     ) -> None:
         super().__init__(step, loader, pause)
-        self.table, self.arrays = table, [tensor._array for tensor in table.tensors]
+        self.table, self.arrays = table, [array_of(tensor) for tensor in table.tensors]
         self.layouts = tuple((x.shape[1:], x.strides, x.dtype) for x in self.arrays)
         self.rows = len(loader.sampler)
         self.size = min(loader.batch_size, self.rows)

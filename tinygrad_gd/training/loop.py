@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 
 from .. import distributed, ops
+from ..common.packages import users_stack_level
 from ..compiler import CompiledStep
-from ..engine.modes import no_grad
+from ..core.modes import no_grad
+from ..core.tensor import apply
+from ..functions import Tensor, default_generator, float64, from_numpy, tensor
 from ..nn import Module
 from ..nn.parallel import DistributedDataParallel
 from ..optim import Optimizer
-from ..packages import users_stack_level
-from ..tensors import Tensor, default_generator, float64, from_numpy, tensor
-from ..tensors.tensor import apply
 from ..utils.data import DataLoader
 from .feeds import BatchFeed, LossFunction, batch_loss, feed_for, row_count
 from .history import History

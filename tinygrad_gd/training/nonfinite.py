@@ -10,19 +10,21 @@ from typing import Any
 import numpy as np
 
 from .. import ops
-from ..engine.anomaly import detect_anomaly
-from ..engine.modes import no_grad
+from ..common.restoring import remember
+from ..core.anomaly import detect_anomaly
+from ..core.inplace import writable
+from ..core.modes import no_grad
+from ..core.tensor import array_of
+from ..functions import Tensor, cat
 from ..nn import Module
 from ..nn.parameter import Uninitialized
 from ..optim import Optimizer
-from ..tensors import Tensor, cat
-from ..tensors.inplace import writable
 from ..utils.data import DataLoader
 from ..utils.data.dataset import Table
 from .diagnostics import stable_step
 from .feeds import BatchFeed, LossFunction, batch_loss
 from .history import History
-from .probing import Batch, on_copies, remember, some_batches
+from .probing import Batch, on_copies, parts_of, some_batches
 
 _SECONDS_FOR_ADVICE = 2.0
 _EXPLOSION = 100  # Times the loss at the start.
@@ -59,17 +61,17 @@ class Snapshot:
         moving = (
             [vars(scheduler), *optimizer.param_groups] if hasattr(scheduler, "total_steps") else []
         )
-        self.settings = [(space, space.copy()) for space in moving]
+        self.restore_settings = remember(moving)
         self.trained = [param for group in optimizer.param_groups for param in group["params"]]
         tensors = dict.fromkeys([*self.trained, *model.buffers()])
-        self.arrays = [(x, x._array.copy()) for x in tensors if x._array.flags.writeable]
+        self.arrays = [(x, array_of(x).copy()) for x in tensors if array_of(x).flags.writeable]
         self.state = {param: copy.deepcopy(state) for param, state in optimizer.state.items()}
-        self.make_lazy_again = remember(filter(_is_lazy, model.modules()))
+        self.make_lazy_again = remember(parts_of(filter(_is_lazy, model.modules())))
 
     def is_finite_now(self) -> bool:
         """Say whether the parameters that were finite then still are."""
         return all(
-            np.isfinite(tensor._array).all() or not np.isfinite(old).all()
+            np.isfinite(array_of(tensor)).all() or not np.isfinite(old).all()
             for tensor, old in self.arrays
         )
 
@@ -83,8 +85,7 @@ class Snapshot:
         self.restore_tensors()
         self.optimizer.state.clear()
         self.optimizer.state.update({x: copy.deepcopy(state) for x, state in self.state.items()})
-        for space, content in self.settings:
-            space.update(content)
+        self.restore_settings()
         self.optimizer.zero_grad()
 
 
@@ -97,7 +98,7 @@ def _bad_value(tensors: Sequence[Any], rows: Any) -> str | None:
     for number, tensor in enumerate(tensors):
         if not (isinstance(tensor, Tensor) and tensor.is_floating_point() and tensor.ndim):
             continue
-        array, name = tensor._array, "target" if number == len(tensors) - 1 else "input"
+        array, name = array_of(tensor), "target" if number == len(tensors) - 1 else "input"
         chosen = np.arange(len(array)) if rows is None else rows
         for part in np.array_split(chosen, 1 + array.size // 2**22):
             bad = ~np.isfinite(array[part])

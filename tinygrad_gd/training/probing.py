@@ -1,17 +1,17 @@
 """Trying things out on a model and a sample of its data, and leaving no trace."""
 
 import contextlib
-import copy
 import itertools
 import random
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from ..engine.modes import enable_grad
+from ..common.restoring import remember
+from ..core.modes import enable_grad
+from ..functions import Tensor, cat, default_generator
 from ..nn import Module
-from ..tensors import Tensor, cat, default_generator
 from ..utils.data import DataLoader, IterableDataset, Subset, TensorDataset
 from ..utils.data.sampler import positive_integer
 from .feeds import row_count, split_batch
@@ -19,23 +19,11 @@ from .feeds import row_count, split_batch
 Batch = Sequence[Any]
 
 
-def remember(modules: Iterable[Module]) -> Callable[[], None]:
-    """Return a function that makes these modules and their tensors refer to what they do now."""
-    things: list[Any] = list(modules)
-    spaces = [module._buffers for module in things]
-    things += [x for m in things for x in (*m.parameters(False), *m.buffers(False))]
-    spaces += map(vars, things)
-    classes, contents = list(map(type, things)), list(map(copy.copy, spaces))
-
-    def put_back() -> None:
-        for thing, kind in zip(things, classes):
-            if type(thing) is not kind:  # A lazy layer has met its first batch.
-                thing.__class__ = kind
-        for space, content in zip(spaces, contents):
-            space.clear()
-            space.update(content)
-
-    return put_back
+def parts_of(modules: Iterable[Module]) -> list[Any]:
+    """Return all that must be remembered to put some modules back."""
+    layers = list(modules)
+    tensors = [x for layer in layers for x in (*layer.parameters(False), *layer.buffers(False))]
+    return [*(layer._buffers for layer in layers), *layers, *tensors]
 
 
 @contextlib.contextmanager
@@ -52,7 +40,10 @@ def on_copies(model: Module, loader: Iterable[Any]) -> Iterator[list[Tensor]]:
     trained: list[Tensor] = [x for x in model.parameters() if x.requires_grad]
     if not trained:
         raise ValueError("No parameter of this model requires grad. Call model.requires_grad_().")
-    put_back, others = remember(model.modules()), (np.random.get_state(), random.getstate())
+    put_back, others = (
+        remember(parts_of(model.modules())),
+        (np.random.get_state(), random.getstate()),
+    )
     generators = loader.generators() if isinstance(loader, DataLoader) else [default_generator]
     streams = [(generator, generator.get_state()) for generator in generators]
     try:

@@ -4,8 +4,9 @@ from collections import OrderedDict
 from collections.abc import Container, Iterable
 from typing import Any
 
-from ...tensors import Size, Tensor
-from ...tensors.tensor import FIELDS, node_of
+from ...core.tensor import FIELDS, node_of
+from ...core.views import is_hidden
+from ...functions import Size, Tensor
 from .kinds import atom, is_atom
 
 _PLAIN = {tuple, list, dict, OrderedDict, Size}
@@ -43,9 +44,10 @@ class Arguments:
                 self.tensors.append(x)
                 array, node = x._array, x._node if x._view is None else node_of(x)
                 facts.append((array.shape, array.dtype, array.strides, node is None))
-                if node is not None and (node.parents or node.hooks or node.after_backward):
+                if node is not None and (not node.is_leaf or node.hooks or node.after_backward):
                     self.in_graph = True
-                if len(x.__dict__) > 4 or kind is not Tensor:  # More than every tensor has.
+                # Every tensor has four fields.
+                if len(x.__dict__) > 4 or kind is not Tensor or (x._view and x._view.is_hidden):
                     facts += self._extras(x)
             elif is_atom(x):
                 facts.append(atom(x))
@@ -61,9 +63,9 @@ class Arguments:
         attributes = [pair for pair in vars(x).items() if pair[0] not in FIELDS]
         if type(x) is not Tensor:
             self.objects.append(type(x))
-        elif not attributes and x._grad is None and not x._cut_under_no_grad:
+        elif not attributes and x._grad is None and not is_hidden(x):
             return []
-        return [(type(x), x._cut_under_no_grad, *self._describe([x._grad, *attributes]))]
+        return [(type(x), is_hidden(x), *self._describe([x._grad, *attributes]))]
 
     def _sharing(self) -> tuple[int, ...]:
         """Return for each tensor, and then for each array, the place where it first appears."""

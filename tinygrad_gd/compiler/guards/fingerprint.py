@@ -15,8 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from ...engine.node import Storage
-from ...tensors import Tensor
+from ...core.storage import Storage
+from ...functions import Tensor
 
 ABSENT = object()
 _COUNTED = Tensor, Storage, tuple  # A replay may reuse these, if nobody else refers to them.

@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
+from ...common.packages import OURS, is_users, module_of, package_of
+from ...functions import Generator, device, dtype
 from ...ops import Primitive
-from ...packages import OURS, is_users, module_of, package_of
-from ...tensors import Generator, device, dtype
 
 _ATOMS = {
     type(None), type(...), type(NotImplemented), bool, int, float, complex, str, bytes, range,

@@ -20,12 +20,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...engine.modes import mode
+from ...common.packages import OURS, Line, is_users, package_of
+from ...core.modes import mode
+from ...core.tensor import FIELDS, node_of
+from ...core.views import is_hidden
+from ...functions import Tensor, get_default_dtype
 from ...ops import Array, Primitive
-from ...packages import OURS, Line, is_users, package_of
-from ...tensors import Tensor, get_default_dtype
-from ...tensors.tensor import FIELDS, node_of
-from ..program import element_strides
 from ..refusal import Refusal
 from . import kinds
 from .bytecode import ANY_MEMBER, ANY_NAME, COMPARISON, Read, names_in, nested_in
@@ -200,14 +200,15 @@ class State:
 
     def _tensor(self, route: Route, tensor: Tensor) -> Routes:
         array, node, fields = tensor._array, node_of(tensor), vars(tensor)
-        if node is not None and node.parents:
+        if node is not None and not node.is_leaf:
             raise _Unknown("is part of a graph", "Store tensor.detach() instead")
         number = self.array_numbers.setdefault(id(array), len(self.arrays))
         self.arrays[number : number + 1] = [array]
         self._is_new(route, tensor._storage)
         self.storages.append((number, pin(tensor._storage)))
-        layout = array.shape, array.dtype, element_strides(array), array.flags.writeable
-        self._note(route, number, *layout, tensor._cut_under_no_grad, node is None)
+        strides = [step for step, n in zip(array.strides, array.shape) if n > 1]
+        layout = array.shape, array.dtype, strides, array.flags.writeable
+        self._note(route, number, *layout, is_hidden(tensor), node is None)
         self._fingerprint.watch_attributes(tensor, "_array", "_storage", "_node", "_grad")
         self._fingerprint.watch_size(fields)
         self._fingerprint.watch_class(tensor)
@@ -464,7 +465,7 @@ class State:
     def _attribute(self, space: _Namespace, name: str) -> Routes:
         route = self._through(space.route, name)
         self._note(route, route.label)
-        member = dict.get(space.entries, name)
+        member: Any = dict.get(space.entries, name)
         if space.is_ours and kinds.is_library_function(member) and is_blind(member):
             self._fingerprint.watch_entry(space.entries, name)
             self._note(route, id(member), member)

@@ -6,10 +6,10 @@ import types
 from collections.abc import Callable, Container
 from typing import Any, NamedTuple
 
-from ...packages import OURS, Line, is_users, module_of, package_of
+from ...common.packages import OURS, Line, is_users, module_of, package_of
 from .bytecode import ANY_MEMBER, Read, names_in, reads_by_offset
 
-_BLIND = {"ops", "engine", "tensors", "compiler", "trees", "packages"}
+_BLIND = {"common", "ops", "core", "functions", "compiler"}
 
 
 def is_blind(code: types.FunctionType | types.FrameType) -> bool:

@@ -6,10 +6,11 @@ from collections.abc import Callable
 from typing import Any
 
 from ... import ops
-from ...tensors import Tensor, dtypes, sigmoid, tanh, where
-from ...tensors.inplace import in_place
-from ...tensors.promotion import floating
-from ...tensors.tensor import apply
+from ...core import dtypes
+from ...core.inplace import in_place
+from ...core.tensor import apply
+from ...functions import Tensor, sigmoid, tanh, where
+from ...functions.promotion import floating
 from .arguments import dense_floats, input_shape
 
 __all__ = [

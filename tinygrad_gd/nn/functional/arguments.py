@@ -4,9 +4,10 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
+from ...core.tensor import array_of
+from ...functions import Tensor
+from ...functions.promotion import floating
 from ...ops import Shape
-from ...tensors import Tensor
-from ...tensors.promotion import floating
 
 Sizes: TypeAlias = int | Sequence[int]
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -32,7 +33,7 @@ def input_shape(input: Tensor) -> Shape:
             f"A layer takes a Tensor, not {type(input).__name__}. Convert the data with "
             "tinygrad_gd.tensor(data, dtype=tinygrad_gd.float32)."
         )
-    return input._array.shape
+    return array_of(input).shape
 
 
 def dense_floats(input: Tensor) -> Tensor:

@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 from ... import ops
-from ...tensors import Tensor, where
-from ...tensors.linalg import check_same_dtype
-from ...tensors.promotion import converted
-from ...tensors.tensor import apply, wrap
+from ...core.errors import check_same_dtype
+from ...core.tensor import apply, array_of, converted, wrap
+from ...functions import Tensor, where
 from .dropout import dropout
 
 __all__ = ["scaled_dot_product_attention"]
@@ -31,7 +30,7 @@ def scaled_dot_product_attention(
 
     A bool mask is True where a query may look. A query that may look nowhere gets zeros.
     """
-    q, k, v = query._array.shape, key._array.shape, value._array.shape
+    q, k, v = array_of(query).shape, array_of(key).shape, array_of(value).shape
     if min(len(q), len(k), len(v)) < 2 or q[-1] != k[-1] or k[-2] != v[-2]:
         raise RuntimeError(
             "Attention takes shapes (..., queries, width), (..., keys, width) and (..., keys, "
@@ -41,11 +40,11 @@ def scaled_dot_product_attention(
     if enable_gqa:  # Each head of keys and values serves several heads of queries.
         key, value = (_repeat_heads(x, q[-3]) for x in (key, value))
     scores = (query * (1 / math.sqrt(q[-1] or 1) if scale is None else scale)) @ key.mT
-    dtype = scores._array.dtype
+    dtype = array_of(scores).dtype
     if is_causal:
         scores = scores + wrap(_causal_mask(q[-2], k[-2], dtype))
     if attn_mask is not None:
-        if attn_mask._array.dtype == bool:
+        if array_of(attn_mask).dtype == bool:
             attn_mask = where(attn_mask, 0.0, -math.inf)
         elif not attn_mask.is_floating_point():
             raise RuntimeError(f"attn_mask must be bool or floating point, not {attn_mask.dtype}.")
@@ -59,7 +58,7 @@ def _causal_mask(queries: int, keys: int, dtype: np.dtype[Any]) -> ops.Array:
 
 
 def _repeat_heads(x: Tensor, heads: int) -> Tensor:
-    *batch, own, length, width = x._array.shape
+    *batch, own, length, width = array_of(x).shape
     if heads % own:
         raise RuntimeError(
             f"{heads} heads of queries cannot share {own} of keys and values evenly."

@@ -3,9 +3,9 @@
 import numpy as np
 
 from ... import ops
-from ...tensors import Tensor, where
-from ...tensors.promotion import converted, floating
-from ...tensors.tensor import apply, wrap
+from ...core.tensor import apply, array_of, converted, wrap
+from ...functions import Tensor, where
+from ...functions.promotion import floating
 from .activations import log_softmax
 from .arguments import input_shape
 from .embedding import check_indices
@@ -28,7 +28,9 @@ def _weighted(log_p: Tensor, weight: Tensor | None, axis: int) -> Tensor:
             f"weight needs one number for each of {log_p.shape[axis]} classes, but has shape "
             f"{tuple(weight.shape)}."
         )
-    return log_p * converted(weight, log_p._array.dtype).reshape(-1, *[1] * (log_p.ndim - axis - 1))
+    return log_p * converted(weight, array_of(log_p).dtype).reshape(
+        -1, *[1] * (log_p.ndim - axis - 1)
+    )
 
 
 def _label_loss(
@@ -39,7 +41,7 @@ def _label_loss(
     reduction: str,
     smoothing: float = 0,
 ) -> Tensor:
-    axis, shape = _class_axis(log_p), log_p._array.shape
+    axis, shape = _class_axis(log_p), array_of(log_p).shape
     count, expected = shape[axis], shape[:axis] + shape[axis + 1 :]
     if input_shape(labels) != expected and (expected or labels.shape != (1,)):
         raise ValueError(
@@ -65,7 +67,7 @@ def _label_loss(
         return reduced(losses, reduction)
     if weight is None:
         return losses.sum() / counted.sum()
-    weights = converted(weight, log_p._array.dtype).expand(shape)  # A label counts as its class.
+    weights = converted(weight, array_of(log_p).dtype).expand(shape)  # A label counts as its class.
     return losses.sum() / -apply(ops.negative_log_likelihood, weights, *rest, "sum")
 
 
@@ -99,7 +101,7 @@ def cross_entropy(
         raise RuntimeError(f"label_smoothing must be between 0 and 1, not {label_smoothing}.")
     axis = _class_axis(input)
     log_p = log_softmax(input, axis)
-    if input_shape(target) != input._array.shape:
+    if input_shape(target) != array_of(input).shape:
         return _label_loss(log_p, target, weight, ignore_index, reduction, label_smoothing)
     if not target.is_floating_point() or ignore_index >= 0:
         raise RuntimeError(

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from ... import ops
-from ...tensors import Tensor
-from ...tensors.linalg import check_same_dtype
-from ...tensors.tensor import apply
+from ...core.errors import check_same_dtype
+from ...core.tensor import apply, array_of
+from ...functions import Tensor
 from .arguments import Sizes, in_each_rank, per_axis, spatial_shape
 from .resizing import pad_last_axes
 
@@ -29,7 +29,7 @@ def padding_widths(
 def _check_operands(
     rank: int, input: Tensor, weight: Tensor, bias: Tensor | None, groups: int, transposed: bool
 ) -> None:
-    x, w = input._array, weight._array
+    x, w = array_of(input), array_of(weight)
     if w.ndim != rank + 2 or groups < 1 or len(w) % groups or not w.size:
         raise RuntimeError(
             f"A {rank}d convolution needs a weight with {rank + 2} axes, none empty and the first "
@@ -43,7 +43,7 @@ def _check_operands(
             f"input of shape {x.shape} has {x.shape[-rank - 1]}. Change in_channels, or permute() "
             "the input so that its channels come straight after the batch."
         )
-    if bias is not None and bias._array.shape != (made,):
+    if bias is not None and array_of(bias).shape != (made,):
         raise RuntimeError(f"The bias must have shape {(made,)}, not {tuple(bias.shape)}.")
     check_same_dtype("A convolution", input=input, weight=weight, bias=bias)
 
@@ -61,7 +61,7 @@ def _convolution(rank: int) -> Callable[..., Tensor]:
         """Slide a weight of shape (out, in / groups, *kernel) over the input, without flipping."""
         spatial_shape("conv", input, rank)
         _check_operands(rank, input, weight, bias, groups, False)
-        kernel = weight._array.shape[2:]
+        kernel = array_of(weight).shape[2:]
         stride = per_axis("stride", stride, rank, 1)
         dilation = per_axis("dilation", dilation, rank, 1)
         batched = input.ndim == weight.ndim
@@ -87,7 +87,7 @@ def _transposed_convolution(rank: int) -> Callable[..., Tensor]:
         """Run a convolution backwards: each input element adds a scaled kernel to the output."""
         size = spatial_shape("conv_transpose", input, rank)
         _check_operands(rank, input, weight, bias, groups, True)
-        kernel = weight._array.shape[2:]
+        kernel = array_of(weight).shape[2:]
         stride = per_axis("stride", stride, rank, 1)
         dilation = per_axis("dilation", dilation, rank, 1)
         padding = per_axis("padding", padding, rank, 0)
@@ -101,7 +101,7 @@ def _transposed_convolution(rank: int) -> Callable[..., Tensor]:
             raise RuntimeError(f"padding={padding} leaves nothing of an output of size {full}.")
         batched = input.ndim == weight.ndim
         x = input if batched else input.unsqueeze(0)
-        shape = len(x), groups * weight._array.shape[1], *full
+        shape = len(x), groups * array_of(weight).shape[1], *full
         output = apply(ops.convolve_transposed, x, weight, shape, stride, dilation)
         output = pad_last_axes(output, tuple((-p, e - p) for p, e in zip(padding, extra)))
         output = output.contiguous() if bias is None else output + bias.reshape(-1, *[1] * rank)

@@ -5,9 +5,9 @@ from collections.abc import Callable
 import numpy as np
 
 from ... import ops
-from ...tensors import Tensor
-from ...tensors.promotion import converted
-from ...tensors.random import draw, draw_for
+from ...core.tensor import array_of, converted
+from ...functions import Tensor
+from ...functions.random import draw, draw_for
 from .arguments import in_each_rank, input_shape
 
 __all__ = ["dropout", "dropout1d", "dropout2d", "dropout3d"]
@@ -27,11 +27,11 @@ def _drop(input: Tensor, p: float, training: bool, inplace: bool, shape: ops.Sha
         raise RuntimeError(f"Dropout needs floating point, not {input.dtype}. Call .float() first.")
     noise: Tensor | float = 0.0
     if p < 1:
-        if shape == input._array.shape:
+        if shape == array_of(input).shape:
             uniform = draw_for(input, None, "uniform", np.dtype(np.float64))
         else:
             uniform = draw(None, "uniform", shape, np.dtype(np.float64))
-        noise = converted(uniform < 1 - p, input._array.dtype) / (1 - p)
+        noise = converted(uniform < 1 - p, array_of(input).dtype) / (1 - p)
     return input.mul_(noise) if inplace else input * noise
 
 

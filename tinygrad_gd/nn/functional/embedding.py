@@ -5,9 +5,9 @@ from functools import partial
 import numpy as np
 
 from ... import ops
-from ...engine.modes import no_grad
-from ...tensors import Tensor, where
-from ...tensors.tensor import apply, wrap
+from ...core.modes import no_grad
+from ...core.tensor import apply, array_of, wrap
+from ...functions import Tensor, where
 from .arguments import input_shape
 
 __all__ = ["embedding", "one_hot"]
@@ -18,7 +18,7 @@ def check_indices(
 ) -> None:
     """Require integers from 0 to count − 1. NumPy would take a negative one from the end."""
     input_shape(indices)
-    if indices._array.dtype.kind not in "iu":
+    if array_of(indices).dtype.kind not in "iu":
         raise RuntimeError(f"{what} must be integers, not {indices.dtype}. Call .long() first.")
     fit = apply(ops.labels_fit, indices, count, ignored)
     apply(ops.require, fit, partial(_out_of_bounds, what, count, error), indices, fit)

@@ -3,9 +3,8 @@
 import math
 
 from ... import ops
-from ...tensors import Tensor, sub, where
-from ...tensors.promotion import promote
-from ...tensors.tensor import apply
+from ...core.tensor import apply, array_of, promote
+from ...functions import Tensor, sub, where
 
 __all__ = [
     "mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss", "binary_cross_entropy",
@@ -46,7 +45,7 @@ def paired(input: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
             f"A loss takes two Tensors, not {type(input).__name__} and {type(target).__name__}. "
             "Convert them with tinygrad_gd.tensor(...)."
         )
-    shape, given = input._array.shape, target._array.shape
+    shape, given = array_of(input).shape, array_of(target).shape
     if given != shape:
         count = target.numel()
         if count == input.numel() and count > 1:
@@ -76,7 +75,7 @@ def mse_loss(
     input, target = paired(input, target)
     if weight is not None or reduction == "none":
         return _weighted_errors((input - target) ** 2, reduction, weight)
-    count = input._array.size if reduction == "mean" else 1
+    count = array_of(input).size if reduction == "mean" else 1
     return apply(ops.squared_error, input, target, 1 / count if count else math.nan)
 
 

@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 
 from ... import ops
-from ...engine.modes import no_grad
-from ...tensors import Tensor
-from ...tensors.arguments import Dims, axis_of
-from ...tensors.inplace import write
-from ...tensors.linalg import check_same_dtype
-from ...tensors.promotion import promote
-from ...tensors.tensor import apply
+from ...core.arguments import Dims, axis_of
+from ...core.errors import check_same_dtype
+from ...core.inplace import write
+from ...core.modes import no_grad
+from ...core.tensor import apply, array_of, promote
+from ...functions import Tensor
 from .arguments import dense_floats, input_shape
 
 __all__ = [
@@ -24,7 +23,7 @@ __all__ = [
 
 def _check_members(what: str, input: Tensor, shape: ops.Shape, **members: Tensor | None) -> None:
     for name, member in members.items():
-        if member is not None and member._array.shape != shape:
+        if member is not None and array_of(member).shape != shape:
             raise RuntimeError(
                 f"{what} of an input of shape {tuple(input.shape)} needs a {name} of shape "
                 f"{shape}, not {tuple(member.shape)}. Give the layer the size of that axis."
@@ -75,7 +74,7 @@ def rms_norm(
     axes = _last_axes(input, normalized_shape)
     _check_members("rms_norm", input, tuple(normalized_shape), weight=weight)
     x = dense_floats(input)
-    eps = float(np.finfo(x._array.dtype).eps if eps is None else eps)
+    eps = float(np.finfo(array_of(x).dtype).eps if eps is None else eps)
     return _affine(_unit_rms(x, axes, eps), weight, None)
 
 
@@ -115,7 +114,7 @@ def _tracked_norm(
     if eps < 0 or (eps == 0 and training and what == "batch_norm"):
         raise ValueError(f"{what} needs an eps above 0, such as 1e-5, but got {eps}.")
     if training:
-        count = math.prod(input._array.shape[axis] for axis in axes)
+        count = math.prod(array_of(input).shape[axis] for axis in axes)
         if count == 1:
             raise ValueError(
                 "Expected more than 1 value per channel when training, but the input has shape "
@@ -191,7 +190,7 @@ def group_norm(
 ) -> Tensor:
     """Like `instance_norm`, but the channels of a group share their statistics."""
     _check_channels("group_norm", input, weight=weight, bias=bias)
-    shape = input._array.shape
+    shape = array_of(input).shape
     if num_groups < 1 or shape[1] % num_groups:
         raise RuntimeError(f"{shape[1]} channels do not divide into {num_groups} equal groups.")
     channels = num_groups, shape[1] // num_groups

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ... import ops
-from ...tensors import Tensor
-from ...tensors.promotion import converted, floating
-from ...tensors.tensor import apply, wrap
+from ...core.tensor import apply, array_of, converted, wrap
+from ...functions import Tensor
+from ...functions.promotion import floating
 from .arguments import Sizes, in_each_rank, per_axis, spatial_shape
 from .resizing import adaptive_parts, copying, pad_last_axes, resizing_stencil
 
@@ -70,9 +70,9 @@ def _maxima(
     return_indices: bool,
 ) -> Any:
     """Return each window's maximum, and perhaps its flat index. Of equals, the first is taken."""
-    dtype = input._array.dtype
+    dtype = array_of(input).dtype
     patches = windows_of(input, -math.inf if dtype.kind == "f" else np.iinfo(dtype).min)
-    kernel = patches._array.shape[: len(size)]
+    kernel = array_of(patches).shape[: len(size)]
     count = math.prod(kernel)
     numbers = np.arange(count, 0, -1).astype(np.uint8 if count < 256 else np.int32)
     countdown = wrap(numbers.reshape(kernel))
@@ -120,7 +120,7 @@ def _avg_pool(rank: int) -> Callable[..., Tensor]:
         windows = _windows(size, ceil_mode, kernel_size, stride, padding, 1)
         if divisor_override == 0:
             raise RuntimeError("divisor_override cannot be 0. Leave it None to take the mean.")
-        axes, dtype = tuple(range(rank)), input._array.dtype
+        axes, dtype = tuple(range(rank)), array_of(input).dtype
         divisor: Tensor | int = divisor_override or math.prod(windows.kernel)
         if not divisor_override and (ceil_mode or not count_include_pad):
             counted = [before if count_include_pad else 0 for before, _ in windows.widths]

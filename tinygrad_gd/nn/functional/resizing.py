@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ... import ops
-from ...tensors import Tensor
-from ...tensors.promotion import floating
-from ...tensors.tensor import apply
+from ...core.tensor import apply, storage_of
+from ...functions import Tensor
+from ...functions.promotion import floating
 from .arguments import Sizes, input_shape, per_axis
 
 __all__ = ["pad", "interpolate"]
@@ -45,7 +45,7 @@ def pad(
         raise RuntimeError(f"pad={tuple(pad)} cuts away too much of an input of shape {shape}.")
     if mode == "constant":
         result = pad_last_axes(input, widths, value or 0)
-        return result.clone() if result._storage is input._storage else result.contiguous()
+        return result.clone() if storage_of(result) is storage_of(input) else result.contiguous()
     if mode not in ("reflect", "replicate", "circular"):
         raise NotImplementedError(
             f"mode must be 'constant', 'reflect', 'replicate' or 'circular', not {mode!r}."

@@ -3,10 +3,9 @@
 from collections.abc import Iterable
 
 from ... import ops
-from ...engine.modes import no_grad
-from ...tensors import Tensor, cat, stack, zeros
-from ...tensors.gradients import Tensors, as_tuple
-from ...tensors.tensor import apply
+from ...core.modes import no_grad
+from ...core.tensor import Tensors, apply, as_tuple
+from ...functions import Tensor, cat, stack, zeros
 
 __all__ = ["clip_grad_norm_", "clip_grad_value_", "parameters_to_vector", "vector_to_parameters"]
 

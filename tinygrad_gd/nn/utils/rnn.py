@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ...tensors import Tensor, as_tensor, cat, from_numpy, stack
+from ...functions import Tensor, as_tensor, cat, from_numpy, stack
 
 __all__ = [
     "PackedSequence", "pad_sequence", "pack_padded_sequence", "pad_packed_sequence",

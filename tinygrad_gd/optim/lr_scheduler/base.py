@@ -4,7 +4,7 @@ import operator
 from collections.abc import Iterable
 from typing import Any
 
-from ...tensors import Tensor
+from ...functions import Tensor
 from ..optimizer import Optimizer
 
 

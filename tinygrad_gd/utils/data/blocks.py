@@ -5,7 +5,7 @@ from collections.abc import Sized
 import numpy as np
 from numpy.typing import NDArray
 
-from ...tensors import Generator, default_generator
+from ...functions import Generator, default_generator
 from .sampler import ArraySampler, positive_integer
 
 __all__ = ["BlockShuffleSampler"]

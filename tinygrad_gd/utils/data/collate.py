@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...tensors import Tensor, as_tensor, float64, stack, tensor
+from ...functions import Tensor, as_tensor, float64, stack, tensor
 
 __all__ = ["default_collate", "default_convert"]
 

@@ -7,7 +7,7 @@ from typing import Any, Generic
 import numpy as np
 from numpy.typing import NDArray
 
-from ...tensors import Generator, default_generator
+from ...functions import Generator, default_generator
 from .collate import default_collate, default_convert
 from .dataset import IterableDataset, Sample, Table, as_table, checked_rows, samples_of
 from .rows import shuffled

@@ -10,8 +10,8 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from ...tensors import Generator, Tensor, as_tensor, randperm
-from ...tensors.tensor import wrap
+from ...core.tensor import array_of, node_of, wrap
+from ...functions import Generator, Tensor, as_tensor, randperm
 from .rows import taken
 
 __all__ = ["Dataset", "IterableDataset", "TensorDataset", "ConcatDataset", "Subset", "random_split"]
@@ -170,8 +170,10 @@ class Table(NamedTuple):
         batch = []
         for tensor in self.tensors:
             # take() is the fastest, but it would first copy all of an array that is not contiguous.
-            plain = tensor._node is None and tensor._array.flags.c_contiguous
-            batch.append(wrap(taken(tensor._array, rows)) if plain else tensor[rows].contiguous())
+            plain = node_of(tensor) is None and array_of(tensor).flags.c_contiguous
+            batch.append(
+                wrap(taken(array_of(tensor), rows)) if plain else tensor[rows].contiguous()
+            )
         return batch
 
 

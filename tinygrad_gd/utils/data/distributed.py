@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...distributed import get_rank, get_world_size
-from ...tensors import Generator
+from ...functions import Generator
 from .sampler import ArraySampler, permutation
 
 __all__ = ["DistributedSampler"]

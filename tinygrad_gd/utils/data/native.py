@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ...machine import INTEGER, POINTER, address, compile_text, host
+from ...common.machine import INTEGER, POINTER, address, compile_text, host
 from ...ops import Array
 
 # The swaps that `generator.fisher_yates` describes, for each row of `words`.

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...extras import with_llvm
+from ...common.extras import with_llvm
+from ...functions.generator import fisher_yates
 from ...ops import Array
-from ...tensors.generator import fisher_yates
 
 _CACHE_BYTES = 2**23  # A smaller table is in the cache already.
 _LEAST_ROW_BYTES, _LEAST_ROWS = 256, 32

@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from ...tensors import Generator, as_tensor, default_generator, float64, multinomial
+from ...functions import Generator, as_tensor, default_generator, float64, multinomial
 from .rows import shuffled
 
 __all__ = [

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from ...tensors import Generator, default_generator
+from ...functions import Generator, default_generator
 
 __all__ = ["get_worker_info"]
 

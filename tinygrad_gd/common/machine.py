@@ -1,0 +1,68 @@
+"""From LLVM text to a function that Python can call."""
+
+import ctypes
+import functools
+import weakref
+from typing import Any, NamedTuple
+
+import llvmlite.binding as llvm
+
+POINTER, INTEGER = ctypes.c_void_p, ctypes.c_int64
+_PYTHON_API = "PyEval_SaveThread", "PyEval_RestoreThread", "PyObject_CallNoArgs", "Py_DecRef"
+
+
+class Target(NamedTuple):
+    """The processor that code is generated for."""
+
+    name: str
+    features: str
+    vector_bytes: int
+    registers: int
+
+
+@functools.cache
+def host() -> Target:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    features = llvm.get_host_cpu_features()  # On Apple silicon, it lists none.
+    width = 64 if features.get("avx512f") else 32 if features.get("avx2") else 16
+    is_arm = llvm.get_process_triple().startswith(("arm64", "aarch64"))
+    registers = 32 if features.get("avx512f") or is_arm else 16
+    return Target(llvm.get_host_cpu_name(), features.flatten(), width, registers)
+
+
+def compile_text(
+    text: str, target: Target, *signature: Any, optimise: bool = True, calls_python: bool = False
+) -> Any:
+    """Return the function `run` of an LLVM module. Its code lives as long as it does."""
+    for name in _PYTHON_API if calls_python else ():
+        llvm.add_symbol(name, ctypes.cast(ctypes.pythonapi[name], POINTER).value)
+    machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
+        target.name, target.features, opt=2 if optimise else 1, jit=True
+    )
+    context = llvm.create_context()
+    module = llvm.parse_assembly(text, context)
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    module.verify()
+    if optimise:  # The loops are vectorised and unrolled already.
+        options = llvm.create_pipeline_tuning_options(speed_level=2)
+        options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
+        builder = llvm.create_pass_builder(machine, options)
+        builder.getModulePassManager().run(module, builder)
+    engine = llvm.create_mcjit_compiler(module, machine)
+    engine.finalize_object()
+    prototype = ctypes.PYFUNCTYPE if calls_python else ctypes.CFUNCTYPE
+    function = prototype(*signature)(engine.get_function_address("run"))
+    weakref.finalize(function, _dispose, engine, context).atexit = False
+    return function
+
+
+def _dispose(engine: Any, context: Any) -> None:
+    """The garbage collector would free these in any order, and an engine needs its context."""
+    engine.close()
+    context.close()
+
+
+def address(array: Any) -> Any:
+    """Return a pointer to a contiguous array, five times as fast as `array.ctypes.data`."""
+    return ctypes.byref(ctypes.c_char.from_buffer(array)) if array.size else None

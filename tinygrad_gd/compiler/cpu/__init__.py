@@ -1,0 +1,1 @@
+"""Running a plan on the processor: with NumPy, or as machine code from LLVM."""

@@ -1,0 +1,206 @@
+"""Writing one kernel as a nest of loops over tiles of vectors."""
+
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...common.machine import Target
+from ...ops import Shape
+from ..passes.formulas import Apply, Buffer, Expr, Literal, Load, Total
+from ..passes.layout import Layout
+from ..passes.plan import Kernel, Reduction
+from .elementary import FUNCTIONS, elementary
+from .llvm import Builder, Vector, constant, element_type
+from .prefetch import Fetch
+from .tiling import SHORT_STRIDES, Block, choose_tiling, loop_order
+
+
+class Position(NamedTuple):
+    """Along one axis: `lanes` indices from turn · span + offset, where `turn` counts a loop."""
+
+    turn: str
+    span: int
+    offset: int
+    lanes: int
+
+
+Point = tuple[Position, ...]
+
+
+class Routine(NamedTuple):
+    """A kernel whose operands are parameters. A result that is not among them is not stored."""
+
+    shape: Shape
+    stores: tuple[tuple[Load, Expr], ...]
+    reduction: Reduction | None
+    operands: tuple[Buffer, ...]
+    fetch: Fetch | None
+    inlined: bool
+
+
+def write_kernel(routine: Routine, target: Target) -> tuple[str, Builder]:
+    """Return the parameters and the body of a function for the routine."""
+    writer = _Writer(routine, target)
+    names = [*writer.pointers.values(), "%order", *(["%table", "%later"] if routine.fetch else [])]
+    return ", ".join(f"ptr {name}" for name in names), writer.code
+
+
+def _identity(combine: np.ufunc, dtype: np.dtype[Any]) -> Any:
+    if combine is np.add:
+        return -0.0  # Unlike 0.0, adding it changes nothing, so LLVM drops the addition.
+    limits = (-np.inf, np.inf) if dtype.kind == "f" else (0, 1)
+    low, high = (np.iinfo(dtype).min, np.iinfo(dtype).max) if dtype.kind in "iu" else limits
+    return low if combine is np.maximum else high
+
+
+class _Writer:
+    def __init__(self, routine: Routine, target: Target) -> None:
+        kernel = Kernel(routine.shape, list(routine.stores), routine.reduction).simplified()
+        self.kernel = kernel = kernel.reordered(loop_order(kernel))
+        self.tiling = choose_tiling(kernel, target)
+        self.blocks = [self.tiling.blocks(a, n) for a, n in enumerate(kernel.shape + kernel.extent)]
+        self.code = Builder(masks=not routine.inlined)
+        self.pointers = {buffer: f"%x{i}" for i, buffer in enumerate(routine.operands)}
+        self.each_turn: Callable[[], None] = lambda: None
+        if routine.fetch:
+            turns = math.prod(sum(block.count for block in axis) for axis in self.blocks)
+            self.each_turn = routine.fetch.spread(self.code, "%table", "%later", turns)
+        self._nest(range(len(kernel.shape)), [], self._tile, [])
+
+    def _nest(
+        self,
+        axes: range,
+        chosen: list[list[Position]],
+        body: Callable[[list[Point], list[Vector]], list[Vector]],
+        carried: list[Vector],
+    ) -> list[Vector]:
+        """Loop over `axes`, handing the points of each tile to `body`."""
+        if not axes:
+            return body(list(itertools.product(*chosen)), carried)
+        for block in self.blocks[axes[0]]:
+
+            def turn(index: str, values: list[Vector], block: Block = block) -> list[Vector]:
+                here = [Position(index, block.span, block.start + at, n) for at, n in block.pieces]
+                return self._nest(axes[1:], [*chosen, here], body, values)
+
+            carried = self.code.loop(block.count, turn, carried)
+        return carried
+
+    def _tile(self, points: list[Point], _: list[Vector]) -> list[Vector]:
+        reduction = self.kernel.reduction
+        totals = self._totals(reduction, points) if reduction else None
+        if not reduction:
+            self.each_turn()
+        for number, point in enumerate(points):
+            known: dict[Expr, Vector] = {Total(totals[0].dtype): totals[number]} if totals else {}
+            for target, formula in self.kernel.stores:
+                known[target] = self._evaluate(formula, point, known)
+            # Only now, since a result may overwrite an operand of a later formula.
+            for target, _formula in self.kernel.stores:
+                if target.buffer in self.pointers:
+                    self._store(target, point, known[target])
+            if self.kernel.overlaps:
+                self.code.forget_loads()
+        return []
+
+    def _totals(self, reduction: Reduction, points: list[Point]) -> list[Vector]:
+        code, (combine, term, extent), dtype = self.code, reduction, reduction.term.dtype
+        first, identity = len(self.kernel.shape), _identity(combine, dtype)
+        across = self.tiling.axis >= first
+        ways = min(4, math.prod(self.tiling.tile[first:]))  # Independent sums for each result.
+
+        is_product = isinstance(term, Apply) and term.op is np.multiply and dtype.kind == "f"
+
+        def add_term(point: Point, total: Vector) -> Vector:
+            if isinstance(term, Apply) and is_product and combine is np.add:
+                a, b = (self._evaluate(factor, point, {}) for factor in term.args)
+                a, b = code.widen(a, total.lanes, identity), code.widen(b, total.lanes, 1)
+                return code.multiply_add(a, b, total)
+            value = code.widen(self._evaluate(term, point, {}), total.lanes, identity)
+            return code.apply(combine, [total, value], dtype)
+
+        def accumulate(inner: list[Point], sums: list[Vector]) -> list[Vector]:
+            self.each_turn()
+            for way, rest in enumerate(inner):
+                for number, point in enumerate(points):
+                    slot = number * ways + way % ways
+                    sums[slot] = add_term(point + rest, sums[slot])
+            return sums
+
+        lanes = [self.tiling.lanes if across else _lanes(point) for point in points]
+        start = [constant(identity, dtype, n) for n in lanes for _ in range(ways)]
+        sums = self._nest(range(first, first + len(extent)), [], accumulate, start)
+        totals = []
+        for slot in range(0, len(sums), ways):
+            total = sums[slot]
+            for other in sums[slot + 1 : slot + ways]:
+                total = code.apply(combine, [total, other], dtype)
+            while across and total.lanes > 1:
+                half = 1 << (total.lanes - 1).bit_length() - 1
+                total = code.widen(total, 2 * half, identity)
+                halves = [code.shuffle(total, range(at, at + half)) for at in (0, half)]
+                total = code.apply(combine, halves, dtype)
+            totals.append(total)
+        return totals
+
+    def _evaluate(self, expr: Expr, point: Point, known: dict[Expr, Vector]) -> Vector:
+        if isinstance(expr, Apply):
+            args = [self._evaluate(arg, point, known) for arg in expr.args]
+            if expr.op in FUNCTIONS:
+                return elementary(self.code, expr.op, args[0])
+            return self.code.apply(expr.op, args, expr.dtype)
+        if isinstance(expr, Literal):
+            return constant(np.frombuffer(expr.bits, expr.dtype)[0], expr.dtype, _lanes(point))
+        if isinstance(expr, Total) or expr in known:
+            return known[expr]
+        code, lanes, stride = self.code, _lanes(point), self._stride(expr, point)
+        if stride in SHORT_STRIDES:
+            return code.load(self._address(expr, point), expr.dtype, lanes, stride)
+        if stride == 0:
+            return code.shuffle(code.load(self._address(expr, point), expr.dtype, 1), [0] * lanes)
+        each = [code.load(self._address(expr, p), expr.dtype, 1) for p in self._split(point)]
+        return code.join([code.lane(x, 0) for x in each], expr.dtype)
+
+    def _store(self, target: Load, point: Point, value: Vector) -> None:
+        if (stride := self._stride(target, point)) in SHORT_STRIDES:
+            self.code.store(self._address(target, point), value, stride)
+        else:
+            for lane, single in enumerate(self._split(point)):
+                self.code.store(self._address(target, single), self.code.shuffle(value, [lane]))
+
+    def _stride(self, load: Load, point: Point) -> int:
+        """Return the distance between the lanes of a vector, or −1 if they are in other rows."""
+        if _lanes(point) == 1:
+            return 1
+        axis = self.tiling.axis
+        return -1 if load.row and load.row.strides[axis] else load.at.strides[axis]
+
+    def _split(self, point: Point) -> list[Point]:
+        axis = self.tiling.axis
+        turn, span, offset, lanes = point[axis]
+        singles = [Position(turn, span, offset + lane, 1) for lane in range(lanes)]
+        return [(*point[:axis], single, *point[axis + 1 :]) for single in singles]
+
+    def _address(self, load: Load, point: Point) -> str:
+        kind, pointer = element_type(load.dtype, stored=True), self.pointers[load.buffer]
+        if load.row and load.buffer.source:
+            row = self.code.let(f"load i64, ptr {self._step('i64', '%order', load.row, point)}")
+            start = self.code.let(f"mul i64 {row}, {load.buffer.source.strides[0]}")
+            pointer = self.code.offset(kind, pointer, start)
+        return self._step(kind, pointer, load.at, point)
+
+    def _step(self, kind: str, pointer: str, layout: Layout, point: Point) -> str:
+        offset = layout.offset
+        for stride, position in zip(layout.strides, point):
+            offset += stride * position.offset
+            if stride and position.turn != "0":
+                distance = self.code.let(f"mul i64 {position.turn}, {stride * position.span}")
+                pointer = self.code.offset(kind, pointer, distance)
+        return self.code.offset(kind, pointer, offset)
+
+
+def _lanes(point: Point) -> int:
+    return max((position.lanes for position in point), default=1)

@@ -1,0 +1,156 @@
+"""Choosing how a kernel's loops use the processor's vector registers."""
+
+import itertools
+import math
+from typing import NamedTuple
+
+from ...common.machine import Target
+from ...ops import Shape
+from ..passes.formulas import Load, effort, parts
+from ..passes.plan import Kernel
+
+SHORT_STRIDES = (1, 2, 3)  # A vector with such gaps is loaded whole, and then shuffled.
+_LATENCY = 8  # Additions that must be in flight to keep two pipelines of four cycles busy.
+
+
+class Block(NamedTuple):
+    """`count` turns of a loop along one axis, each covering some pieces: (offset, lanes)."""
+
+    start: int
+    count: int  # type: ignore[assignment]
+    pieces: list[tuple[int, int]]
+
+    @property
+    def span(self) -> int:
+        return sum(lanes for _, lanes in self.pieces)
+
+
+class Tiling(NamedTuple):
+    """Vectors of `lanes` run along `axis`, and one turn covers `tile[a]` pieces of each axis a.
+
+    A tile of a matrix product keeps all its sums in registers, so that each element loaded
+    serves a whole row or column of them.
+    """
+
+    axis: int
+    lanes: int
+    tile: Shape
+
+    def blocks(self, axis: int, length: int) -> list[Block]:
+        """Cut an axis into whole turns, and a shorter one for what is left."""
+        lanes = self.lanes if axis == self.axis else 1
+        span = lanes * self.tile[axis]
+        whole, rest = divmod(length, span)
+        return [
+            Block(start, count, [(at, min(lanes, size - at)) for at in range(0, size, lanes)])
+            for start, count, size in ((0, whole, span), (whole * span, 1, rest))
+            if count and size
+        ]
+
+
+def _window_axes(kernel: Kernel) -> list[int]:
+    """Return the axes within windows that are added up: the shorter of two with the same stride.
+
+    Loading a vector that half overlaps one just stored stalls the processor, so these axes go in
+    the outer loops, and never in a tile.
+    """
+    axes = list(zip(kernel.overlaps[0].at.strides, kernel.shape)) if kernel.overlaps else []
+    return [
+        a
+        for a, (stride, n) in enumerate(axes)
+        if any(other == stride and (m, a) > (n, b) for b, (other, m) in enumerate(axes))
+    ]
+
+
+def loop_order(kernel: Kernel) -> list[int]:
+    """Return the axes from the outermost loop inwards."""
+    axes, sizes = range(len(kernel.shape)), kernel.shape + kernel.extent
+    if kernel.overlaps:
+        first = max(axes, key=lambda axis: kernel.overlaps[0].at.strides[axis])
+        return sorted(axes, key=lambda axis: (axis != first, axis not in _window_axes(kernel)))
+    if not kernel.reduction or not kernel.hot_loads:
+        return list(axes)
+    # The largest operand passes by once, while the smaller ones stay in the cache.
+    largest = max(kernel.hot_loads, key=lambda load: load.footprint(sizes))
+    return sorted(axes, key=lambda axis: not largest.moves(axis))
+
+
+def choose_tiling(kernel: Kernel, target: Target) -> Tiling:
+    """Return the cheapest tiling by a rough count of instructions."""
+    sizes = kernel.shape + kernel.extent
+    if math.prod(sizes) <= 8:  # Moving values between lanes would take longer than the arithmetic.
+        return Tiling(-1, 1, sizes)
+    widest = max(part.dtype.itemsize for expr in kernel.hot for part in parts(expr))
+    lanes = target.vector_bytes // widest
+    arithmetic, reads = effort(*kernel.hot) or 1, list(set(kernel.hot_loads))
+    registers = target.registers // (1 + arithmetic // 3)
+    # Only the most promising axes for vectors: those with the least loading for each element.
+    effort_along = {
+        axis: (1 + sum(_loading(x, axis, min(lanes, n)) for x in reads)) / min(lanes, n)
+        for axis, n in [(-1, 1), *enumerate(sizes)]
+    }
+    candidates = [
+        Tiling(axis, min(lanes, sizes[axis]) if axis >= 0 else 1, tile)
+        for axis, loading in effort_along.items()
+        if loading <= 4 * min(effort_along.values())
+        for tile in _tiles(kernel, axis, lanes, registers, arithmetic)
+    ]
+    return min(candidates, key=lambda tiling: _cost(tiling, kernel, reads, arithmetic))
+
+
+def _loading(load: Load, axis: int, lanes: int) -> int:
+    """Return how many instructions it takes to fill one vector."""
+    if axis < 0 or not load.moves(axis):
+        return 1
+    in_one_row = not (load.row and load.row.strides[axis])
+    stride = load.at.strides[axis]
+    return 2 * stride - 1 if in_one_row and stride in SHORT_STRIDES else 2 * lanes
+
+
+def _tiles(kernel: Kernel, axis: int, lanes: int, registers: int, arithmetic: int) -> list[Shape]:
+    count = len(kernel.shape)
+    pieces = [
+        -(-n // lanes) if a == axis else n for a, n in enumerate(kernel.shape + kernel.extent)
+    ]
+    if math.prod(pieces) <= 12 and math.prod(pieces) * arithmetic <= 100:
+        return [tuple(pieces)]  # With no loop left, small buffers can live in registers.
+    if not kernel.reduction or not kernel.extent:
+        return [(1,) * len(pieces)]
+    splits = [1]
+    if math.prod(pieces[:count]) < _LATENCY:  # Too few sums: split each into several.
+        splits = [n for n in (1, 2, 4) if n <= pieces[-1]]
+    tiles = set()
+    free = [a for a in range(count) if a not in _window_axes(kernel)]
+    for pair in itertools.combinations(free, min(2, len(free))):
+        for sides in itertools.product(*(_sides(pieces[a]) for a in pair), splits):
+            chosen = dict(zip((*pair, len(pieces) - 1), sides))
+            # Beside the sums, the registers hold one side of the tile and one element of the other.
+            sums = math.prod(sides)
+            if sums == 1 or sums + sums // max(sides) + 2 <= registers:
+                tiles.add(tuple(chosen.get(a, 1) for a in range(len(pieces))))
+    most = max(map(math.prod, tiles))
+    return sorted(tile for tile in tiles if 2 * math.prod(tile) >= min(most, 2 * _LATENCY))
+
+
+def _sides(pieces: int) -> list[int]:
+    """Return the tile sides worth trying: of those that need equally many turns, the smallest."""
+    return [n for n in range(1, min(pieces, 8) + 1) if n == -(-pieces // -(-pieces // n))]
+
+
+def _cost(tiling: Tiling, kernel: Kernel, reads: list[Load], arithmetic: int) -> float:
+    sizes, total = kernel.shape + kernel.extent, 0.0
+    moves = [[load.moves(axis) for axis in range(len(sizes))] for load in reads]
+    each = [_loading(load, tiling.axis, tiling.lanes) for load in reads]
+    for blocks in itertools.product(*(tiling.blocks(a, n) for a, n in enumerate(sizes))):
+        counts = [len(block.pieces) for block in blocks]
+        loading = sum(n * math.prod(itertools.compress(counts, m)) for n, m in zip(each, moves))
+        work = arithmetic * math.prod(counts)
+        turn = max(work, loading, _LATENCY if kernel.extent else 0) + (work + loading) / 8 + 0.5
+        total += math.prod(block.count for block in blocks) * turn + work  # Code has a cost too.
+    if kernel.extent:  # Each sum is finished by adding across its lanes, and then stored.
+        outputs, finishing = math.prod(kernel.shape), 1 + effort(*(x for _, x in kernel.stores))
+        if tiling.axis >= len(kernel.shape):
+            return total + outputs * (1 + finishing + 2 * math.log2(tiling.lanes))
+        storing = _loading(kernel.stores[-1][0], tiling.axis, tiling.lanes)
+        total += outputs / tiling.lanes * (finishing + 2 * storing)
+    return total

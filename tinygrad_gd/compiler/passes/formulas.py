@@ -1,0 +1,112 @@
+"""Buffers, and formulas for one element in terms of loads from them."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
+
+import numpy as np
+
+from ...ops import Shape
+from ..tracing.program import Source, contiguous_strides
+from .layout import Layout
+
+
+@dataclass(eq=False)
+class Buffer:
+    dtype: np.dtype[Any]
+    shape: Shape
+    source: Source | None = None  # None for a temporary, which lives in the plan's arena.
+    arena_offset: int = 0
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+class Load(NamedTuple):
+    """Elements of a buffer. For a gathered batch, `row` says where in the order to find the row."""
+
+    buffer: Buffer
+    at: Layout
+    row: Layout | None = None
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.buffer.dtype
+
+    def moves(self, axis: int) -> bool:
+        return bool(self.at.strides[axis] or (self.row and self.row.strides[axis]))
+
+    def footprint(self, shape: Shape) -> int:
+        """Return about how many different elements are loaded."""
+        low, high = self.at.bounds(shape)
+        rows = math.prod(n for n, step in zip(shape, self.row.strides) if step) if self.row else 1
+        return rows * min(high - low + 1, math.prod(n for n, s in zip(shape, self.at.strides) if s))
+
+    def outermost_axis(self) -> int:
+        strides = [
+            abs(s) for s in (self.row if self.row and any(self.row.strides) else self.at).strides
+        ]
+        return strides.index(max(strides))
+
+
+def whole(buffer: Buffer) -> Load:
+    return Load(buffer, Layout(0, contiguous_strides(buffer.shape)))
+
+
+class Literal(NamedTuple):
+    bits: bytes  # As a number, −0.0 would equal 0.0, and NaN nothing at all.
+    dtype: np.dtype[Any]
+
+
+class Apply(NamedTuple):
+    op: Any
+    args: tuple["Expr", ...]
+    dtype: np.dtype[Any]
+
+
+class Total(NamedTuple):
+    """The result of the kernel's own reduction."""
+
+    dtype: np.dtype[Any]
+
+
+# A formula for one element. All its loads have the same shape, which its kernel knows.
+Expr: TypeAlias = Load | Literal | Apply | Total
+E = TypeVar("E", bound=Expr)
+
+
+def parts(expr: Expr) -> Iterator[Expr]:
+    yield expr
+    for arg in expr.args if isinstance(expr, Apply) else ():
+        yield from parts(arg)
+
+
+def loads(*exprs: Expr) -> list[Load]:
+    return [part for expr in exprs for part in parts(expr) if isinstance(part, Load)]
+
+
+def effort(*exprs: Expr) -> int:
+    """Return about how many instructions the arithmetic of one element takes."""
+    applied = {part for expr in exprs for part in parts(expr) if isinstance(part, Apply)}
+    return sum(25 if part.op in _COSTLY else 1 for part in applied)
+
+
+_COSTLY = {np.exp, np.expm1, np.tanh, np.log, np.log1p, np.sin, np.cos, np.power}
+
+
+def replace_loads(expr: Expr, change: Callable[[Load], Expr]) -> Expr:
+    if isinstance(expr, Apply):
+        return expr._replace(args=tuple(replace_loads(arg, change) for arg in expr.args))
+    return change(expr) if isinstance(expr, Load) else expr
+
+
+def viewed(expr: E, shape: Shape, view: Any, *arguments: Any) -> E:
+    """A view of an elementwise formula is the same formula of views."""
+
+    def move(load: Load) -> Load:
+        row = load.row and load.row.viewed(shape, view, *arguments)
+        return Load(load.buffer, load.at.viewed(shape, view, *arguments), row)
+
+    return cast(E, replace_loads(expr, move))

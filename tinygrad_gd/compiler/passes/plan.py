@@ -1,0 +1,215 @@
+"""A step as a list of tasks over buffers: what both back ends run."""
+
+import math
+import operator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from ...ops import SHORT_SUM, Shape
+from ..tracing.program import REDUCTIONS
+from .formulas import Buffer, Expr, Literal, Load, effort, loads, viewed
+
+ALIGNMENT = 64  # A cache line.
+
+
+class Reduction(NamedTuple):
+    """Combine `term` over the extra axes `extent`. A matrix product is a sum of products."""
+
+    combine: np.ufunc
+    term: Expr
+    extent: Shape
+
+
+@dataclass(eq=False)
+class Kernel:
+    """A loop nest: at each index of `shape`, reduce, then evaluate and store some formulas.
+
+    A formula may load what an earlier one of the same kernel stores at that index.
+    """
+
+    shape: Shape
+    stores: list[tuple[Load, Expr]]
+    reduction: Reduction | None = None
+
+    @property
+    def reads(self) -> list[Load]:
+        terms = [self.reduction.term] if self.reduction else []
+        return loads(*terms, *(expr for _, expr in self.stores))
+
+    @property
+    def writes(self) -> list[Buffer]:
+        return [target.buffer for target, _ in self.stores]
+
+    @property
+    def extent(self) -> Shape:
+        return self.reduction.extent if self.reduction else ()
+
+    @property
+    def overlaps(self) -> list[Load]:
+        """The targets that are added to, because several indices may share one element."""
+        return [target for target, formula in self.stores if target in loads(formula)]
+
+    @property
+    def hot(self) -> list[Expr]:
+        """The work of the innermost loop."""
+        return (
+            [self.reduction.term] if self.reduction else [x for pair in self.stores for x in pair]
+        )
+
+    @property
+    def hot_loads(self) -> list[Load]:
+        return loads(*self.hot)
+
+    @property
+    def cost(self) -> int:
+        """About how many instructions it would take without vectors, counting memory double."""
+        each = max(1, effort(*self.hot)) if self.reduction else effort(*self.hot) + 4
+        return math.prod(self.shape + self.extent) * each + 4 * math.prod(self.shape) * bool(
+            self.extent
+        )
+
+    def _viewed(self, view: Any, outer: Any, inner: Any, shape: Shape, extent: Shape) -> "Kernel":
+        stores: Any = [tuple(viewed(x, self.shape, view, outer) for x in s) for s in self.stores]
+        if self.reduction is None:
+            return Kernel(shape, stores)
+        term = viewed(self.reduction.term, self.shape + self.extent, view, (*outer, *inner))
+        return Kernel(shape, stores, Reduction(self.reduction.combine, term, extent))
+
+    def sliced(self, axis: int, start: int, stop: int) -> "Kernel":
+        """Return the kernel for part of one axis. The axes of the extent follow the shape's."""
+        sizes, count = list(self.shape + self.extent), len(self.shape)
+        key = [slice(start, stop) if i == axis else slice(None) for i in range(len(sizes))]
+        sizes[axis] = stop - start
+        shapes = tuple(sizes[:count]), tuple(sizes[count:])
+        return self._viewed(operator.getitem, tuple(key[:count]), key[count:], *shapes)
+
+    def reordered(self, order: list[int]) -> "Kernel":
+        inner = range(len(order), len(order) + len(self.extent))
+        shape = tuple(self.shape[axis] for axis in order)
+        return self._viewed(np.transpose, order, inner, shape, self.extent)
+
+    def simplified(self) -> "Kernel":
+        """Return the same kernel with as few axes as possible."""
+        count = len(self.shape)
+        accesses = self.reads + [target for target, _ in self.stores]
+        layouts = [x.strides for load in accesses for x in (load.at, load.row) if x]
+        shape = _merged(self.shape, layouts)
+        extent = _merged(self.extent, [strides[count:] for strides in layouts if strides[count:]])
+        return self._viewed(np.reshape, shape, extent, shape, extent)
+
+
+def _merged(shape: Shape, layouts: list[Shape]) -> Shape:
+    """Drop axes of length 1, and join neighbours that every layout walks as if they were one."""
+    merged: list[int] = []
+    previous = None
+    for axis, n in enumerate(shape):
+        if n > 1:
+            joins = previous is not None and all(s[previous] == n * s[axis] for s in layouts)
+            merged.append(n * merged.pop() if joins else n)
+            previous = axis
+    return tuple(merged)
+
+
+@dataclass(eq=False)
+class Parallel:
+    """Kernels that may run at the same time, one on each thread."""
+
+    kernels: list[Kernel]
+
+    @property
+    def reads(self) -> list[Load]:
+        return [load for kernel in self.kernels for load in kernel.reads]
+
+    @property
+    def writes(self) -> list[Buffer]:
+        return self.kernels[0].writes
+
+
+class Shaped(NamedTuple):
+    expr: Load | Literal
+    shape: Shape
+
+
+@dataclass(eq=False)
+class Call:
+    """A call to NumPy, or to a primitive's forward function, with the result put in `out`."""
+
+    op: Any
+    args: tuple[Any, ...]
+    out: Shaped
+
+    @property
+    def runs_in_c(self) -> bool:
+        """NumPy adds up rows one by one, and loses digits that `ops.sum` keeps."""
+        if self.op == np.add.reduce:
+            return math.prod(self.args[0].shape) <= SHORT_SUM * math.prod(self.out.shape)
+        return isinstance(self.op, np.ufunc) or self.op in (np.copy, np.astype, *REDUCTIONS)
+
+    @property
+    def reads(self) -> list[Load]:
+        return loads(*(arg.expr for arg in self.args if isinstance(arg, Shaped)))
+
+    @property
+    def writes(self) -> list[Buffer]:
+        return [load.buffer for load in loads(self.out.expr)]
+
+
+@dataclass(eq=False)
+class Check:
+    """Abandon the step unless a truth value holds."""
+
+    holds: Load | Literal
+    writes: list[Buffer] = field(default_factory=list)
+
+    @property
+    def reads(self) -> list[Load]:
+        return loads(self.holds)
+
+
+Task: TypeAlias = Kernel | Parallel | Call | Check
+
+
+def kernels_of(task: Task) -> list[Kernel]:
+    return (
+        task.kernels if isinstance(task, Parallel) else [task] if isinstance(task, Kernel) else []
+    )
+
+
+def can_fail(task: Task) -> bool:
+    """Any Python can fail, if only because a signal handler may raise in it."""
+    return isinstance(task, Check) or (isinstance(task, Call) and not task.runs_in_c)
+
+
+class Plan:
+    """The state is written only after the last task that can fail, so a step is all or nothing."""
+
+    def __init__(self, tasks: list[Task], results: list[Shaped]) -> None:
+        self.tasks, self.results = tasks, results
+        self.is_parallel = any(isinstance(task, Parallel) for task in tasks)
+        self.calls = [task for task in tasks if isinstance(task, Call)]
+        used = [[*(load.buffer for load in task.reads), *task.writes] for task in tasks]
+        used.append([load.buffer for result in results for load in loads(result.expr)])
+        self.last_use = {buffer: time for time, buffers in enumerate(used) for buffer in buffers}
+        self.sources = sorted({buffer.source for buffer in self.last_use if buffer.source})
+        self.arena_bytes = self._place_temporaries(used)
+
+    def _place_temporaries(self, used: list[list[Buffer]]) -> int:
+        """Give each temporary a place in the arena, reusing those that are done with."""
+        end, placed = 0, set()
+        free: dict[int, list[int]] = {}
+        for time, buffers in enumerate(used):
+            temporaries = [buffer for buffer in dict.fromkeys(buffers) if buffer.source is None]
+            sizes = [-(-buffer.nbytes // ALIGNMENT) * ALIGNMENT for buffer in temporaries]
+            for buffer, size in zip(temporaries, sizes):
+                if buffer not in placed:
+                    placed.add(buffer)
+                    if free.get(size):
+                        buffer.arena_offset = free[size].pop()
+                    else:
+                        buffer.arena_offset, end = end, end + size
+            for buffer, size in zip(temporaries, sizes):
+                if self.last_use[buffer] == time:
+                    free.setdefault(size, []).append(buffer.arena_offset)
+        return end

@@ -1,0 +1,1 @@
+"""From one real step to a program: a flat list of NumPy calls."""

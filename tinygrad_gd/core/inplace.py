@@ -1,0 +1,110 @@
+"""In-place writes. Memory is overwritten, but the graph only grows: the tensor gets a new node."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec, overload
+
+import numpy as np
+
+from .. import ops
+from . import views
+from .arguments import Flexible
+from .modes import mode
+from .tensor import Operand, Tensor, apply, converted, node_of, operand, wrap
+
+P = ParamSpec("P")
+
+
+def is_recorded(*operands: Any) -> bool:
+    """Say whether a write that involves these operands must go into the graph or the trace."""
+    if mode.tool.needs_tensors:
+        return True
+    return mode.grad_enabled and any(
+        isinstance(x, Tensor) and (node_of(x) or views.is_hidden(x)) for x in operands
+    )
+
+
+def writable(target: Tensor) -> ops.Array:
+    """Return the array to write to, and invalidate whatever the graph has saved of it."""
+    if not target._array.flags.writeable:
+        raise RuntimeError(
+            "This tensor's memory is read-only: it was expanded, or wraps a read-only array. "
+            "Write to a clone() of it."
+        )
+    target._storage.version += 1
+    return target._array
+
+
+def write(target: Tensor, result: Tensor) -> Tensor:
+    """Make `target` hold `result`, a newly computed tensor of the same shape and dtype."""
+    if mode.grad_enabled and views.is_hidden(target):
+        raise RuntimeError(
+            "A view was created in no_grad mode and is being modified inplace with grad mode "
+            "enabled, so its base's gradient would be wrong. Do both inside `with no_grad():` or "
+            "both outside, or write to view.detach()."
+        )
+    if mode.grad_enabled and (node_of(target) or result._node):
+        view = target._view
+        base = view.base if view else target
+        if base._node is not None and base._node.is_leaf:
+            raise RuntimeError(
+                "A leaf tensor that requires grad, or a view of one, is being used in an in-place "
+                "operation. Update parameters inside `with no_grad():`."
+            )
+        whole = result
+        if view:  # Writing to a view is writing to the elements of its base that it shows.
+            places = views.cut(wrap(np.arange(base.numel()).reshape(base.shape)), view.steps())
+            whole = apply(ops.index_put, base.reshape(-1), result, (ops.SLOT,), places)
+            whole = whole.reshape(base.shape)
+        writable(target)
+        views.move_to_node(base, whole._node)
+    np.copyto(writable(target), result._array)
+    if mode.tool.trace is not None:
+        mode.tool.trace.write(target._array, result._array)
+    return target
+
+
+@overload
+def in_place(function: Flexible[P, Tensor]) -> Flexible[P, Tensor]: ...
+@overload
+def in_place(function: Callable[P, Tensor]) -> Callable[P, Tensor]: ...
+def in_place(function: Any) -> Any:
+    """Turn `f(x, ...)` into `x.f_(...)`."""
+
+    function = getattr(function, "as_method", function)
+
+    @functools.wraps(function, updated=())
+    def method(target: Tensor, /, *args: Any, **kwargs: Any) -> Tensor:
+        # The rule may read the old value, which is about to be lost: let it save a copy.
+        old = target.clone() if is_recorded(target, *args, *kwargs.values()) else target
+        others: Any = [old if arg is target else arg for arg in args]
+        result = function(old, *others, **kwargs)
+        if result.shape != target.shape or not np.can_cast(result.dtype, target.dtype, "same_kind"):
+            raise RuntimeError(
+                f"The result, {result.dtype} of shape {tuple(result.shape)}, does not fit in place "
+                f"into {target.dtype} of shape {tuple(target.shape)}. Write x = x + y, not x += y."
+            )
+        return write(target, converted(result, target._array.dtype))
+
+    return method
+
+
+def copy_(target: Tensor, src: Operand, non_blocking: bool = False) -> Tensor:
+    """Overwrite every element with `src`, broadcast and converted to fit."""
+    return write(target, apply(ops.overwrite, target, operand(src)))
+
+
+def fill_(target: Tensor, value: Operand) -> Tensor:
+    return copy_(target, value)
+
+
+def zero_(target: Tensor) -> Tensor:
+    return copy_(target, 0)
+
+
+def detach_(target: Tensor) -> Tensor:
+    """Cut the tensor itself loose from the graph."""
+    if target._view is not None:
+        raise RuntimeError("A view cannot be detached in place. Use detach().")
+    target._node = None
+    return target

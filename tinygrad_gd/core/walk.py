@@ -1,0 +1,85 @@
+"""Reverse-mode differentiation: the chain rule, applied from the result back to the leaves."""
+
+from collections.abc import Callable, Collection, Iterable
+from heapq import heappop, heappush
+from typing import TypeAlias
+
+import numpy as np
+
+from ..ops import Array, sum_to
+from .node import Node, Revive, Shares
+
+# Sees each node's turn: its gradient, what it passed on, and the totals that are now waiting.
+Watch: TypeAlias = Callable[[Node, Array, Shares, dict[Node, Array]], None]
+
+
+def backpropagate(
+    seeds: Shares,
+    targets: Collection[Node] | None,
+    retain_graph: bool,
+    revive: Revive | None,
+    watch: Watch | None = None,
+) -> dict[Node, Array]:
+    """Return the gradient of each target, or by default of each node that has a keeper.
+
+    A node may pass its gradient on only when all of its users have contributed. Every user was
+    created after the node, so taking the newest waiting node first guarantees that.
+    """
+    wanted = None if targets is None else _leading_to(targets, [node for node, _ in seeds])
+    totals: dict[Node, Array] = {}
+    waiting: list[tuple[int, Node]] = []
+    found: dict[Node, Array] = {}
+    _collect(seeds, totals, waiting)
+    while waiting:
+        node = heappop(waiting)[1]
+        grad = totals.pop(node)
+        if node.hooks:
+            for hook in list(node.hooks.values()):
+                grad = hook(grad)
+        if node.keeper if targets is None else node in targets:
+            found[node] = grad
+        shares: Shares = []
+        passes_on = not node.is_leaf and (wanted is None or not wanted.isdisjoint(node.parents))
+        if passes_on:
+            shares = node.backward(grad, wanted, revive)
+            _collect(shares, totals, waiting)
+        if watch is not None:
+            watch(node, grad, shares, totals)
+        if passes_on and not retain_graph:
+            node.release()
+    return found
+
+
+def _collect(shares: Shares, totals: dict[Node, Array], waiting: list[tuple[int, Node]]) -> None:
+    """Add each share to its node's total. A node's first share puts it in the queue."""
+    for node, share in shares:
+        if share.shape != node.shape:  # A broadcast value was used many times: sum the uses.
+            share = sum_to(share, node.shape)
+        if share.dtype is not node.dtype and node.dtype != share.dtype:
+            share = np.astype(share, node.dtype)
+        if node in totals:
+            totals[node] = totals[node] + share
+        else:
+            totals[node] = share
+            heappush(waiting, (-node.serial, node))
+
+
+def ancestors(roots: Iterable[Node]) -> list[Node]:
+    """Return the roots and every node that they were computed from, oldest first."""
+    seen = set(roots)
+    stack = list(seen)
+    while stack:
+        for parent in stack.pop().parents:
+            if parent not in seen:
+                seen.add(parent)
+                stack.append(parent)
+    return sorted(seen, key=lambda node: node.serial)
+
+
+def _leading_to(targets: Collection[Node], roots: list[Node]) -> set[Node]:
+    """Return the nodes through which a gradient can reach a target. No other rule need run."""
+    leading = set(targets)
+    for node in ancestors(roots):
+        if not leading.isdisjoint(node.parents):
+            leading.add(node)
+    return leading

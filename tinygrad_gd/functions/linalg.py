@@ -1,0 +1,78 @@
+"""Matrix products."""
+
+from typing import Any
+
+from .. import ops
+from ..core.tensor import Operand, Tensor, promote
+from .pointwise import scaled
+from .public import public
+
+__all__ = ["matmul", "mm", "bmm", "mv", "dot", "outer", "addmm", "baddbmm"]
+
+
+@public
+def matmul(input: Operand, other: Operand) -> Tensor:
+    """Multiply matrices, or stacks of them. A vector acts as a row or column, as fits."""
+    product: Tensor = (
+        input @ other if isinstance(input, Tensor) else ops.product(*promote(input, other))
+    )
+    return product
+
+
+def _check_ranks(name: str, a: Tensor, b: Tensor, ranks: tuple[int, int]) -> None:
+    if (a._array.ndim, b._array.ndim) != ranks or a._array.shape[:-2] != b._array.shape[:-2]:
+        raise RuntimeError(
+            f"{name}() takes tensors with {ranks[0]} and {ranks[1]} dimensions and does not "
+            f"broadcast, but got shapes {tuple(a.shape)} and {tuple(b.shape)}. Use matmul()."
+        )
+
+
+@public
+def mm(input: Tensor, mat2: Tensor) -> Tensor:
+    _check_ranks("mm", input, mat2, (2, 2))
+    return matmul(input, mat2)
+
+
+@public
+def bmm(input: Tensor, mat2: Tensor) -> Tensor:
+    _check_ranks("bmm", input, mat2, (3, 3))
+    return matmul(input, mat2)
+
+
+@public
+def mv(input: Tensor, vec: Tensor) -> Tensor:
+    _check_ranks("mv", input, vec, (2, 1))
+    return matmul(input, vec)
+
+
+@public
+def dot(input: Tensor, tensor: Tensor) -> Tensor:
+    _check_ranks("dot", input, tensor, (1, 1))
+    return matmul(input, tensor)
+
+
+@public
+def outer(input: Tensor, vec2: Tensor) -> Tensor:
+    _check_ranks("outer", input, vec2, (1, 1))
+    return input.unsqueeze(1) * vec2
+
+
+def _add_product(input: Tensor, product: Tensor, beta: float, alpha: float) -> Tensor:
+    if not product.is_floating_point():
+        beta, alpha = int(beta), int(alpha)
+    start = input.expand_as(product)
+    start = scaled(start, beta) if beta else start.clone().zero_()  # 0 · NaN is ignored.
+    return start.add(product, alpha=alpha)
+
+
+@public
+def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
+    """Return beta · input + alpha · mat1 @ mat2."""
+    return _add_product(input, mm(mat1, mat2), beta, alpha)
+
+
+@public
+def baddbmm(
+    input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Any = 1, alpha: Any = 1
+) -> Tensor:
+    return _add_product(input, bmm(batch1, batch2), beta, alpha)

@@ -1,0 +1,85 @@
+"""Diagonals, triangles, the determinant and the inverse."""
+
+import numpy as np
+
+from .. import ops
+from ..core.tensor import Tensor, apply, wrap
+from .public import public
+from .shapes import movedim
+
+__all__ = ["tril", "triu", "diagonal", "diag_embed", "diag", "trace", "det", "inverse"]
+
+
+def _triangle(input: Tensor, diagonal: int, compare: np.ufunc) -> Tensor:
+    if input.ndim < 2:
+        raise RuntimeError(f"Only matrices have a triangle, not shape {tuple(input.shape)}.")
+    rows, columns = input._array.shape[-2:]
+    last = np.arange(diagonal, rows + diagonal, dtype=np.int32)[:, None]
+    keep = wrap(compare(np.arange(columns, dtype=np.int32), last))
+    input = input.contiguous()
+    return input & keep if input._array.dtype == bool else apply(ops.mask, input, keep)
+
+
+@public
+def tril(input: Tensor, diagonal: int = 0) -> Tensor:
+    """Zero the elements above a diagonal. Diagonal 1 lies just above the main one."""
+    return _triangle(input, diagonal, np.less_equal)
+
+
+@public
+def triu(input: Tensor, diagonal: int = 0) -> Tensor:
+    return _triangle(input, diagonal, np.greater_equal)
+
+
+@public
+def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
+    """Return a view whose last axis runs along the diagonal of two others."""
+    matrices = movedim(input, (dim1, dim2), (-2, -1))
+    row, column = max(-offset, 0), max(offset, 0)
+    n = max(0, min(matrices.size(-2) - row, matrices.size(-1) - column))
+    return apply(ops.diagonal, matrices[..., row : row + n, column : column + n])
+
+
+@public
+def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
+    """Return matrices that are 0 except for a diagonal, which is the last axis of `input`."""
+    n = input.size(-1) + abs(offset)
+    steps = np.arange(input.size(-1))
+    places = wrap(steps + max(-offset, 0)), wrap(steps + max(offset, 0))
+    key = ..., ops.SLOT, ops.SLOT
+    matrices = apply(ops.scatter_add, input, (*input.shape[:-1], n, n), key, *places)
+    return movedim(matrices, (-2, -1), (dim1, dim2))
+
+
+@public
+def diag(input: Tensor, diagonal: int = 0) -> Tensor:
+    """Turn a vector into a diagonal matrix, or a matrix into a copy of its diagonal."""
+    if input.ndim not in (1, 2):
+        raise RuntimeError(f"diag() takes a vector or a matrix, not shape {tuple(input.shape)}.")
+    return diag_embed(input, diagonal) if input.ndim == 1 else input.diagonal(diagonal).clone()
+
+
+@public
+def trace(input: Tensor) -> Tensor:
+    if input.ndim != 2:
+        raise RuntimeError(f"trace() takes a matrix, not shape {tuple(input.shape)}.")
+    return diagonal(input).sum()
+
+
+def checked_matrices(a: Tensor, square: bool = True) -> Tensor:
+    if a.ndim < 2 or (square and a.size(-1) != a.size(-2)) or not a.is_floating_point():
+        raise RuntimeError(
+            f"Expected {'square ' * square}floating point matrices, but got {a.dtype} of shape "
+            f"{tuple(a.shape)}."
+        )
+    return a
+
+
+@public
+def det(input: Tensor) -> Tensor:
+    return apply(ops.det, checked_matrices(input))
+
+
+@public
+def inverse(input: Tensor) -> Tensor:
+    return apply(ops.inv, checked_matrices(input))

@@ -1,0 +1,180 @@
+"""Sums, means and extremes."""
+
+import builtins
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from .. import ops
+from ..core import dtypes
+from ..core.arguments import Dims, axes_of, axis_of, numpy_keywords
+from ..core.tensor import Tensor, accumulating, apply
+from .pointwise import maximum, minimum
+from .promotion import floating, real
+from .public import public
+from .sorting import ValuesAndIndices, picked
+
+__all__ = [
+    "sum", "mean", "var", "std", "amax", "amin", "max", "min", "argmax", "argmin", "any",
+    "all", "prod", "cumsum", "cumprod", "logsumexp", "count_nonzero",
+]  # fmt: skip
+
+
+sum = public(Tensor.sum)
+
+
+@public
+@numpy_keywords
+def prod(
+    input: Tensor,
+    dim: int | None = None,
+    keepdim: bool = False,
+    *,
+    dtype: dtypes.dtype | None = None,
+) -> Tensor:
+    input = accumulating(input, dtype)
+    if dim is None or not axes_of(dim, input.ndim):
+        return apply(ops.prod, input.reshape(-1), 0).reshape(())
+    product = apply(ops.prod, input, axis_of(dim, input.ndim))
+    return product if keepdim else product.squeeze(dim)
+
+
+def _scan(op: ops.Primitive, input: Tensor, dim: int) -> Tensor:
+    axis = axis_of(dim, input.ndim)
+    return apply(op, input, axis) if input.ndim else input.clone()
+
+
+@public
+@numpy_keywords
+def cumsum(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Tensor:
+    return _scan(ops.cumsum, accumulating(input, dtype), dim)
+
+
+@public
+@numpy_keywords
+def cumprod(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Tensor:
+    return _scan(ops.cumprod, accumulating(input, dtype), dim)
+
+
+@public
+@numpy_keywords
+def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
+    """Return log Σ exp(x), without overflow."""
+    return apply(ops.logsumexp, floating(input), axes_of(dim, input.ndim), keepdim)
+
+
+@public
+@numpy_keywords
+def count_nonzero(input: Tensor, dim: Dims = None) -> Tensor:
+    return sum(input != 0, dim)
+
+
+@public
+@numpy_keywords
+def mean(
+    input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None
+) -> Tensor:
+    return apply(ops.mean, real(input, dtype), axes_of(dim, input.ndim), keepdim)
+
+
+@numpy_keywords
+def _variance(
+    input: Tensor,
+    dim: Dims = None,
+    unbiased: bool = True,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+) -> Tensor:
+    """It is in float64, which holds the square of any float32."""
+    if isinstance(dim, bool):
+        return _variance(input, None, dim)
+    axes = axes_of(dim, input.ndim)
+    count = math.prod([input._array.shape[axis] for axis in axes])
+    freedom = builtins.max(count - (unbiased if correction is None else correction), 0)
+    centred = apply(ops.center, real(input).double(), axes)
+    return apply(ops.sum, centred**2, axes, keepdim) / freedom
+
+
+@public
+@functools.wraps(_variance, assigned=())
+def var(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """Return the variance, dividing by n − correction: by default, n − 1."""
+    return _variance(input, *args, **kwargs).type_as(input)
+
+
+@public
+@functools.wraps(_variance, assigned=())
+def std(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """Return the square root of `var`."""
+    return apply(ops.root, _variance(input, *args, **kwargs), 2).type_as(input)
+
+
+@public
+@numpy_keywords
+def amax(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    return apply(ops.amax, input, axes_of(dim, input.ndim), keepdim)
+
+
+@public
+@numpy_keywords
+def amin(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    return apply(ops.amin, input, axes_of(dim, input.ndim), keepdim)
+
+
+def _arg_extreme(op: ops.Primitive, input: Tensor, dim: int | None, keepdim: bool) -> Tensor:
+    axes = () if dim is None else axes_of(dim, input.ndim)
+    return apply(op, input, axes[0] if axes else None, keepdim)
+
+
+@public
+@numpy_keywords
+def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    return _arg_extreme(ops.argmax, input, dim, keepdim)
+
+
+@public
+@numpy_keywords
+def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    return _arg_extreme(ops.argmin, input, dim, keepdim)
+
+
+def _pick(name: str, op: ops.Primitive, input: Tensor, dim: int, keepdim: bool) -> ValuesAndIndices:
+    """Return the extreme along `dim` and where it is. That one element gets all the gradient."""
+    return picked(name, input, dim, _arg_extreme(op, input, dim, True), keepdim)
+
+
+@public
+@numpy_keywords
+def max(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Any = None) -> Any:
+    """Return the largest element; (values, indices) along a dim; or the larger of two tensors."""
+    if isinstance(dim, Tensor) or other is not None:
+        return maximum(input, dim if other is None else other)
+    return amax(input) if dim is None else _pick("max", ops.argmax, input, dim, keepdim)
+
+
+@public
+@numpy_keywords
+def min(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Any = None) -> Any:
+    """Return the smallest element; (values, indices) along a dim; or the smaller of two tensors."""
+    if isinstance(dim, Tensor) or other is not None:
+        return minimum(input, dim if other is None else other)
+    return amin(input) if dim is None else _pick("min", ops.argmin, input, dim, keepdim)
+
+
+def _verdict(holds: Tensor, input: Tensor) -> Tensor:
+    return holds.byte() if input._array.dtype == np.uint8 else holds  # PyTorch's old mask type.
+
+
+@public
+@numpy_keywords
+def any(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    return _verdict(sum(input != 0, dim, keepdim) > 0, input)
+
+
+@public
+@numpy_keywords
+def all(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    return _verdict(sum(input == 0, dim, keepdim) < 1, input)

@@ -1,0 +1,180 @@
+"""Ranking and counting elements."""
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import ops
+from ..core.arguments import axis_of, numpy_keywords
+from ..core.tensor import Tensor, apply, values, wrap
+from .gathering import scatter_add
+from .public import public
+
+__all__ = [
+    "sort", "argsort", "topk", "kthvalue", "median", "unique", "bincount", "histogram", "histc",
+]  # fmt: skip
+
+
+def describe_fields(result: Any, name: str = "") -> str:
+    """Print a named tuple of tensors as PyTorch does."""
+    fields = ",\n".join(f"{field}={value!r}" for field, value in zip(result._fields, result))
+    return f"torch.return_types.{name or type(result).__name__}(\n{fields})"
+
+
+class ValuesAndIndices(NamedTuple):
+    values: Tensor
+    indices: Tensor
+
+    def __repr__(self) -> str:
+        return describe_fields(self)
+
+    def __reduce__(self) -> Any:
+        return _result, (type(self).__name__, *self)
+
+
+@functools.cache
+def _result_type(name: str) -> type[ValuesAndIndices]:
+    return type(name, (ValuesAndIndices,), {"__slots__": ()})
+
+
+def _result(name: str, found: Tensor, indices: Tensor) -> ValuesAndIndices:
+    return _result_type(name)(found, indices)
+
+
+def picked(
+    name: str, input: Tensor, dim: int, indices: Tensor, keepdim: bool = True
+) -> ValuesAndIndices:
+    """Return the elements that the function `name` chose along `dim`, and their indices."""
+    if not input.ndim:
+        return _result(name, input.clone(), indices.reshape(()))
+    shape, axis = input._array.shape, axis_of(dim, input.ndim)
+    places = apply(ops.flat_places, indices, shape, axis)
+    if not keepdim:
+        kept = shape[:axis] + shape[axis + 1 :]
+        places, indices = apply(ops.reshape, places, kept), apply(ops.reshape, indices, kept)
+    return _result(name, apply(ops.take, input, places), indices)
+
+
+@public
+@numpy_keywords
+def argsort(
+    input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool | None = False
+) -> Tensor:
+    """Return the indices that sort. Equal elements keep their order, whatever `stable` says."""
+    axis = axis_of(dim, input.ndim)
+    return apply(ops.argsort, input, axis, descending) if input.ndim else wrap(np.array(0))
+
+
+@public
+@numpy_keywords
+def sort(
+    input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool | None = False
+) -> ValuesAndIndices:
+    return picked("sort", input, dim, argsort(input, dim, descending))
+
+
+@public
+@numpy_keywords
+def topk(
+    input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
+) -> ValuesAndIndices:
+    """Return the k largest or smallest elements, best first, whatever `sorted` says."""
+    axis, rows = axis_of(dim, input.ndim), input if input.ndim else input[None]
+    if not 0 <= k <= rows.size(axis):
+        raise RuntimeError(f"k={k} is out of range for a dimension of size {rows.size(axis)}.")
+    return picked("topk", input, dim, apply(ops.argtop, rows, axis, int(k), largest))
+
+
+def _ranked(input: Tensor, dim: int, rank: int) -> Tensor:
+    order = argsort(input if input.ndim else input[None], dim)
+    if not 0 <= rank < order.size(dim):
+        raise RuntimeError(f"A dimension of size {order.size(dim)} has no element {rank + 1}.")
+    return order.narrow(dim, rank, 1)
+
+
+@public
+@numpy_keywords
+def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> ValuesAndIndices:
+    return picked("kthvalue", input, dim, _ranked(input, dim, k - 1), keepdim)
+
+
+@public
+@numpy_keywords
+def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
+    """Return the middle element, the lower of two, or NaN; along a dim, (values, indices)."""
+    if dim is None:
+        return median(input.reshape(-1), 0).values
+    missing = input.isnan()
+    middle = _ranked(input, dim, ((input.size(dim) if input.ndim else 1) - 1) // 2)
+    indices = missing.argmax(dim, True).where(missing.any(dim, True), middle)
+    return picked("median", input, dim, indices, keepdim)
+
+
+@public
+@numpy_keywords
+def unique(
+    input: Tensor,
+    sorted: bool = True,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    dim: int | None = None,
+) -> Any:
+    """Return the distinct elements or slices in order, and if asked, the inverse and counts."""
+    axis = None if dim is None else axis_of(dim, input.ndim)
+    options: Any = {"return_inverse": return_inverse, "return_counts": return_counts}
+    found = np.unique(values(input), axis=axis, equal_nan=False, **options)
+    return tuple(wrap(np.asarray(x)) for x in found) if isinstance(found, tuple) else wrap(found)
+
+
+@public
+def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
+    """Count how often each of 0, 1, 2, ... occurs, or add up its weights."""
+    labels = values(input)
+    if (
+        labels.ndim != 1
+        or labels.dtype.kind not in "iu"
+        or min(labels.min(initial=0), minlength) < 0
+    ):
+        raise RuntimeError(f"bincount() takes a vector of integers of at least 0, not {input!r}.")
+    counts = wrap(np.bincount(labels, minlength=minlength))
+    if weights is None:
+        return counts
+    if weights.shape != input.shape:
+        raise RuntimeError(f"There are {len(input)} labels, but weights of {weights.shape}.")
+    weights = weights if weights.is_floating_point() else weights.double()
+    return scatter_add(
+        counts.new_zeros(counts.shape, dtype=weights.dtype), 0, input.long(), weights
+    )
+
+
+class Histogram(NamedTuple):
+    hist: Tensor
+    bin_edges: Tensor
+
+    def __repr__(self) -> str:
+        return describe_fields(self, "histogram")
+
+
+@public
+def histogram(
+    input: Tensor,
+    bins: int | Tensor = 100,
+    *,
+    range: tuple[float, float] | None = None,
+    weight: Tensor | None = None,
+    density: bool = False,
+) -> Histogram:
+    """Count the elements in each bin. Only the last bin includes its upper edge."""
+    edges, weights = (values(x) if isinstance(x, Tensor) else x for x in (bins, weight))
+    try:
+        with np.errstate(all="ignore"):
+            found = np.histogram(values(input), edges, range, density, weights)  # type: ignore[arg-type]
+    except ValueError as error:
+        raise RuntimeError(f"histogram() failed: {error}") from None
+    return Histogram(*(wrap(x.astype(input.dtype)) for x in found))
+
+
+@public
+def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
+    return histogram(input, bins, range=None if min == max else (min, max)).hist

@@ -1,0 +1,108 @@
+"""Better ways to run some primitives on real arrays. No mathematics is in here: skip it.
+
+A shortcut returns None where it does not apply, and then the primitive's own function runs.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from .elementary import clamp
+from .linalg import matmul
+from .movement import expand, row_major
+from .pointwise import mask, relu
+from .primitives import Array, Shape
+from .reductions import amax, reduced_shape, sum
+
+SHORT_SUM = 256  # Up to so many float32 terms can be added one by one, and keep six digits.
+
+_sum: Any = np.add.reduce
+
+# glibc hands freed memory back to the system, so each step would fault its arrays in again, page by
+# page: a third of a small CNN's time. But after it has freed one large block (32 MB at most), it
+# keeps up to twice that much. This block is never touched, so it costs nothing.
+np.empty(31 * 2**20, np.uint8)
+
+
+def _as_blocks(x: Array, axes: Shape) -> Array:
+    """Return a large contiguous x as (before, kept, after), if the kept axes are neighbours."""
+    if not isinstance(x, np.ndarray) or x.dtype.kind != "f" or not x.flags.c_contiguous:
+        return None
+    kept = [axis for axis in range(x.ndim) if axis not in axes]
+    if not axes or not kept or kept[-1] - kept[0] >= len(kept):
+        return None
+    return x.reshape(math.prod(x.shape[: kept[0]]), -1, math.prod(x.shape[kept[-1] + 1 :]))
+
+
+@sum.shortcut(above=SHORT_SUM)
+def accurate_sum(x: Array, axes: Shape, keepdims: bool) -> Array:
+    # NumPy sums pairwise only along the axis that is contiguous in memory. Along any other, a
+    # float32 total loses a digit for each tenfold more terms, and stops growing at 2²⁴.
+    if x.size > 4096 and (blocks := _as_blocks(x, axes)) is not None:
+        # np.add.reduce starts its loop afresh for each row, which costs more than a short row.
+        if blocks.shape[2] == 1 < len(blocks):
+            rows = blocks[..., 0]
+        else:
+            rows = _sum(blocks, 2) if blocks.shape[2] > 1024 else np.einsum("ijk->ij", blocks)
+        return _sum_of_rows(rows).reshape(reduced_shape(x.shape, axes, keepdims))
+    if x.dtype == np.float32:
+        is_pairwise = x.flags.c_contiguous and axes == tuple(range(x.ndim - len(axes), x.ndim))
+        if not is_pairwise and math.prod(x.shape[axis] for axis in axes) > SHORT_SUM:
+            return row_major(np.astype(_sum(x, axes, np.float64, keepdims=keepdims), np.float32))
+    return None
+
+
+def _sum_of_rows(rows: Array) -> Array:
+    """Add up a few rows at a time, then those totals, so that no sum is long."""
+    if len(rows) <= SHORT_SUM:
+        return rows[0] if len(rows) == 1 else np.ones(len(rows), rows.dtype) @ rows
+    whole, ones = len(rows) // 64 * 64, np.ones(64, rows.dtype)
+    totals = ones @ rows[:whole].reshape(-1, 64, rows.shape[1])
+    return _sum_of_rows(totals) + ones[: len(rows) - whole] @ rows[whole:]
+
+
+@amax.shortcut(above=4096)
+def maximum_of_short_rows(x: Array, axes: Shape, keepdims: bool) -> Array:
+    if (blocks := _as_blocks(x, axes)) is not None and 1 < blocks.shape[2] <= 48:
+        columns = blocks.transpose(0, 2, 1).copy()  # A few long loops, instead of many short ones.
+        return np.maximum.reduce(columns, (0, 1)).reshape(reduced_shape(x.shape, axes, keepdims))
+    return None
+
+
+@expand.shortcut()
+def expand_without_checks(x: Array, shape: Shape) -> Array:
+    """np.broadcast_to takes ten times as long to make the same view of one number."""
+    if x.size != 1 or len(shape) < x.ndim or min(shape, default=0) < 0:
+        return None
+    view = np.ndarray(shape, x.dtype, np.asarray(x), 0, (0,) * len(shape))
+    view.flags.writeable = False
+    return view
+
+
+@mask.shortcut(above=1024)
+def mask_without_branches(x: Array, keep: Array) -> Array:
+    """np.where mispredicts half of a ReLU's branches. Multiply the bit patterns by 0 or 1."""
+    return (x.view(f"i{x.itemsize}") * keep).view(x.dtype)
+
+
+@clamp.shortcut(above=4096)
+def clamp_by_clipping(x: Array, low: Array, high: Array) -> Array:
+    """Unlike np.maximum, clip has a vector loop for a constant bound."""
+    if x.dtype.kind == "f":
+        return x.clip(-np.inf if low is None else low, np.inf if high is None else high)
+    return None
+
+
+@relu.shortcut(above=4096)
+def relu_by_clipping(x: Array) -> Array:
+    return clamp_by_clipping(x, 0, None)
+
+
+@matmul.shortcut()
+def product_of_small_matrices(a: Array, b: Array) -> Array:
+    """BLAS's kernels for those are twice as fast when the second is not transposed."""
+    is_transposed = b.ndim > 2 and b.strides[-1] > b.strides[-2] > 0
+    if is_transposed and a.shape[-1] > 1 and b.shape[-1] * b.shape[-2] <= 4096 < b.size:
+        return a @ np.ascontiguousarray(b)
+    return None
