@@ -68,7 +68,7 @@ def _could_be_broadcast(shape: tuple[int, ...], larger: tuple[int, ...], others:
         return False
     for axis in range(-len(larger), 0):
         own, n = shape[axis] if -axis <= len(shape) else 1, larger[axis]
-        is_shared = any(x.ndim >= -axis and x.shape[axis] == n for x in others)
+        is_shared = not shape or any(x.ndim >= -axis and x.shape[axis] == n for x in others)
         if own != n and not (own == 1 and is_shared):
             return False
     return True
