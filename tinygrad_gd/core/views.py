@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ..ops import Primitive
+from ..ops import Primitive, detach
 from .modes import Tool, mode
 from .node import Node
 
@@ -49,6 +49,13 @@ def link(result: Tensor, op: Primitive, args: tuple[Any, ...]) -> None:
         hidden = is_hidden(source) or (source._node is not None and not mode.grad_enabled)
         result._storage = storage
         result._view = View(base, base._node, storage.version, previous, op, args[1:], hidden)
+
+
+def detached(tensor: Tensor) -> Tensor:
+    """Detach by an op that tools can see: forward mode has to drop the tangent there."""
+    result: Tensor = detach(tensor)
+    result._view = None
+    return result
 
 
 def view_of(tensor: Tensor) -> View | None:

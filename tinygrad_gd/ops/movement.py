@@ -58,6 +58,12 @@ def diagonal_matrix(grad: Array) -> Array:
     return where(np.eye(grad.shape[-1], dtype=bool), grad[..., None], 0)
 
 
+@view_primitive
+def detach(x: Array) -> Array:
+    """Return the same memory. It has no rule, so no derivative passes through it."""
+    return x[...]
+
+
 @primitive
 def clone(x: Array) -> Array:
     return np.copy(x, order="C")
