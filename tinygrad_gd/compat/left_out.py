@@ -19,7 +19,7 @@ _GROUPS = {
     "it has no complex numbers (linalg.eigh takes symmetric matrices)": "fft complex complex64 "
     "complex128 cfloat cdouble polar view_as_complex view_as_real linalg.eig linalg.eigvals",
     "a tensor keeps its shape for life; write x = x.unsqueeze(0) and the like": "Tensor.t_ "
-    "Tensor.squeeze_ Tensor.unsqueeze_ Tensor.transpose_ Tensor.resize_",
+    "Tensor.transpose_ Tensor.resize_",
     "it has one memory layout": "strided channels_last",
     "it runs in parallel through nn.parallel.DistributedDataParallel alone": "multiprocessing "
     "nn.DataParallel distributed.rpc",
