@@ -1,27 +1,36 @@
 """One traced call: its program, and when replaying it is right."""
 
+from collections.abc import Callable
 from typing import Any
 
+from ..core.modes import enable_grad
 from ..core.storage import Storage
-from ..core.tensor import array_of, storage_of
+from ..core.tensor import array_of, node_of, storage_of
 from ..functions import Tensor
 from ..ops import Array
 from .cpu import backends
 from .cpu.replay import Replay
+from .graph_replay import GraphReplay
 from .guards.fingerprint import Pin, reference_counts
 from .guards.kinds import atom
 from .guards.memory import can_write
 from .guards.state import Setting, State
+from .halves import Halves, NeedsPython, SplittingTrace, trace_backward
 from .passes.plan import Plan
-from .results import ResultPlanner
-from .tracing.trace import Trace
+from .results import ResultPlanner, outputs_at
+from .tracing.program import Program
 
 
 class Recording:
     """What a step did between two states with the same facts, and what it `returned`."""
 
     def __init__(
-        self, trace: Trace, before: State, after: State, tensors: list[Tensor], returned: Any
+        self,
+        trace: SplittingTrace,
+        before: State,
+        after: State,
+        tensors: list[Tensor],
+        returned: Any,
     ) -> None:
         self.constants, self.settings = trace.constants, trace.settings
         self._reads, self._facts = len(after.facts_after), after.facts.copy()
@@ -36,15 +45,51 @@ class Recording:
                 deed = f"makes a new {type(after.objects[number].thing).__name__} for {route.label}"
                 trace.refuse(deed, "Return it, or change the old one in place", route.line)
         planner = ResultPlanner(trace, after, tensors, returned)
-        self.results, self.is_differentiable = planner.results, planner.is_differentiable
-        self.program = trace.finish(planner.arrays, after.arrays, after.raw)
-        stores = self.program.stores if self.program else []
-        self._written = {old.args[0].number for old, _ in stores}
+        self.results, self.refusal = planner.results, trace.refusal
+        self.graph: GraphReplay | None = None
+        self.program: Program | None = None
+        self.python_because: str | None = None  # Such calls run as Python, and no warning is due.
+        try:
+            self._plan(trace, planner, after, tensors, returned)
+        except NeedsPython as reason:
+            self.python_because = str(reason)
+        self._written: set[int] = set()
         self.plan: Plan | None = None
         self.replay: Replay | None = None
         self._state: State | None = None
         self.tables: list[Array] = []
         self._given: list[Array] = []
+
+    def _plan(
+        self,
+        trace: SplittingTrace,
+        planner: ResultPlanner,
+        state: State,
+        tensors: list[Tensor],
+        returned: Any,
+    ) -> None:
+        nodes = [node for x in tensors if (node := node_of(x))]
+        if trace.ran_backward and any(not x.is_leaf or x.hooks or x.after_backward for x in nodes):
+            raise NeedsPython("its gradients go on through an argument")
+        if self.refusal or not planner.outputs:
+            self.program = trace.finish(planner.arrays, state.arrays, state.raw)
+            self.refusal = trace.refusal
+            return
+        if self._renewed or self.results.effects or self.settings:
+            raise NeedsPython(
+                "it returns a graph, and also stores tensors or changes its arguments"
+            )
+        self.places = planner.places_of_outputs(returned)
+        objects = enumerate(pin.thing for pin in state.objects)
+        inputs = {~n: x for n, x in objects if issubclass(type(x), Tensor)} | dict(
+            enumerate(tensors)
+        )
+        outline, grads = trace_backward(trace, planner.outputs, inputs)
+        whole = trace.finish([*planner.arrays, *grads], state.arrays, state.raw)
+        self.refusal = trace.refusal
+        if whole is not None:
+            halves = Halves(whole, len(grads), len(tensors), len(state.arrays))
+            self.graph, self.program = GraphReplay(halves, outline, self.constants), halves.forward
 
     def _essence(self, setting: Setting, value: Any) -> Any:
         """Of a setting that a replay reads afresh, it matters only whether it is zero."""
@@ -61,18 +106,22 @@ class Recording:
                 return False
         return all(self._essence(x, state.settings[x]) == old for x, old in self._values.items())
 
-    def attach(self, state: State, tables: list[Array]) -> Replay | None:
+    def attach(self, state: State, tables: list[Array]) -> bool:
         """Make the replay work on a state that fits, unless its memory must not be written."""
         assert self.program is not None
-        if state is not self._state or tables is not self.tables or self.replay is None:
+        if state is not self._state or tables is not self.tables:
+            self._written = {old.args[0].number for old, _ in self.program.stores}
             written = [state.arrays[number] for number in self._written]
             others = [x for number, x in enumerate(state.arrays) if number not in self._written]
             if not can_write(written, [*others, *state.raw, *tables]):
-                return None
+                return False
             given = [*state.arrays, *tables]
-            if self.replay is None or list(map(id, given)) != list(map(id, self._given)):
-                self.plan = self.plan or backends.plan_for(self.program)
+            self.plan = self.plan or backends.plan_for(self.program)
+            if self.graph is not None:
+                self.backend = self.graph.attach(self.plan, state)
+            elif self.replay is None or list(map(id, given)) != list(map(id, self._given)):
                 self.replay = backends.bind(self.plan, state.arrays, self.constants, tables)
+                self.backend = self.replay.backend
             self._state, self.tables, self._given = state, tables, given
             self._written_arrays = written
             self._storages = [x for number, x in state.storages if number in self._written]
@@ -80,8 +129,9 @@ class Recording:
             self._reused: list[Pin] = [state.objects[number] for number in self._renewed]
             self._reused_storages = [x for x in self._reused if type(x.thing) is Storage]
             self._counts = [state.references[number] + 2 for number in self._renewed]
-        self.replay.load_settings([state.settings[setting] for setting in self.settings])
-        return self.replay
+        if self.replay is not None:
+            self.replay.load_settings([state.settings[setting] for setting in self.settings])
+        return True
 
     def would_overwrite(self) -> bool:
         """Say whether the user has kept something, such as a `.grad`, that a replay would reuse."""
@@ -95,15 +145,15 @@ class Recording:
     def suits(self, tensors: list[Tensor]) -> bool:
         """Say whether the arguments are as separate, from the state and each other, as it needs."""
         for x in tensors:
-            if id(storage_of(x)) in self._storage_ids:
+            if id(storage := storage_of(x)) in self._storage_ids:
                 return False
             # Two storages can share memory only by way of NumPy.
-            may_share = storage_of(x).exported and any(y.thing.exported for y in self._storages)
+            may_share = storage.exported and any(y.thing.exported for y in self._storages)
             if may_share and not can_write(self._written_arrays, [array_of(x)]):
                 return False
-        changed = {i for i, values, _, _ in self.results.effects if values is not None}
-        if not changed:
+        if not self.results.effects:
             return True
+        changed = {i for i, values, _, _ in self.results.effects if values is not None}
         assert self._state is not None
         arrays = {id(array_of(tensors[i])): array_of(tensors[i]) for i in changed}
         others = [array_of(x) for i, x in enumerate(tensors) if i not in changed]
@@ -114,6 +164,18 @@ class Recording:
         for storage in self._storages:
             storage.thing.version += 1
 
+    def run_forward(self, tensors: list[Tensor], call_again: Callable[[], Any]) -> Any:
+        """Replay a call that returns a graph."""
+        assert self.graph is not None and self._state is not None
+
+        def rerun() -> list[Tensor]:
+            self.python_because = "its graph was differentiated twice, or looked into"
+            with enable_grad():
+                return outputs_at(call_again(), self.places)
+
+        self.count_writes()
+        return self.results.deliver(tensors, *self.graph.run(tensors, rerun), self._state)
+
     def run(self, tensors: list[Tensor]) -> Any:
         """Replay the step once, and return what it returns. It is done wholly or not at all."""
         replay: Any = self.replay
@@ -122,8 +184,8 @@ class Recording:
         replay.completed[0] = 0
         try:
             replay.run_once([array_of(x) for x in tensors])
-            return self.results.deliver(tensors, replay.results, state)
+            return self.results.deliver(tensors, replay.results, [], state)
         except BaseException:
             if replay.completed[0]:  # A signal handler raised, just after the program had ended.
-                self.results.deliver(tensors, replay.results, state)
+                self.results.deliver(tensors, replay.results, [], state)
             raise

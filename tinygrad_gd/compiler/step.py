@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..common.packages import Line, users_line, users_stack_level
+from ..common.trees import map_leaves
 from ..core.modes import is_watched
 from ..core.tensor import FIELDS, array_of, node_of
 from ..functions import Tensor
@@ -17,9 +18,9 @@ from .guards.fingerprint import pin
 from .guards.kinds import Transparent, atom, is_atom
 from .guards.state import State
 from .guards.witness import Evidence, Witness
+from .halves import SplittingTrace
 from .recording import Recording
 from .refusal import Refusal
-from .tracing.trace import Trace
 
 _MOST_RECORDINGS, _MOST_STATES, _MOST_UNSETTLED = 16, 3, 3
 _FREE_DETOURS, _REPLAYS_PER_DETOUR = 20, 30
@@ -90,10 +91,10 @@ class CompiledStep(Transparent):
             state = self.states[0]
             for recorded, recording in self.recordings:
                 if recorded == signature and not state.refusal and recording.fits(state):
-                    if not recording.is_differentiable:
-                        if (replay := recording.attach(state, tables)) is None:
+                    if recording.python_because is None:
+                        if not recording.attach(state, tables):
                             return None
-                        self.backend = replay.backend
+                        self.backend = recording.backend
                     self._ready[signature] = recording
                     return recording
             return None
@@ -121,26 +122,46 @@ class CompiledStep(Transparent):
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         arguments = self._sort(args, kwargs)
-        if arguments.in_graph:
-            return self.step(*args, **kwargs)
         signature = arguments.signature
         recording = self._ready.get(signature) or self._recording_for(signature, _NO_TABLES)
         if recording is None:
             return self._record(args, kwargs, arguments, signature, None)
-        if recording.is_differentiable:
+        if recording.python_because is not None:
             return self.step(*args, **kwargs)
         if (kept := recording.would_overwrite()) or not recording.suits(arguments.tensors):
             self._detour(_KEPT if kept else _SHARED)
             return self.step(*args, **kwargs)
         try:
-            returned = recording.run(arguments.tensors)
+            if recording.graph is None:
+                returned = recording.run(arguments.tensors)
+            else:
+                returned = self._run_forward(recording, args, kwargs, arguments.tensors)
         except StepFailed as failure:
             cause = str(failure)
         else:
-            self._replays += 1
+            self._replays, self._unsettled = self._replays + 1, 0
             self.last_call = self.backend
             return returned
         return self._redo(args, kwargs, cause)
+
+    def _run_forward(
+        self, recording: Recording, args: Any, kwargs: Any, tensors: list[Tensor]
+    ) -> Any:
+        for _, other in self.recordings:
+            if other.graph is not None and other is not recording:
+                other.graph.rest()
+        args, kwargs = map_leaves(lambda x: x, (args, kwargs), descend=is_plain_branch)
+        objects, reads = self._objects.copy(), self._reads
+
+        def call_again() -> Any:
+            if not recording.fits(State((self.step, objects), reads)):
+                raise RuntimeError(
+                    "This backward pass has to run a compiled call again as Python, but its model "
+                    "or settings have changed since. Call backward() before changing them."
+                )
+            return self.step(*args, **kwargs)
+
+        return recording.run_forward(tensors, call_again)
 
     def _redo(self, args: Any, kwargs: Any, cause: str) -> Any:
         """Run in Python a step whose replay failed. Usually that raises the real error."""
@@ -162,7 +183,7 @@ class CompiledStep(Transparent):
         if self.reason is not None:
             return self.step(*args, **kwargs)
         before, given = self._walk(), _contents(args, kwargs, arguments)
-        trace = Trace(arguments.tensors, tables, before)
+        trace = SplittingTrace(arguments.tensors, tables, before)
 
         def follow(read: Read, evidence: Evidence) -> None:
             if read not in self._reads:
@@ -186,10 +207,12 @@ class CompiledStep(Transparent):
             self._unsettled = 0
             if _contents(args, kwargs, arguments) != given:
                 trace.refuse("changes an argument's items, attributes or hooks", "Return new ones")
-            tensors = arguments.tensors if tables is None else []
+            tensors = arguments.tensors
+            if tables is not None:  # The batch is `fit`'s own, and it reads only the loss's value.
+                tensors, returned = [], returned.detach()
             recording = Recording(trace, before, after, tensors, returned)
-            if trace.refusal and not recording.is_differentiable:
-                self._give_up(trace.refusal)
+            if recording.refusal:
+                self._give_up(recording.refusal)
             else:
                 self.recordings = [(signature, recording), *self.recordings][:_MOST_RECORDINGS]
         return returned
@@ -203,9 +226,10 @@ class CompiledStep(Transparent):
         """Return a replay that may be run now, if there is one."""
         recording = None if is_watched() else self._recording_for(signature, tables)
         self._replays += _REPLAYS_PER_DETOUR // 10
-        if recording is None or recording.is_differentiable or recording.would_overwrite():
+        if recording is None or recording.replay is None or recording.would_overwrite():
             return None
         recording.count_writes()
+        self._unsettled = 0
         return recording.replay
 
     def redo(self, batch: Sequence[Tensor], failure: str) -> float:
@@ -238,7 +262,9 @@ def _contents(args: tuple[Any, ...], kwargs: dict[str, Any], arguments: Argument
     return [outline((args, kwargs, extras)), hooked]
 
 
-def _unsettled(witness: Witness, trace: Trace, before: State, after: State) -> Refusal | None:
+def _unsettled(
+    witness: Witness, trace: SplittingTrace, before: State, after: State
+) -> Refusal | None:
     """Return what is wrong with this call, and may be right with the next.
 
     A first call creates gradients and the optimiser's state. A finaliser may run in any call.

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from ..core.modes import mode
 from ..nn import Module
 from .guards.kinds import Transparent
 from .passes.formulas import Apply, parts
@@ -72,14 +71,14 @@ class CompiledFunction(Transparent):
         for number, (signature, recording) in enumerate(reversed(compiled.recordings), 1):
             shapes = ", ".join(_shapes(signature)) or "no tensors"
             lines.append(f"Program {number}, for arguments {shapes}:")
-            if recording.is_differentiable:
-                lines.append(
-                    "  Fallback: it returns a graph for backward(). Use no_grad() to infer."
-                )
+            if recording.python_because is not None:
+                lines.append(f"  It runs as Python, because {recording.python_because}.")
             elif recording.plan is None:
                 lines.append("  Traced, and compiled when it is next needed.")
             else:
                 lines += _tasks(recording.plan)
+            if recording.graph is not None:
+                lines.append("  It keeps values for a backward half, which no_grad() would spare.")
         return "\n".join(lines)
 
 
@@ -116,17 +115,10 @@ def _task(task: Task) -> str:
 def _compiled_module(module: Module, function: CompiledFunction) -> Any:
     """Return a twin with the very same attributes, so that either can be trained or saved."""
 
-    def call(self: Module, *args: Any, **kwargs: Any) -> Any:
-        # A forward pass for training must leave a graph behind, which only Python can build.
-        if mode.grad_enabled and any(parameter.requires_grad for parameter in self.parameters()):
-            function._compiled.last_call = "eager"
-            return module(*args, **kwargs)
-        return function(*args, **kwargs)
-
     members = {
         "__module__": "compiled",  # The guards follow it as they would a class of the user's.
         "__new__": lambda cls, *args, **kwargs: type(module)(*args, **kwargs),
-        "__call__": call,
+        "__call__": staticmethod(function),
         "__reduce_ex__": lambda self, protocol: (compile, (module,)),
         "_orig_mod": module,
         "backend": property(lambda self: function.backend),

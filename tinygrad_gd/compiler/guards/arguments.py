@@ -22,13 +22,12 @@ def is_plain_branch(thing: object) -> bool:
 class Arguments:
     """Sorts the leaves of a call's arguments into the program's inputs, and objects to walk."""
 
-    __slots__ = ("_held", "in_graph", "objects", "signature", "tensors")
+    __slots__ = ("_held", "objects", "signature", "tensors")
 
     def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any], held: Container[int]) -> None:
         """`held` has the ids of the arrays that the step reaches anyway."""
         self.tensors: list[Tensor] = []
         self.objects: list[Any] = []
-        self.in_graph = False  # Whether a gradient would go on to where no replay can follow.
         self._held = held
         self.signature = self._describe(args)
         if kwargs:
@@ -43,9 +42,9 @@ class Arguments:
             if (kind is Tensor or issubclass(kind, Tensor)) and id(x._array) not in self._held:
                 self.tensors.append(x)
                 array, node = x._array, x._node if x._view is None else node_of(x)
-                facts.append((array.shape, array.dtype, array.strides, node is None))
-                if node is not None and (not node.is_leaf or node.hooks or node.after_backward):
-                    self.in_graph = True
+                # Whether it needs a gradient, and whether that goes no further.
+                place = node and node.is_leaf and not node.hooks and not node.after_backward
+                facts.append((array.shape, array.dtype, array.strides, place))
                 # Every tensor has four fields.
                 if len(x.__dict__) > 4 or kind is not Tensor or (x._view and x._view.is_hidden):
                     facts += self._extras(x)

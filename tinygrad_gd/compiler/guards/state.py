@@ -22,6 +22,7 @@ import numpy as np
 
 from ...common.packages import OURS, Line, is_users, package_of
 from ...core.modes import mode
+from ...core.node import Node
 from ...core.tensor import FIELDS, node_of
 from ...core.views import is_hidden
 from ...functions import Tensor, get_default_dtype
@@ -37,6 +38,10 @@ _IMPURE = "may have effects or randomness of its own"
 _DO_IT_OUTSIDE = "Use it outside the step and pass the result in; for randomness, use tg.rand"
 
 _FUNCTIONAL = f"{OURS}.nn.functional"
+
+_BACKWARD = Read("our attribute", "hooks"), Read("our attribute", "after_backward"), ANY_NAME
+_ANY_READER = "attribute", "our attribute"
+_GRAD = Read("our attribute", "_grad"), Read("attribute", "_grad"), ANY_NAME
 
 Setting = tuple[int, str]  # The number of a dict, and a key.
 
@@ -209,18 +214,25 @@ class State:
         strides = [step for step, n in zip(array.strides, array.shape) if n > 1]
         layout = array.shape, array.dtype, strides, array.flags.writeable
         self._note(route, number, *layout, is_hidden(tensor), node is None)
-        self._fingerprint.watch_attributes(tensor, "_array", "_storage", "_node", "_grad")
+        self._fingerprint.watch_attributes(tensor, "_array", "_storage", "_node")
         self._fingerprint.watch_size(fields)
         self._fingerprint.watch_class(tensor)
-        yield route._replace(label=f"{route.label}.grad"), tensor._grad
+        yield from self._once(lambda: self._grad(route, tensor), *_GRAD)
         if node is not None:
-            self._fingerprint.watch_attributes(node, "hooks", "after_backward")
-            self._note(route, node.after_backward is None)
-            yield route._replace(label=f"a hook on {route.label}"), node.hooks
+            yield from self._once(lambda: self._hooks(route, node), *_BACKWARD)
         if not fields.keys() <= FIELDS:
             yield from self._own_attributes(route, fields, fields.keys() - FIELDS)
         yield from self._slots(route, tensor)
         yield route, type(tensor)
+
+    def _grad(self, route: Route, tensor: Tensor) -> Routes:
+        self._fingerprint.watch_attributes(tensor, "_grad")
+        yield route._replace(label=f"{route.label}.grad"), tensor._grad
+
+    def _hooks(self, route: Route, node: Node) -> Routes:
+        self._fingerprint.watch_attributes(node, "hooks", "after_backward")
+        self._note(route, node.after_backward is None)
+        yield route._replace(label=f"a hook on {route.label}"), node.hooks
 
     def _array(self, route: Route, array: Array) -> None:
         if array.nbytes > _MOST_ARRAY_BYTES or array.dtype.hasobject:
@@ -296,10 +308,8 @@ class State:
             yield from self._entry(route, space, "__getattr__")
             return
         self._fingerprint.watch_size(space)
-        if package_of(module) == OURS:
-            yield from self._open(route, space, space, is_ours=True)[1]
-        else:
-            yield from self._open(route, space, space, ("attribute",))[1]
+        readers = _ANY_READER if module.__name__ == _FUNCTIONAL else ("attribute",)
+        yield from self._open(route, space, space, readers, package_of(module) == OURS)[1]
         yield from self._once(lambda: self._whole_module(route, module), ANY_NAME)
 
     def _whole_module(self, route: Route, module: types.ModuleType) -> Routes:
@@ -427,7 +437,7 @@ class State:
         route: Route,
         entries: dict[str, Any],
         names: Iterable[str],
-        readers: tuple[str, ...] = ("attribute", "our attribute"),
+        readers: tuple[str, ...] = _ANY_READER,
         is_ours: bool = False,
     ) -> tuple[_Namespace, Routes]:
         """Follow the names that have been read, and keep the others for when they are."""

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from ...common.packages import OURS, Line, is_users, module_of, package_of
 from .bytecode import ANY_MEMBER, Read, names_in, reads_by_offset
 
+_TENSOR_FIELDS = {"_grad", "hooks", "after_backward"}  # Watched only if some code reads them.
 _BLIND = {"common", "ops", "core", "functions", "compiler"}
 
 
@@ -97,7 +98,10 @@ class Witness:
         self._report(Read("code", owner=id(code)), Evidence(owner=code))
         if is_users(frame):
             self.stray_code = self.stray_code if id(code) in self._reached else code
-        elif package_of(frame) == OURS and not is_blind(frame):
+        elif is_blind(frame):
+            for name in sorted(_TENSOR_FIELDS.intersection(code.co_names)):
+                self._report(Read("our attribute", name), Evidence())
+        elif package_of(frame) == OURS:
             for name in names_in(code):
                 self._report(Read("our attribute", name), Evidence())
             if "vars" in code.co_names or "getattr" in code.co_names:
