@@ -41,6 +41,7 @@ from .functions.random import *
 from .functions.reductions import *
 from .functions.shapes import *
 from .functions.sorting import *
+from .functions.statistics import *
 from .functions.unary import *
 
 __version__ = "0.1.0"

@@ -12,7 +12,8 @@ from .modes import unreplayable
 __all__ = [
     "dtype", "float32", "float64", "int8", "int16", "int32", "int64", "uint8", "bool", "float",
     "double", "int", "long", "get_default_dtype", "set_default_dtype", "Size", "device",
-    "finfo", "iinfo", "contiguous_format", "preserve_format",
+    "finfo", "iinfo", "contiguous_format", "preserve_format", "get_default_device",
+    "set_default_device",
 ]  # fmt: skip
 
 
@@ -136,6 +137,15 @@ class device:
 def check_device(given: Any) -> None:
     if given is not None and device(given).type != "cpu":
         raise RuntimeError(f"tinygrad_gd runs on the CPU only, not on {given!r}. Use device='cpu'.")
+
+
+def get_default_device() -> device:
+    return device("cpu")
+
+
+def set_default_device(device: device | str | None) -> None:
+    """Accept the CPU, which is the default already, and refuse any other."""
+    check_device(device)
 
 
 contiguous_format, preserve_format = "torch.contiguous_format", "torch.preserve_format"

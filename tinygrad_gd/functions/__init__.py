@@ -20,4 +20,5 @@ from .random import *
 from .reductions import *
 from .shapes import *
 from .sorting import *
+from .statistics import *
 from .unary import *

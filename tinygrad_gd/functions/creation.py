@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from ..core import dtypes
 from ..core.arguments import shape_of
 from ..core.arrays import legacy_array, plain, to_array
+from ..core.errors import check_same_dtype
 from ..core.tensor import Tensor, common_dtype, converted, operand, wrap
 from .public import public
 
@@ -16,6 +17,7 @@ __all__ = [
     "tensor", "as_tensor", "from_numpy", "from_dlpack", "full", "zeros", "ones", "empty",
     "zeros_like", "ones_like", "full_like", "eye", "arange", "linspace", "logspace", "empty_like",
     "FloatTensor", "DoubleTensor", "LongTensor", "IntTensor", "ByteTensor", "BoolTensor",
+    "frombuffer",
 ]  # fmt: skip
 
 
@@ -97,6 +99,20 @@ def from_numpy(ndarray: NDArray[Any]) -> Tensor:
     if not isinstance(ndarray, np.ndarray):
         raise TypeError(f"from_numpy() takes an array, not {type(ndarray).__name__}. Use tensor().")
     return as_tensor(ndarray)
+
+
+@public
+def frombuffer(
+    buffer: Any,
+    *,
+    dtype: dtypes.dtype,
+    count: int = -1,
+    offset: int = 0,
+    requires_grad: bool = False,
+) -> Tensor:
+    """Return a vector that shares the memory of a `bytearray` or the like, from a byte on."""
+    array = np.frombuffer(buffer, dtypes.numpy_dtype(dtype), count, offset)
+    return as_tensor(array).requires_grad_(requires_grad)
 
 
 def _number(value: Any) -> Any:
@@ -190,6 +206,15 @@ def in_own_dtype(factory: Callable[..., Tensor]) -> Callable[..., Tensor]:
         return factory(*args, **options | {"dtype": options.get("dtype") or input.dtype})
 
     return method
+
+
+def new(input: Tensor, *data: Any, device: dtypes.device | str | None = None) -> Tensor:
+    """Like `Tensor(...)`, which takes a shape or data, but in this tensor's dtype."""
+    dtypes.check_device(device)
+    if len(data) == 1 and isinstance(data[0], Tensor):
+        check_same_dtype("new", tensor=input, data=data[0])
+        return data[0].view_as(data[0])
+    return wrap(legacy_array(data, input._array.dtype))
 
 
 class TypedTensor(type):

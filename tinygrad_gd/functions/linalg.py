@@ -1,13 +1,16 @@
 """Matrix products."""
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 from .. import ops
+from ..core.arguments import axis_of, shape_of
 from ..core.tensor import Operand, Tensor, promote
 from .pointwise import scaled
 from .public import public
 
-__all__ = ["matmul", "mm", "bmm", "mv", "dot", "outer", "addmm", "baddbmm"]
+__all__ = ["matmul", "mm", "bmm", "mv", "dot", "outer", "addmm", "baddbmm", "tensordot"]
 
 
 @public
@@ -55,6 +58,40 @@ def dot(input: Tensor, tensor: Tensor) -> Tensor:
 def outer(input: Tensor, vec2: Tensor) -> Tensor:
     _check_ranks("outer", input, vec2, (1, 1))
     return input.unsqueeze(1) * vec2
+
+
+def _paired_axes(a: Tensor, b: Tensor, dims: Any) -> list[list[int]]:
+    dims = dims.tolist() if isinstance(dims, Tensor) else dims
+    if not isinstance(dims, Sequence):
+        if not 0 <= dims <= min(a.ndim, b.ndim):
+            raise RuntimeError(
+                f"tensordot() takes dims from 0 to {min(a.ndim, b.ndim)}: not {dims}."
+            )
+        dims = list(range(-dims, 0)), list(range(dims))
+    return [
+        [axis_of(dim, x.ndim) for dim in shape_of((own,))]
+        for x, own in zip((a, b), dims, strict=True)
+    ]
+
+
+@public
+def tensordot(a: Tensor, b: Tensor, dims: int | Sequence[Sequence[int]] | Tensor = 2) -> Tensor:
+    """Sum products over the last `dims` axes of a and the first of b, or over two lists of axes."""
+    left, right = _paired_axes(a, b, dims)
+    sizes = [(a.size(i), b.size(j)) for i, j in zip(left, right)]
+    is_paired = len(set(left)) == len(left) == len(right) == len(set(right))
+    if not is_paired or any(m != n and 1 not in (m, n) for m, n in sizes):
+        raise RuntimeError(
+            f"tensordot() cannot pair axes {left} of shape {tuple(a.shape)} with axes {right} of "
+            f"shape {tuple(b.shape)}."
+        )
+    shared = [n if m == 1 else m for m, n in sizes]
+    a = a.movedim(left, list(range(-len(left), 0)))
+    b = b.movedim(right, list(range(len(right))))
+    rows, columns, inner = a.shape[: a.ndim - len(left)], b.shape[len(right) :], math.prod(shared)
+    a = a.expand((*rows, *shared)).reshape(rows.numel(), inner)
+    b = b.expand((*shared, *columns)).reshape(inner, columns.numel())
+    return (a @ b).reshape(rows + columns)
 
 
 def _add_product(input: Tensor, product: Tensor, beta: float, alpha: float) -> Tensor:

@@ -1,13 +1,20 @@
-"""Diagonals, triangles, the determinant and the inverse."""
+"""Diagonals, triangles, determinants and inverses."""
+
+import math
 
 import numpy as np
 
 from .. import ops
+from ..core.errors import check_same_dtype
 from ..core.tensor import Tensor, apply, wrap
+from .joining import cat
 from .public import public
 from .shapes import movedim
 
-__all__ = ["tril", "triu", "diagonal", "diag_embed", "diag", "trace", "det", "inverse"]
+__all__ = [
+    "tril", "triu", "diagonal", "diag_embed", "diag", "trace", "det", "logdet", "inverse",
+    "cholesky_solve",
+]  # fmt: skip
 
 
 def _triangle(input: Tensor, diagonal: int, compare: np.ufunc) -> Tensor:
@@ -81,5 +88,39 @@ def det(input: Tensor) -> Tensor:
 
 
 @public
+def logdet(input: Tensor) -> Tensor:
+    """Return log(det), without overflow. It is NaN where the determinant is negative."""
+    is_negative = apply(ops.det_sign, checked_matrices(input).detach()) < 0
+    return apply(ops.log_abs_det, input).masked_fill(is_negative, math.nan)
+
+
+@public
 def inverse(input: Tensor) -> Tensor:
     return apply(ops.inv, checked_matrices(input))
+
+
+def substitute(a: Tensor, b: Tensor, upper: bool) -> Tensor:
+    """Return a⁻¹ b, reading only one triangle of a."""
+    check_same_dtype("Solving", A=checked_matrices(a), B=b)
+    if b.ndim < 2 or b.size(-2) != a.size(-1):
+        raise RuntimeError(
+            f"Matrices of shape {tuple(a.shape)} need a right side (..., {a.size(-1)}, k), "
+            f"not {tuple(b.shape)}. unsqueeze(-1) makes a vector a column."
+        )
+    if not upper:  # With its rows and columns reversed, a lower triangle is an upper one.
+        return substitute(a.flip(-2, -1), b.flip(-2), True).flip(-2)
+    # NumPy has only the general solver. It swaps no rows of an upper triangle, so it is as accurate
+    # as substitution, but it takes n³ steps. So it gets only small blocks.
+    if a.size(-1) <= 64:
+        return apply(ops.solve, triu(a), b)
+    half = a.size(-1) // 2
+    bottom = substitute(a[..., half:, half:], b[..., half:, :], True)
+    rest = b[..., :half, :] - a[..., :half, half:] @ bottom
+    return cat([substitute(a[..., :half, :half], rest, True), bottom], -2)
+
+
+@public
+def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor:
+    """Return the X for which L Lᵀ X = `input`, where `input2` is L, or with `upper`, Lᵀ."""
+    lower = input2.mT if upper else input2
+    return substitute(lower.mT, substitute(lower, input, False), True)

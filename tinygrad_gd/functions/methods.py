@@ -27,6 +27,7 @@ from . import (
     reductions,
     shapes,
     sorting,
+    statistics,
 )
 
 Operator = Callable[[Any, Any], Tensor]
@@ -164,6 +165,8 @@ class Methods(UnaryMethods):
     bincount = sorting.bincount
     histogram = sorting.histogram
     histc = sorting.histc
+    cov = statistics.cov
+    quantile = statistics.quantile
 
     mm = linalg.mm
     bmm = linalg.bmm
@@ -175,6 +178,8 @@ class Methods(UnaryMethods):
     tril, tril_ = matrices.tril, in_place(matrices.tril)
     triu, triu_ = matrices.triu, in_place(matrices.triu)
     det = matrices.det
+    logdet = matrices.logdet
+    cholesky_solve = matrices.cholesky_solve
     inverse = matrices.inverse
     diagonal = matrices.diagonal
     diag = matrices.diag
@@ -187,8 +192,9 @@ class Methods(UnaryMethods):
     reshape = shapes.reshape
     view = shapes.view
     flatten = shapes.flatten
-    squeeze = shapes.squeeze
-    unsqueeze = shapes.unsqueeze
+    squeeze, squeeze_ = shapes.squeeze, shapes.squeeze_
+    unsqueeze, unsqueeze_ = shapes.unsqueeze, shapes.unsqueeze_
+    unfold = shapes.unfold
     permute = shapes.permute
     transpose = swapaxes = swapdims = shapes.transpose
     t = shapes.t
@@ -257,6 +263,7 @@ class Methods(UnaryMethods):
     bernoulli = random.bernoulli
     multinomial = random.multinomial
 
+    new = creation.new
     new_tensor = creation.in_own_dtype(creation.tensor)
     new_zeros = new_empty = creation.in_own_dtype(creation.zeros)
     new_ones = creation.in_own_dtype(creation.ones)

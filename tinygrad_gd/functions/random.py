@@ -10,14 +10,14 @@ from .. import ops
 from ..core import dtypes
 from ..core.inplace import copy_
 from ..core.tensor import Operand, Tensor, apply, converted, operand
-from .creation import Options, checked_shape
+from .creation import Options, checked_shape, like
 from .generator import Generator, default_generator
 from .public import public
 from .shapes import broadcast_shapes
 
 __all__ = [
     "rand", "randn", "rand_like", "randn_like", "randint", "randperm", "normal", "bernoulli",
-    "multinomial",
+    "multinomial", "randint_like",
 ]  # fmt: skip
 
 
@@ -125,6 +125,22 @@ def randint(
         raise RuntimeError(f"randint() needs low < high, but got low={low} and high={high}.")
     shape = checked_shape((size,))
     return _finish(draw(generator, "integers", shape, int(low), int(high)), options)
+
+
+@public
+def randint_like(
+    input: Tensor,
+    low: int = 0,
+    high: int | None = None,
+    *,
+    generator: Generator | None = None,
+    **options: Unpack[Options],
+) -> Tensor:
+    """Return integers from [low, high), or from [0, high) if there is only one bound."""
+    low, high = (0, low) if high is None else (low, high)
+    _require(low < high, f"randint_like() needs low < high, but got {low} and {high}")
+    drawn = draw_for(input, generator, "integers", int(low), int(high))
+    return _finish(drawn, like(input, options))
 
 
 @public

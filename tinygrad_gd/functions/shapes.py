@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from .. import ops
+from ..core import views
 from ..core.arguments import Dims, axes_of, axis_of, numpy_keywords, shape_of
 from ..core.dtypes import Size, check_memory_format, dtype
+from ..core.modes import enable_grad, is_grad_enabled, unreplayable
 from ..core.tensor import Tensor, apply
 from .public import public
 
@@ -83,6 +85,48 @@ def squeeze(input: Tensor, *dims: Any, dim: Dims = None) -> Tensor:
 def unsqueeze(input: Tensor, dim: int) -> Tensor:
     shape, axis = input._array.shape, axis_of(dim, input.ndim + 1)
     return apply(ops.reshape, input, (*shape[:axis], 1, *shape[axis:]))
+
+
+def squeeze_(input: Tensor, *dims: int | Sequence[int], dim: Dims = None) -> Tensor:
+    return _reshape_in_place(input, squeeze(input.detach(), *dims, dim=dim).shape)
+
+
+def unsqueeze_(input: Tensor, dim: int) -> Tensor:
+    return _reshape_in_place(input, unsqueeze(input.detach(), dim).shape)
+
+
+def _reshape_in_place(input: Tensor, shape: Size) -> Tensor:
+    """Make the tensor itself show its memory in a shape that differs by axes of length 1."""
+    unreplayable("changes a tensor's shape in place", "Write x = x.unsqueeze(0) and the like")
+    if input.is_leaf and input.requires_grad:
+        if is_grad_enabled():
+            raise RuntimeError(
+                "A leaf tensor that requires grad is being used in an in-place operation. Write "
+                "y = x.unsqueeze(0) and the like, or change it inside `with no_grad():`."
+            )
+        input.data = reshape(input.data, shape)
+        input.grad = None if input.grad is None else reshape(input.grad, shape)
+        return input
+    with enable_grad():  # Even under no_grad, a tensor's node must have the tensor's shape.
+        reshaped = reshape(input, shape)
+    views.move_to_node(input, reshaped._node)
+    input._array = reshaped._array
+    input._view = None if input._view is None else reshaped._view
+    return input
+
+
+def unfold(input: Tensor, dimension: int, size: int, step: int) -> Tensor:
+    """Show every `step`-th run of `size` elements along an axis. The runs are a new last axis."""
+    if not input.ndim:
+        return unfold(input[None], dimension, size, step)[0]
+    axis = axis_of(dimension, input.ndim)
+    if not 0 < size <= input.shape[axis] or step < 1:
+        raise RuntimeError(
+            f"unfold() needs a size from 1 to {input.shape[axis]} and a positive step, but got "
+            f"size={size} and step={step}."
+        )
+    runs = apply(ops.windows, movedim(input, axis, -1), (int(size),), (int(step),), (1,))
+    return movedim(runs, -2, axis)
 
 
 @public

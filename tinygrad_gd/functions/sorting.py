@@ -1,6 +1,7 @@
 """Ranking and counting elements."""
 
 import functools
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,11 +9,15 @@ import numpy as np
 from .. import ops
 from ..core.arguments import axis_of, numpy_keywords
 from ..core.tensor import Tensor, apply, values, wrap
+from ..ops.searching import search_rows
+from .creation import as_tensor
 from .gathering import scatter_add
+from .promotion import promote_exactly
 from .public import public
 
 __all__ = [
     "sort", "argsort", "topk", "kthvalue", "median", "unique", "bincount", "histogram", "histc",
+    "searchsorted",
 ]  # fmt: skip
 
 
@@ -109,6 +114,36 @@ def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     middle = _ranked(input, dim, ((input.size(dim) if input.ndim else 1) - 1) // 2)
     indices = missing.argmax(dim, True).where(missing.any(dim, True), middle)
     return picked("median", input, dim, indices, keepdim)
+
+
+@public
+def searchsorted(
+    sorted_sequence: Tensor,
+    input: Tensor | float,
+    *,
+    out_int32: bool = False,
+    right: bool = False,
+    side: str | None = None,
+    sorter: Tensor | None = None,
+) -> Tensor:
+    """Say where each number would go in a sorted vector, or in its own row of several.
+
+    It goes before its equals, or with `right` after them.
+    """
+    if side not in (None, "left", "right") or (right and side == "left"):
+        raise RuntimeError(f"side must be 'left' or 'right' and fit right={right}, not {side!r}.")
+    rows, wanted = promote_exactly(sorted_sequence, input)
+    wanted, batch = as_tensor(wanted, rows.dtype), rows.shape[:-1]
+    if not rows.ndim or (batch and wanted.shape[:-1] != batch):
+        raise RuntimeError(
+            "searchsorted() takes a sorted vector, or tensors that differ only in their last axis, "
+            f"but got shapes {tuple(rows.shape)} and {tuple(wanted.shape)}."
+        )
+    rows = rows if sorter is None else rows.gather(-1, sorter)
+    count, each = math.prod(batch), wanted.size(-1) if batch else wanted.numel()
+    matrices = rows.reshape(count, rows.size(-1)), wanted.reshape(count, each)
+    places = apply(search_rows, *matrices, "right" if right else side or "left")
+    return (places.int() if out_int32 else places).reshape(wanted.shape)
 
 
 @public

@@ -1,6 +1,7 @@
 """Functions of one floating point tensor. A line here makes `tg.f`, `x.f()` and `x.f_()`."""
 
 from .. import ops as _ops
+from ..ops import gamma as _gamma
 from .public import of_floats as _of_floats
 
 sqrt = _of_floats(_ops.sqrt)
@@ -20,4 +21,5 @@ cosh = _of_floats(_ops.cosh)
 tanh = _of_floats(_ops.tanh)
 sigmoid = _of_floats(_ops.sigmoid)
 erf = _of_floats(_ops.erf)
+lgamma = _of_floats(_gamma.lgamma)
 arcsin, arccos = asin, acos

@@ -1,12 +1,14 @@
 """Activation functions as layers."""
 
-from ..functions import Tensor
+from ..core import dtypes
+from ..functions import Tensor, full
 from . import functional as F
 from .module import Module
+from .parameter import Parameter
 
 __all__ = [
     "ReLU", "ReLU6", "LeakyReLU", "ELU", "SELU", "GELU", "SiLU", "Mish", "Softplus", "Sigmoid",
-    "LogSigmoid", "Tanh", "Softmax", "LogSoftmax",
+    "LogSigmoid", "Tanh", "Softmax", "LogSoftmax", "PReLU", "Hardsigmoid", "Hardswish",
 ]  # fmt: skip
 
 
@@ -42,6 +44,43 @@ class LeakyReLU(_Activation):
 
     def _settings(self) -> list[str]:
         return [f"negative_slope={self.negative_slope}"]
+
+
+class PReLU(Module):
+    def __init__(
+        self,
+        num_parameters: int = 1,
+        init: float = 0.25,
+        device: dtypes.device | str | None = None,
+        dtype: dtypes.dtype | None = None,
+    ) -> None:
+        super().__init__()
+        self.num_parameters, self.init = num_parameters, init
+        self.weight = Parameter(full((num_parameters,), float(init), device=device, dtype=dtype))
+
+    def reset_parameters(self) -> None:
+        self.weight.detach().fill_(self.init)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.prelu(input, self.weight)
+
+    def extra_repr(self) -> str:
+        return f"num_parameters={self.num_parameters}"
+
+
+class _Unlabelled(_Activation):
+    def extra_repr(self) -> str:
+        return ""  # PyTorch does not print `inplace` for these.
+
+
+class Hardsigmoid(_Unlabelled):
+    def forward(self, input: Tensor) -> Tensor:
+        return F.hardsigmoid(input, self.inplace)
+
+
+class Hardswish(_Unlabelled):
+    def forward(self, input: Tensor) -> Tensor:
+        return F.hardswish(input, self.inplace)
 
 
 class ELU(_Activation):

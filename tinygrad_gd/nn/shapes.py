@@ -8,7 +8,9 @@ from . import functional as F
 from .functional.arguments import Sizes, input_shape, per_axis
 from .module import Module
 
-__all__ = ["Identity", "Flatten", "Unflatten", "ZeroPad2d", "ReflectionPad2d", "Upsample"]
+__all__ = [
+    "Identity", "Flatten", "Unflatten", "ZeroPad2d", "ReflectionPad2d", "Upsample", "PixelShuffle",
+]  # fmt: skip
 
 
 class Identity(Module):
@@ -89,3 +91,15 @@ class Upsample(Module):
     def extra_repr(self) -> str:
         name = "size" if self.scale_factor is None else "scale_factor"
         return f"{name}={getattr(self, name)}, mode={self.mode!r}"
+
+
+class PixelShuffle(Module):
+    def __init__(self, upscale_factor: int) -> None:
+        super().__init__()
+        self.upscale_factor = upscale_factor
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.pixel_shuffle(input, self.upscale_factor)
+
+    def extra_repr(self) -> str:
+        return f"upscale_factor={self.upscale_factor}"

@@ -11,3 +11,4 @@ from .losses import *
 from .normalization import *
 from .pooling import *
 from .resizing import *
+from .warping import *

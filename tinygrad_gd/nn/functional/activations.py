@@ -15,7 +15,7 @@ from .arguments import dense_floats, input_shape
 
 __all__ = [
     "relu", "relu6", "hardtanh", "leaky_relu", "elu", "selu", "gelu", "silu", "mish", "softplus",
-    "sigmoid", "logsigmoid", "tanh", "softmax", "log_softmax",
+    "sigmoid", "logsigmoid", "tanh", "softmax", "log_softmax", "prelu", "hardsigmoid", "hardswish",
 ]  # fmt: skip
 
 
@@ -52,6 +52,28 @@ def relu6(input: Tensor, inplace: bool = False) -> Tensor:
 
 def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
     return _activate(ops.leaky_relu, input, inplace, float(negative_slope))
+
+
+def prelu(input: Tensor, weight: Tensor) -> Tensor:
+    """Like `leaky_relu`, with a slope to learn: one for each channel, or one for all."""
+    shape = input_shape(input)
+    channels = shape[1] if len(shape) > 1 else 1
+    if weight.ndim > 1 or weight.numel() not in (1, channels):
+        raise RuntimeError(
+            f"prelu() takes one slope, or one for each of the {channels} channels of shape "
+            f"{shape}, but the weight has shape {tuple(weight.shape)}."
+        )
+    slopes = weight.reshape((-1, *[1] * (len(shape) - 2)) if shape else ())
+    return where(input > 0, input, slopes * input)
+
+
+def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
+    """Rise in a straight line from 0 at −3 to 1 at 3."""
+    return _activate(lambda x: relu6(x + 3) / 6, input, inplace)
+
+
+def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
+    return _activate(lambda x: x * hardsigmoid(x), input, inplace)
 
 
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:

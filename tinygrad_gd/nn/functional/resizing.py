@@ -14,7 +14,7 @@ from ...functions import Tensor
 from ...functions.promotion import floating
 from .arguments import Sizes, input_shape, per_axis
 
-__all__ = ["pad", "interpolate"]
+__all__ = ["pad", "interpolate", "pixel_shuffle"]
 
 
 def pad_last_axes(input: Tensor, widths: ops.Widths, value: float = 0) -> Tensor:
@@ -78,6 +78,20 @@ def _padding_stencil(mode: str, n: int, before: int, after: int) -> ops.Stencil:
         return copying(n, n - 1 - abs(n - 1 - abs(places)))
     start = max(-before, 0)  # What wraps around is what is left after cutting.
     return copying(n, start + (places - start) % (n - start + min(after, 0)))
+
+
+def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
+    """Lay each r² channels out as one, in blocks of r × r pixels."""
+    shape, r = input_shape(input), upscale_factor
+    if len(shape) < 3 or r < 1 or shape[-3] % r**2:
+        raise RuntimeError(
+            "pixel_shuffle() takes (..., channels, height, width), with channels divisible by the "
+            f"square of a positive upscale_factor, but got shape {shape} and {r}."
+        )
+    *batch, channels, height, width = shape
+    blocks = input.reshape(*batch, channels // r**2, r, r, height, width)
+    blocks = blocks.movedim((-4, -3), (-3, -1)).clone()  # (..., height, r, width, r)
+    return blocks.reshape(*batch, channels // r**2, height * r, width * r)
 
 
 _LINEAR_RANKS = {"linear": 1, "bilinear": 2, "trilinear": 3}

@@ -16,6 +16,33 @@ def _linear(start: float, end: float, fraction: float) -> float:
     return start + (end - start) * fraction
 
 
+class LinearLR(LRScheduler):
+    """Scale the rate by a factor that moves from `start_factor` to `end_factor`, and stays."""
+
+    def __init__(
+        self, optimizer: Optimizer, start_factor: float = 1 / 3, end_factor: float = 1.0,
+        total_iters: int = 5, last_epoch: int = -1,
+    ) -> None:  # fmt: skip
+        if not (0 < start_factor <= 1 and 0 <= end_factor <= 1):
+            raise ValueError(
+                "LinearLR needs 0 < start_factor <= 1 and 0 <= end_factor <= 1, but got "
+                f"{start_factor} and {end_factor}."
+            )
+        self.start_factor, self.end_factor, self.total_iters = start_factor, end_factor, total_iters
+        super().__init__(optimizer, last_epoch)
+
+    def get_lr(self) -> list[float]:
+        if self.last_epoch == 0:
+            return [lr * self.start_factor for lr in self._rates()]
+        if self._is_initial or self.last_epoch > self.total_iters:
+            return self._rates()
+        before, now = (
+            _linear(self.start_factor, self.end_factor, (self.last_epoch - ago) / self.total_iters)
+            for ago in (1, 0)
+        )
+        return [lr * now / before for lr in self._rates()]
+
+
 class CosineAnnealingLR(LRScheduler):
     """Follow half a cosine down to `eta_min` in `T_max` epochs, and then back up."""
 
@@ -36,6 +63,38 @@ class CosineAnnealingLR(LRScheduler):
                 lr + (top - self.eta_min) * now for lr, top in zip(self._rates(), self.base_lrs)
             ]
         return [self.eta_min + now / before * (lr - self.eta_min) for lr in self._rates()]
+
+
+class CosineAnnealingWarmRestarts(LRScheduler):
+    """Follow half a cosine down in `T_0` epochs, and again, each time `T_mult` times slower."""
+
+    def __init__(
+        self, optimizer: Optimizer, T_0: int, T_mult: int = 1, eta_min: float = 0.0,
+        last_epoch: int = -1,
+    ) -> None:  # fmt: skip
+        if not all(isinstance(n, int) and n >= 1 for n in (T_0, T_mult)):
+            raise ValueError(f"T_0 and T_mult must be positive integers, not {T_0} and {T_mult}.")
+        self.T_0, self.T_mult, self.eta_min = T_0, T_mult, eta_min
+        self.T_i = T_0  # The length of this cycle,
+        self.T_cur: float = last_epoch  # and how much of it has passed.
+        super().__init__(optimizer, last_epoch)
+
+    def get_lr(self) -> list[float]:
+        return [_cosine(top, self.eta_min, self.T_cur / self.T_i) for top in self.base_lrs]
+
+    def step(self, epoch: float | None = None) -> None:
+        """Move on by one epoch, or go to `epoch`, which may have a fraction."""
+        if epoch is None:
+            self.last_epoch, self.T_cur = self.last_epoch + 1, self.T_cur + 1
+        elif 0 <= epoch < math.inf:
+            self.last_epoch, self.T_cur, self.T_i = math.floor(epoch), epoch, self.T_0
+        else:
+            raise ValueError(f"epoch must be a finite number, 0 or more, not {epoch}.")
+        if self.T_mult == 1:
+            self.T_cur %= self.T_i
+        while self.T_cur >= self.T_i:
+            self.T_cur, self.T_i = self.T_cur - self.T_i, self.T_i * self.T_mult
+        self._set_rates(self.get_lr())
 
 
 class OneCycleLR(LRScheduler):

@@ -1,0 +1,39 @@
+"""Rectified Adam."""
+
+import numpy as np
+
+from ..functions import Tensor
+from ..ops import Array
+from .adaptive import Adam
+from .first_order import FirstOrder, blend
+from .optimizer import Group, Params, defaults_from, setting
+
+
+class RAdam(Adam):
+    """Adam that needs no warm-up: it trusts the average of squares only as that fills up."""
+
+    def __init__(
+        self, params: Params, lr: float | Tensor = 1e-3, betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8, weight_decay: float = 0, decoupled_weight_decay: bool = False, *,
+        foreach: bool | None = None, maximize: bool = False, capturable: bool = False,
+        differentiable: bool = False,
+    ) -> None:  # fmt: skip
+        names = "lr betas eps weight_decay maximize foreach capturable decoupled_weight_decay"
+        FirstOrder.__init__(self, params, defaults_from(locals(), names + " differentiable"))
+
+    def change(self, param: Tensor, grad: Array, group: Group) -> Array:
+        (beta1, beta2), step = setting(group, "betas"), self.count_step(param)
+        mean, squares = self.buffer(param, "exp_avg"), self.buffer(param, "exp_avg_sq")
+        blend(mean, grad, beta1)
+        blend(squares, grad * grad, beta2)
+        weight1, weight2 = 1 - beta1**step, 1 - beta2**step
+        # The average of squares is worth `length` samples now, and `limit` in the end.
+        limit = 2 / (1 - beta2) - 1
+        length = limit - 2 * step * beta2**step / weight2
+        # Up to 5 samples, this is plain momentum. A compiled step cannot branch, so `early` is a
+        # number that switches between the terms, and keeps the unused one finite.
+        early = (length <= 5) * 1.0
+        now, final = ((n - 4) * (n - 2) / n for n in (length + 5 * early, limit + 5 * early))
+        trust = (1 - early) * (now / final * weight2) ** 0.5
+        scale = trust / (np.sqrt(squares) + (setting(group, "eps") + early)) + early
+        return mean * scale * (setting(group, "lr") / weight1)
