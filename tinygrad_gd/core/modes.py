@@ -8,9 +8,11 @@ from collections.abc import Callable, Generator
 from typing import Any, Protocol, Self, TypeVar, cast
 
 import numpy as np
+from numpy import ndarray
 
-from ..ops import Array, Primitive
-from . import errors
+from ..ops import Array, Primitive, Rule, Shape
+from . import errors, kernels
+from .kernels import LARGE
 
 Decorated = TypeVar("Decorated", bound=Callable[..., Any])
 
@@ -36,9 +38,19 @@ class Tool:
 
     def compute(self, op: Primitive, arrays: list[Any]) -> Array:
         try:
+            for x in arrays:
+                if type(x) is ndarray and x.size >= LARGE and op.is_pure and self.trace is None:
+                    return np.asarray(QUIET.copy().run(kernels.run, op, arrays))
             return np.asarray(QUIET.copy().run(op.compute, *arrays))
         except ValueError as error:
             raise errors.op_failed(op.name, arrays, error) from None
+
+    def derive(self, rule: Rule, values: list[Any], shape: Shape) -> Array:
+        """Run a rule. Its result may come back summed down to `shape` already."""
+        for x in values:
+            if type(x) is ndarray and x.size >= LARGE and rule.is_pure:
+                return kernels.run(rule.function, values, shape)
+        return rule.function(*values)
 
     def observe(self, op: Primitive, args: tuple[Any, ...], result: Any) -> None:
         """See an op with its arguments and its result, as tensors."""

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 from ..ops import OUT, Array, Primitive, Rule, Shape
 from . import errors
+from .modes import mode
 from .storage import Storage
 
 Shares: TypeAlias = list[tuple["Node", Array]]  # Parents, each with its part of a gradient.
@@ -112,7 +113,12 @@ class OpNode(Node):
         for rule in self.rules:
             parent = self.inputs[rule.position].parent
             if wanted is None or parent in wanted:
-                shares.append((parent, rule.function(grad, *self._read(rule, revive))))
+                shares.append(
+                    (
+                        parent,
+                        mode.tool.derive(rule, [grad, *self._read(rule, revive)], parent.shape),
+                    )
+                )
         return shares
 
     def _read(self, rule: Rule, revive: Revive | None) -> list[Any]:

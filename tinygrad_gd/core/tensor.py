@@ -138,6 +138,8 @@ class Tensor(Methods):
 
     def detach(self) -> Tensor:
         """Return the same memory, cut loose from the graph."""
+        if mode.tool.observes and mode.tool.needs_tensors:  # As under forward mode and vmap.
+            return views.detached(self)
         return wrap(self._array, None, self._storage)
 
     @property

@@ -4,11 +4,12 @@ import functools
 from collections.abc import Callable
 from functools import cached_property, partial
 from inspect import Parameter, Signature, signature
+from types import FunctionType
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ..common.packages import is_users
+from ..common.packages import OURS, is_users, package_of
 from .checks import checked_forward, checked_rule
 
 # An ndarray, or a stand-in that NumPy dispatches to: a Tensor or the compiler's tracer.
@@ -20,6 +21,13 @@ OUT = -1  # The result's position in the list [*arguments, result].
 _PLAIN = frozenset({np.ndarray, tuple, bool, int, float})  # Quicker to rule out than by hasattr.
 
 
+def is_pure(function: object) -> bool:
+    """Say whether a function is known to read only its arguments, and so may become a kernel."""
+    if isinstance(function, FunctionType):
+        return package_of(function) == OURS and not function.__closure__
+    return isinstance(function, np.ufunc) and getattr(np, function.__name__, None) is function
+
+
 class Rule(NamedTuple):
     """How one argument's gradient follows from the result's gradient."""
 
@@ -29,6 +37,7 @@ class Rule(NamedTuple):
     saves: tuple[int, ...]  # The positions whose values it reads.
     reads_operand: bool  # Whether it reads any argument that could have a gradient.
     written: ArrayFunction  # `function` as it stands in the source.
+    is_pure: bool
 
 
 class Primitive:
@@ -44,6 +53,7 @@ class Primitive:
         self.is_users = is_users(forward)
         self.compute = checked_forward(forward, self.name, is_view) if self.is_users else forward
         self.is_view, self.has_effect = is_view, has_effect
+        self.is_pure = is_pure(forward) and not (is_view or has_effect)
         self.gradients: dict[str, ArrayFunction] = {}
         self.rules_for = functools.lru_cache(1024)(self._rules_for)
 
@@ -115,7 +125,9 @@ class Primitive:
             reads.append((position, True))
         saves = tuple(place for place, shape_only in reads if not shape_only)
         reads_operand = not self.gradients.keys().isdisjoint(names)
-        return Rule(position, function, tuple(reads), saves, reads_operand, written)
+        return Rule(
+            position, function, tuple(reads), saves, reads_operand, written, is_pure(function)
+        )
 
     def shortcut(self, above: int = -1) -> Callable[[ArrayFunction], ArrayFunction]:
         """Register a better way for a real first array of more than `above` elements.

@@ -1,10 +1,12 @@
 """Optimisers that give each element a step size of its own, from the size of its past gradients."""
 
+from typing import Any
+
 import numpy as np
 
 from ..functions import Tensor, zeros
 from ..ops import Array
-from .first_order import FirstOrder, blend, overwrite
+from .first_order import FirstOrder, blend
 from .optimizer import Group, Params, defaults_from, require_non_negative, setting
 
 
@@ -27,11 +29,15 @@ class Adagrad(FirstOrder):
         super().check(group)
         require_non_negative(group, "lr_decay", "initial_accumulator_value", "eps")
 
-    def change(self, param: Tensor, grad: Array, group: Group) -> Array:
+    def formula(self, param: Tensor, group: Group) -> tuple[Any, ...]:
         lr = setting(group, "lr") / (1 + (self.count_step(param) - 1) * setting(group, "lr_decay"))
         squares = self.buffer(param, "sum", group["initial_accumulator_value"])
-        squares += grad * grad
-        return grad * lr / (np.sqrt(squares) + setting(group, "eps"))
+        return adagrad_step, lr, squares, setting(group, "eps")
+
+
+def adagrad_step(grad: Array, lr: Array, squares: Array, eps: Array) -> Array:
+    squares += grad * grad
+    return grad * lr / (np.sqrt(squares) + eps)
 
 
 class RMSprop(FirstOrder):
@@ -50,21 +56,29 @@ class RMSprop(FirstOrder):
         super().check(group)
         require_non_negative(group, "momentum", "alpha", "eps")
 
-    def change(self, param: Tensor, grad: Array, group: Group) -> Array:
+    def formula(self, param: Tensor, group: Group) -> tuple[Any, ...]:
         self.count_step(param)
-        alpha, variance = setting(group, "alpha"), self.buffer(param, "square_avg")
+        variance = self.buffer(param, "square_avg")
         velocity = self.buffer(param, "momentum_buffer") if group["momentum"] else None
-        blend(variance, grad * grad, alpha)
-        if group["centered"]:
-            mean = self.buffer(param, "grad_avg")
-            blend(mean, grad, alpha)
-            variance = variance - mean * mean
-        direction = grad / (np.sqrt(variance) + setting(group, "eps"))
-        if velocity is not None:
-            velocity *= setting(group, "momentum")
-            velocity += direction
-            direction = velocity
-        return direction * setting(group, "lr")
+        mean = self.buffer(param, "grad_avg") if group["centered"] else None
+        numbers = [setting(group, key) for key in ("lr", "alpha", "eps", "momentum")]
+        return rmsprop_step, variance, mean, velocity, *numbers
+
+
+def rmsprop_step(
+    grad: Array, variance: Array, mean: Array, velocity: Array,
+    lr: Array, alpha: Array, eps: Array, momentum: Array,
+) -> Array:  # fmt: skip
+    blend(variance, grad * grad, alpha)
+    if mean is not None:
+        blend(mean, grad, alpha)
+        variance = variance - mean * mean
+    direction = grad / (np.sqrt(variance) + eps)
+    if velocity is not None:
+        velocity *= momentum
+        velocity += direction
+        direction = velocity
+    return direction * lr
 
 
 class Adadelta(FirstOrder):
@@ -84,14 +98,20 @@ class Adadelta(FirstOrder):
         if not 0 <= group["rho"] <= 1:
             raise ValueError(f"Invalid rho={group['rho']}. Use a number from 0 to 1.")
 
-    def change(self, param: Tensor, grad: Array, group: Group) -> Array:
+    def formula(self, param: Tensor, group: Group) -> tuple[Any, ...]:
         self.count_step(param)
-        rho, eps = setting(group, "rho"), setting(group, "eps")
         squares, past_steps = self.buffer(param, "square_avg"), self.buffer(param, "acc_delta")
-        blend(squares, grad * grad, rho)
-        delta = np.sqrt(past_steps + eps) / np.sqrt(squares + eps) * grad
-        blend(past_steps, delta * delta, rho)
-        return delta * setting(group, "lr")
+        numbers = [setting(group, key) for key in ("lr", "rho", "eps")]
+        return adadelta_step, squares, past_steps, *numbers
+
+
+def adadelta_step(
+    grad: Array, squares: Array, past_steps: Array, lr: Array, rho: Array, eps: Array
+) -> Array:
+    blend(squares, grad * grad, rho)
+    delta = np.sqrt(past_steps + eps) / np.sqrt(squares + eps) * grad
+    blend(past_steps, delta * delta, rho)
+    return delta * lr
 
 
 class Adam(FirstOrder):
@@ -115,18 +135,28 @@ class Adam(FirstOrder):
         if len({isinstance(beta, Tensor) for beta in group["betas"]}) > 1:
             raise ValueError(f"betas must be two floats or two tensors, not {group['betas']}.")
 
-    def change(self, param: Tensor, grad: Array, group: Group) -> Array:
+    def formula(self, param: Tensor, group: Group) -> tuple[Any, ...]:
         (beta1, beta2), step = setting(group, "betas"), self.count_step(param)
         mean, squares = self.buffer(param, "exp_avg"), self.buffer(param, "exp_avg_sq")
-        blend(mean, grad, beta1)
-        blend(squares, grad * grad, beta2)
-        if group["amsgrad"]:
-            largest = self.buffer(param, "max_exp_avg_sq")
-            overwrite(largest, squares := np.maximum(largest, squares))
+        largest = self.buffer(param, "max_exp_avg_sq") if group["amsgrad"] else None
         # Both averages start at 0, so after t steps their weights add up to only 1 − βᵗ.
         weight1, root_weight2 = 1 - beta1**step, (1 - beta2**step) ** 0.5
-        direction = mean / (np.sqrt(squares) + setting(group, "eps") * root_weight2)
-        return direction * (setting(group, "lr") * root_weight2 / weight1)
+        lr = setting(group, "lr") * root_weight2 / weight1
+        eps = setting(group, "eps") * root_weight2
+        return adam_step, mean, squares, largest, lr, beta1, beta2, eps
+
+
+def adam_step(
+    grad: Array, mean: Array, squares: Array, largest: Array,
+    lr: Array, beta1: Array, beta2: Array, eps: Array,
+) -> Array:  # fmt: skip
+    blend(mean, grad, beta1)
+    blend(squares, grad * grad, beta2)
+    if isinstance(largest, Tensor):
+        squares = largest.copy_(largest.maximum(squares))
+    elif largest is not None:
+        squares = np.maximum(largest, squares, out=largest)
+    return mean / (np.sqrt(squares) + eps) * lr
 
 
 class AdamW(Adam):

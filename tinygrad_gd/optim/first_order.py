@@ -1,17 +1,18 @@
 """What SGD and its adaptive relatives share. Each adds one formula: how far a parameter moves.
 
-Like a derivative rule, the formula is plain NumPy. It is handed bare arrays and Python floats,
-which is quickest, except while the compiler watches: then it is handed tensors.
+Like a derivative rule, the formula is plain NumPy, and reads nothing but its arguments. It is
+handed bare arrays and Python floats, except while the compiler watches: then it is given tensors.
 """
 
 from collections.abc import Callable
 from typing import Any
 
+from ..core import kernels
 from ..core.inplace import writable
 from ..core.modes import QUIET, enable_grad, mode, no_grad
 from ..core.tensor import array_of
 from ..functions import Tensor, full_like, zeros
-from ..ops import Array
+from ..ops import Array, ArrayFunction
 from .optimizer import Group, Optimizer, require_non_negative, setting
 
 
@@ -19,17 +20,24 @@ def for_writing(tensor: Tensor) -> Array:
     return writable(tensor) if not mode.tool.needs_tensors else tensor
 
 
-def overwrite(target: Array, value: Array) -> None:
-    if isinstance(target, Tensor):
-        target.copy_(value)  # The compiler can fuse this, but not an indexed write.
-    else:
-        target[...] = value
-
-
-def blend(average: Array, value: Array, memory: Any) -> None:
+def blend(average: Array, value: Array, memory: Array) -> None:
     """Update a moving average in place. It keeps the fraction `memory` of its past."""
     average *= memory
     average += value * (1 - memory)
+
+
+def descend(
+    weights: Array, grad: Array, maximize: bool, shrink: Array, decay: Array,
+    change: ArrayFunction, *operands: Any,
+) -> None:  # fmt: skip
+    """Move one parameter, in place. Weight decay either shrinks it, or adds to its gradient."""
+    if maximize:
+        grad = -grad
+    if shrink is not None:
+        weights *= shrink
+    if decay is not None:
+        grad = grad + weights * decay
+    weights -= change(grad, *operands)
 
 
 class FirstOrder(Optimizer):
@@ -61,22 +69,22 @@ class FirstOrder(Optimizer):
 
     def _descend(self, on_tensors: bool) -> None:
         for group in self.param_groups:
+            decay, shrink = setting(group, "weight_decay") if group["weight_decay"] else None, None
+            if decay is not None and group.get("decoupled_weight_decay"):
+                decay, shrink = None, 1 - setting(group, "lr") * decay
             for param in group["params"]:
-                if param.grad is None:
+                if (grad := param.grad) is None:
                     continue
-                grad = param.grad if on_tensors else array_of(param.grad)
-                weights = param if on_tensors else writable(param)
-                if group["maximize"]:
-                    grad = -grad
-                if group["weight_decay"] and group.get("decoupled_weight_decay"):
-                    weights *= 1 - setting(group, "lr") * setting(group, "weight_decay")
-                elif group["weight_decay"]:
-                    grad = grad + weights * setting(group, "weight_decay")
-                weights -= self.change(param, grad, group)
+                pair = (param, grad) if on_tensors else (writable(param), array_of(grad))
+                args: Any = *pair, group["maximize"], shrink, decay, *self.formula(param, group)
+                if on_tensors or pair[0].size < kernels.LARGE:
+                    descend(*args)
+                else:
+                    kernels.run(descend, args, updates=True)
 
-    def change(self, param: Tensor, grad: Array, group: Group) -> Array:
-        """Return the amount to subtract from the parameter."""
-        raise NotImplementedError(f"{type(self).__name__} needs a change() method.")
+    def formula(self, param: Tensor, group: Group) -> tuple[Any, ...]:
+        """Return the function that says how much to subtract, then its arguments after `grad`."""
+        raise NotImplementedError(f"{type(self).__name__} needs a formula() method.")
 
     def buffer(self, param: Tensor, name: str, start: float = 0.0) -> Array:
         """Return some state of the parameter's shape, to be updated in place."""

@@ -1,5 +1,7 @@
 """Gradient descent."""
 
+from typing import Any
+
 from ..functions import Tensor
 from ..ops import Array
 from .first_order import FirstOrder
@@ -38,12 +40,24 @@ class SGD(FirstOrder):
                 f"momentum={group['momentum']} and dampening={group['dampening']}."
             )
 
-    def change(self, param: Tensor, grad: Array, group: Group) -> Array:
-        if group["momentum"]:
-            # The first step is not dampened.
-            dampened = group["dampening"] and self.state[param].get("momentum_buffer") is not None
-            momentum, velocity = setting(group, "momentum"), self.buffer(param, "momentum_buffer")
-            velocity *= momentum
-            velocity += grad * (1 - setting(group, "dampening")) if dampened else grad
-            grad = grad + velocity * momentum if group["nesterov"] else velocity
-        return grad * setting(group, "lr")
+    def formula(self, param: Tensor, group: Group) -> tuple[Any, ...]:
+        lr = setting(group, "lr")
+        if not group["momentum"]:
+            return plain_step, lr
+        # The first step is not dampened.
+        dampened = group["dampening"] and self.state[param].get("momentum_buffer") is not None
+        dampening = setting(group, "dampening") if dampened else None
+        velocity, momentum = self.buffer(param, "momentum_buffer"), setting(group, "momentum")
+        return momentum_step, lr, velocity, momentum, dampening, group["nesterov"]
+
+
+def plain_step(grad: Array, lr: Array) -> Array:
+    return grad * lr
+
+
+def momentum_step(
+    grad: Array, lr: Array, velocity: Array, momentum: Array, dampening: Array, nesterov: bool
+) -> Array:
+    velocity *= momentum
+    velocity += grad if dampening is None else grad * (1 - dampening)
+    return (grad + velocity * momentum if nesterov else velocity) * lr

@@ -1,0 +1,181 @@
+"""Kernels in the plain loop give what NumPy gives, and take over by shapes and counts alone."""
+
+import subprocess
+import sys
+import threading
+
+import numpy as np
+import pytest
+
+import tinygrad_gd as tg
+from tinygrad_gd import nn, ops
+from tinygrad_gd.core import kernels, modes
+from tinygrad_gd.nn import functional as F
+
+pytest.importorskip("llvmlite")
+from tinygrad_gd.compiler import standalone
+
+
+@pytest.fixture
+def made(monkeypatch):
+    """Start the counts afresh, and list the names of the functions that become kernels."""
+    names, kernel_for = [], standalone.kernel_for
+
+    def noting(function, *args):
+        kernel = kernel_for(function, *args)
+        names.extend([getattr(function, "name", None) or function.__name__] * bool(kernel))
+        return kernel
+
+    monkeypatch.setattr(standalone, "kernel_for", noting)
+    monkeypatch.setattr(kernels, "_tally", kernels._Tally())
+    monkeypatch.setattr(kernels, "_deterministic", False)
+    monkeypatch.setattr(kernels, "_WORK_BEFORE_LLVM", 0)
+    monkeypatch.setattr(kernels, "_WORK_BEFORE_KERNEL", 0)
+    return names
+
+
+@pytest.fixture
+def at_once(made, monkeypatch):
+    """Every second call, however small, runs a kernel."""
+    monkeypatch.setattr(kernels, "_LEAST_CALLS", -(10**6))
+    for module in kernels, modes:
+        monkeypatch.setattr(module, "LARGE", 2)
+    return made
+
+
+def random(*shape, seed=0, dtype=np.float32):
+    return tg.tensor(np.random.default_rng(seed).standard_normal(shape).astype(dtype))
+
+
+LABELS = tg.tensor([3, 0, -100, 18, 7])
+CASES = {
+    "broadcast": (lambda a, b: (a * b + b).relu(), [(5, 7, 19), (7, 1)]),
+    "transposed": (lambda a, b: (a.T / 3 - b.T).tanh(), [(9, 35), (9, 35)]),
+    "strided": (lambda a: a[1::2, ::3].exp().sum(0), [(9, 35)]),
+    "linear": (F.linear, [(3, 5, 19), (21, 19), (21,)]),
+    "convolution": (lambda x, w, b: F.conv2d(x, w, b, 2, 1), [(3, 4, 9, 8), (5, 4, 3, 3), (5,)]),
+    "depthwise": (lambda x, w: F.conv1d(x, w, groups=4), [(3, 4, 20), (4, 1, 3)]),
+    "upward": (lambda x, w: F.conv_transpose2d(x, w, None, 2, 1), [(2, 3, 4, 5), (3, 2, 4, 4)]),
+    "pooling": (lambda x: F.max_pool2d(x.round(), 3, 2, 1), [(2, 3, 9, 8)]),
+    "norm": (lambda x, w, b: F.layer_norm(x, (19,), w, b), [(6, 19), (19,), (19,)]),
+    "gelu": (F.gelu, [(6, 19)]),
+    "cross entropy": (lambda x: F.cross_entropy(x, LABELS), [(5, 19)]),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_kernels_give_numpys_values_gradients_and_layout(at_once, name):
+    function, shapes = CASES[name]
+
+    def passes(seed):
+        inputs = [random(*shape, seed=seed + i).requires_grad_() for i, shape in enumerate(shapes)]
+        out = function(*inputs)
+        return [out.detach(), *tg.autograd.grad(out, inputs, random(*out.shape, seed=9))]
+
+    passes(0)
+    assert at_once
+    native = passes(5)
+    kernels.use_deterministic_algorithms(True)
+    for ours, plain in zip(native, passes(5), strict=True):
+        assert (ours.stride(), ours.dtype) == (plain.stride(), plain.dtype)
+        np.testing.assert_allclose(ours.numpy(), plain.numpy(), 2e-5, 5e-6)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("SGD", {"momentum": 0.9, "dampening": 0.1, "weight_decay": 0.1, "maximize": True}),
+        ("Adagrad", {}),
+        ("RMSprop", {"momentum": 0.5, "centered": True}),
+        ("Adadelta", {}),
+        ("AdamW", {"amsgrad": True}),
+    ],
+)
+def test_updates_keep_every_bit_while_the_rate_changes(at_once, name, options, dtype):
+    """Processes that train together stay equal, even if one of them changes over earlier."""
+
+    def trained():
+        weights = random(7, 11, dtype=dtype).requires_grad_()
+        optimizer = getattr(tg.optim, name)([weights], **options)
+        for step in range(6):
+            weights.grad = random(7, 11, seed=step + 1, dtype=dtype)
+            optimizer.param_groups[0]["lr"] = 0.1 / (1 + step)
+            optimizer.step()
+        return weights.tolist()
+
+    native = trained()
+    assert 1 <= at_once.count("descend") <= 2
+    kernels.use_deterministic_algorithms(True)
+    assert native == trained()
+
+
+def test_update_whose_gradient_shares_the_weights_memory_stays_right(at_once):
+    weights = random(40, 40).requires_grad_()
+    optimizer = tg.optim.SGD([weights], lr=0.25)
+    for _ in range(3):
+        old = weights.detach().numpy().copy()
+        weights.grad = weights.detach().T
+        optimizer.step()
+        np.testing.assert_array_equal(weights.detach().numpy(), old - old.T * 0.25)
+
+
+def test_numbers_that_compare_equal_get_kernels_of_their_own(at_once):
+    x = tg.ones(8)
+    for zero in 0.0, 0.0, -0.0, -0.0, 0.0:
+        assert np.signbit((x * zero).numpy()).tolist() == [np.signbit(zero)] * 8
+
+
+def test_results_do_not_share_memory(at_once):
+    results = [tg.full((50,), float(i)).exp().log() for i in range(4)]
+    np.testing.assert_allclose([x[0].item() for x in results], range(4), atol=1e-6)
+
+
+def test_users_primitives_and_rules_always_run_as_written(at_once):
+    factor = [1.0]
+    scaled = ops.primitive(lambda x: x * factor[0])
+    scaled.gradient("x")(lambda grad: grad * factor[0])
+    for factor[0] in 1.0, 2.0, 3.0:
+        x = tg.ones(8, requires_grad=True)
+        y = scaled(x)
+        y.backward(tg.ones(8))
+        assert y.tolist() == x.grad.tolist() == factor * 8
+
+
+def test_a_kernel_takes_over_only_from_a_call_that_keeps_coming(made):
+    for length in range(200, 230):  # As in generating text: each shape once in each of 12 layers.
+        for _ in range(12):
+            tg.ones(length, 100).tanh()
+    assert not made
+    for _ in range(100):
+        tg.ones(200, 100).tanh(), tg.ones(10).exp()
+    assert made == ["tanh"]
+
+
+def test_another_threads_calls_do_not_count(made):
+    x = tg.ones(200, 100)
+    for _ in range(4):
+        thread = threading.Thread(target=lambda: [x.tanh() for _ in range(10)])
+        thread.start()
+        thread.join()
+    assert not made
+
+
+def test_deterministic_algorithms_make_no_kernel(at_once):
+    kernels.use_deterministic_algorithms(True)
+    assert kernels.are_deterministic_algorithms_enabled()
+    for _ in range(3):
+        nn.Linear(5, 5)(random(4, 5)).sum().backward()
+    assert not at_once
+    with pytest.raises(TypeError, match="True or False"):
+        kernels.use_deterministic_algorithms("no")
+
+
+def test_a_short_script_loads_no_compiler():
+    script = (
+        "import sys, tinygrad_gd as tg\n"
+        "x = tg.ones(300, 300, requires_grad=True)\n"
+        "for _ in range(50): x.tanh().sum().backward()\n"
+        "assert not {'llvmlite', 'tinygrad_gd.compiler'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -1,0 +1,129 @@
+"""One primitive, rule or optimiser's update as a kernel of its own, for the plain loop.
+
+These are our own pure functions of arrays, so they need no guards: `core/kernels.py` calls a kernel
+only with arguments of the shapes, strides and dtypes that it was made for.
+"""
+
+import ctypes
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import ops
+from ..common.machine import POINTER, host
+from ..ops import Array, ArrayFunction, Shape
+from .cpu import native
+from .cpu.threads import Pacer, new_slots
+from .guards.memory import can_write
+from .passes.formulas import loads
+from .passes.plan import ALIGNMENT, Plan, kernels_of
+from .passes.schedule import schedule
+from .tracing.program import INPUT, Program, Source, Value, contiguous_strides, element_strides
+from .tracing.trace import _in_order
+from .tracing.tracer import Tracer, Untraceable
+
+_DOUBLE = np.dtype(np.float64)
+
+
+class _Float(Tracer):
+    """A Python float that is read on each call. Beside an array, it takes that array's dtype."""
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        dtype = next((x.dtype for x in args if type(x) is Tracer), None)
+        plain = [np.astype(x, dtype or _DOUBLE) if _is_float(x) else x for x in args]
+        result = getattr(ufunc, method)(*plain, **kwargs)
+        return _Float(result.value) if dtype is None else result
+
+
+def _is_float(x: object) -> bool:
+    return type(x) is _Float
+
+
+def _stand_in(number: int, arg: Any, floats_vary: bool) -> Any:
+    if floats_vary and type(arg) is float:
+        return _Float(Value(INPUT, (Source("state", number, ()),), (), _DOUBLE))
+    if not isinstance(arg, np.ndarray | np.generic):
+        return arg
+    if not (arg.size and arg.flags.aligned and arg.dtype.isnative and arg.dtype.char != "e"):
+        raise Untraceable
+    source = Source("state", number, element_strides(arg))
+    return Tracer(Value(INPUT, (source,), arg.shape, arg.dtype))
+
+
+def kernel_for(
+    function: ArrayFunction, args: Sequence[Any], result: Array, shape: Shape | None, updates: bool
+) -> "Standalone | None":
+    """Compile a call that has just given `result` in NumPy, unless nothing would be gained."""
+    arrays = [arg for arg in args if isinstance(arg, np.ndarray)]
+    if not updates:
+        if shape is not None and result.shape != shape:
+            result = ops.sum_to(result, shape)
+        if not result.size or any(np.may_share_memory(result, x) for x in arrays):
+            return None
+        result = np.empty_like(result)  # A kernel's result must lie in memory as NumPy's does.
+    try:
+        program = _traced(function, args, result, updates)
+    except Exception:  # The real arrays gave no error, so this is the tracer's limit.
+        return None
+    plan = schedule(program, native.generates, native.thread_count())
+    if plan.calls:
+        return None
+    for load in loads(*(x.expr for x in plan.results)):
+        load.buffer.source = Source("state", len(args), contiguous_strides(load.buffer.shape))
+    written = [old.args[0].number for old, _ in program.stores]
+    return Standalone(function, Plan(plan.tasks, []), result, written)
+
+
+def _traced(function: ArrayFunction, args: Sequence[Any], like: Array, updates: bool) -> Program:
+    stand_ins = [_stand_in(number, arg, updates) for number, arg in enumerate(args)]
+    inputs = [(x, x.value) for x in stand_ins if isinstance(x, Tracer)]
+    out = function(*stand_ins)
+    stores = [(old, x.value) for x, old in inputs if x.value is not old]
+    if updates:
+        return Program(_in_order([value for store in stores for value in store]), stores, [])
+    out = out if out.shape == like.shape else ops.sum_to(out, like.shape)
+    if stores or (out.shape, out.dtype) != (like.shape, like.dtype):
+        raise Untraceable
+    stored = out.transpose(tuple(sorted(range(like.ndim), key=lambda a: -like.strides[a]))).value
+    return Program(_in_order([stored]), [], [stored])
+
+
+class Standalone(native.NativeReplay):
+    """Machine code that is handed new arrays on each call, and holds on to none."""
+
+    def __init__(self, function: ArrayFunction, plan: Plan, like: Array, written: list[int]):
+        self.plan, self._in_numpy, self._written = plan, function, written
+        self._result = None if like is None else (like.shape, like.dtype, None, 0, like.strides)
+        self._function = native.compile_plan(plan, host())
+        self._numbers = list(enumerate((source.number for source in plan.sources), 1))
+        self._pointers = (POINTER * (len(plan.sources) + 1))()
+        self._threads = max(map(len, map(kernels_of, plan.tasks)), default=1)
+        self._unwatched, self._pacer, self._calls = new_slots(), Pacer(), (POINTER * 0)()
+        self.completed = (ctypes.c_int64 * 1)()
+
+    def __call__(self, args: Sequence[Any]) -> Array:
+        if self._written and not self._can_write(args):
+            return self._in_numpy(*args)
+        result = self._result and np.ndarray(*self._result)
+        arrays = [*args, result]
+        for place, number in self._numbers:
+            arrays[number] = array = np.asarray(arrays[number])
+            self._pointers[place] = _address(array)
+        if self.plan.arena_bytes:
+            scratch = np.empty(self.plan.arena_bytes + ALIGNMENT, np.uint8)
+            self._pointers[0] = -(-_address(scratch) // ALIGNMENT) * ALIGNMENT
+        self._call(None, 1, None)
+        return result
+
+    def _can_write(self, args: Sequence[Any]) -> bool:
+        arrays = {i: x for i, x in enumerate(args) if type(x) is np.ndarray}
+        if all(x.flags.owndata for x in arrays.values()):
+            return len(set(map(id, arrays.values()))) == len(arrays)
+        return can_write([arrays.pop(i) for i in self._written], list(arrays.values()))
+
+
+def _address(array: Array) -> int:
+    if array.flags.carray:  # The same, three times as fast.
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))
+    return int(array.ctypes.data)

@@ -1,0 +1,114 @@
+"""Deciding when a function of large arrays has run often enough to deserve machine code.
+
+Only shapes and counts decide, never the clock, so two runs of a program give the same bits.
+"""
+
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..common.extras import with_llvm
+from ..ops import Array, ArrayFunction, Shape, is_pure
+
+LARGE = 2**14  # Elements. On fewer, NumPy is done before a kernel has been handed its arguments.
+# Work is counted in the elements that calls read and write. NumPy gets through a few billion a
+# second, so each of these is of the order of the time that it has to repay.
+_WORK_BEFORE_LLVM = 2**29  # Loading the compiler.
+_WORK_BEFORE_KERNEL = 2**25  # Compiling one kernel.
+_LEAST_CALLS = 12
+_MOST_VARIANTS = 256  # Of one function. Past that, they are all forgotten.
+
+_deterministic = False
+
+
+def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None:
+    """Make each result depend on its operands alone, and not on what ran before.
+
+    A kernel rounds differently from the NumPy calls that it replaces, and a resumed run would
+    change over at another step than an unbroken one. With this on, no kernel takes over.
+    """
+    global _deterministic
+    if not isinstance(mode, bool):
+        raise TypeError(f"use_deterministic_algorithms takes True or False, not {mode!r}.")
+    _deterministic = mode
+
+
+def are_deterministic_algorithms_enabled() -> bool:
+    return _deterministic
+
+
+class _Variant:
+    """A function, for arguments of one form."""
+
+    calls = 0
+    is_settled = False  # Whether the compiler has had its turn.
+    kernel: Callable[[Sequence[Any]], Array] | None = None
+
+
+class _Tally(threading.local):
+    """Each thread counts for itself, or the order of their turns would decide."""
+
+    def __init__(self) -> None:
+        self.work = 0
+        self.variants: dict[ArrayFunction, dict[Hashable, _Variant]] = defaultdict(dict)
+
+
+_tally = _Tally()
+
+
+def run(
+    function: ArrayFunction, args: Sequence[Any], shape: Shape | None = None, updates: bool = False
+) -> Array:
+    """Return `function(*args)`, from a kernel if there is one.
+
+    A kernel also sums the result down to `shape`. If the function `updates` its arguments in place,
+    its floats may differ from call to call.
+    """
+    if _deterministic:
+        return function(*args)
+    variants = _tally.variants[function]
+    try:
+        variant = variants.get(key := (shape, *[_form(arg, updates) for arg in args]))
+    except TypeError:  # Some argument has no form that could be compared.
+        return function(*args)
+    if variant is None:
+        if len(variants) >= _MOST_VARIANTS:
+            variants.clear()
+        variant = variants[key] = _Variant()
+    if variant.kernel is not None:
+        return variant.kernel(args)
+    result = function(*args)
+    if not variant.is_settled:
+        work = sum(x.size for x in (*args, result) if type(x) is np.ndarray)
+        variant.calls += 1
+        _tally.work += work
+        # Where shapes keep changing, as in generating text, each must prove itself for longer.
+        recurs = variant.calls >= _LEAST_CALLS + 2 * len(variants)
+        repays = variant.calls * work >= _WORK_BEFORE_KERNEL and _tally.work >= _WORK_BEFORE_LLVM
+        if recurs and repays:
+            variant.is_settled = True
+            if compiler := with_llvm(".compiler.standalone"):
+                variant.kernel = compiler.kernel_for(function, args, result, shape, updates)
+    return result
+
+
+def _form(arg: object, floats_vary: bool) -> Hashable:
+    """Return all that a kernel may assume about an argument."""
+    if type(arg) is np.ndarray or isinstance(arg, np.generic):
+        return arg.dtype, arg.shape, arg.strides
+    if type(arg) is float:
+        return floats_vary or arg.hex()  # As numbers, −0.0 would equal 0.0.
+    if _is_literal(arg):
+        return (repr(arg),)  # So would True, 1 and 1.0.
+    if isinstance(arg, np.dtype) or is_pure(arg):
+        return arg
+    raise TypeError
+
+
+def _is_literal(arg: object) -> bool:
+    if type(arg) is tuple:
+        return all(map(_is_literal, arg))
+    return type(arg) in (int, bool, str, slice) or arg is None or arg is ...
