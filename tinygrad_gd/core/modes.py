@@ -10,7 +10,7 @@ from typing import Any, Protocol, Self, TypeVar, cast
 import numpy as np
 from numpy import ndarray
 
-from ..ops import Array, Primitive, Rule, Shape
+from ..ops import Array, ArrayFunction, Primitive, Shape, is_pure
 from . import errors, kernels
 from .kernels import LARGE
 
@@ -45,12 +45,12 @@ class Tool:
         except ValueError as error:
             raise errors.op_failed(op.name, arrays, error) from None
 
-    def derive(self, rule: Rule, values: list[Any], shape: Shape) -> Array:
+    def derive(self, rule: ArrayFunction, values: list[Any], shape: Shape) -> Array:
         """Run a rule. Its result may come back summed down to `shape` already."""
         for x in values:
-            if type(x) is ndarray and x.size >= LARGE and rule.is_pure:
-                return kernels.run(rule.function, values, shape)
-        return rule.function(*values)
+            if type(x) is ndarray and x.size >= LARGE and is_pure(rule):
+                return kernels.run(rule, values, shape)
+        return rule(*values)
 
     def observe(self, op: Primitive, args: tuple[Any, ...], result: Any) -> None:
         """See an op with its arguments and its result, as tensors."""

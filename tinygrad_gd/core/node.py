@@ -116,7 +116,9 @@ class OpNode(Node):
                 shares.append(
                     (
                         parent,
-                        mode.tool.derive(rule, [grad, *self._read(rule, revive)], parent.shape),
+                        mode.tool.derive(
+                            rule.function, [grad, *self._read(rule, revive)], parent.shape
+                        ),
                     )
                 )
         return shares

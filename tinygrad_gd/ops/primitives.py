@@ -37,7 +37,6 @@ class Rule(NamedTuple):
     saves: tuple[int, ...]  # The positions whose values it reads.
     reads_operand: bool  # Whether it reads any argument that could have a gradient.
     written: ArrayFunction  # `function` as it stands in the source.
-    is_pure: bool
 
 
 class Primitive:
@@ -125,9 +124,7 @@ class Primitive:
             reads.append((position, True))
         saves = tuple(place for place, shape_only in reads if not shape_only)
         reads_operand = not self.gradients.keys().isdisjoint(names)
-        return Rule(
-            position, function, tuple(reads), saves, reads_operand, written, is_pure(function)
-        )
+        return Rule(position, function, tuple(reads), saves, reads_operand, written)
 
     def shortcut(self, above: int = -1) -> Callable[[ArrayFunction], ArrayFunction]:
         """Register a better way for a real first array of more than `above` elements.

@@ -150,6 +150,10 @@ class Optimizer:
         for group, loaded in zip(self.param_groups, saved["param_groups"]):
             group.update(loaded, params=group["params"])
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out the compiled steps that `fit` keeps here between its calls."""
+        return {name: value for name, value in vars(self).items() if name != "__fit__"}
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)  # Subclasses written for PyTorch extend this.
 

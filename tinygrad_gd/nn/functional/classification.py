@@ -3,7 +3,7 @@
 import numpy as np
 
 from ... import ops
-from ...core.tensor import apply, array_of, converted, wrap
+from ...core.tensor import apply, array_of, converted, node_of, wrap
 from ...functions import Tensor, where
 from ...functions.promotion import floating
 from .activations import log_softmax
@@ -20,6 +20,13 @@ def _class_axis(input: Tensor) -> int:
     return 0 if input.ndim == 1 else 1
 
 
+def _keeping(result: Tensor, *constants: Tensor) -> Tensor:
+    """Keep small tensors alive with the graph, so that `explain` can look after backward()."""
+    if (node := node_of(result)) is not None:
+        node.notes += constants
+    return result
+
+
 def _weighted(log_p: Tensor, weight: Tensor | None, axis: int) -> Tensor:
     if weight is None:
         return log_p
@@ -28,9 +35,8 @@ def _weighted(log_p: Tensor, weight: Tensor | None, axis: int) -> Tensor:
             f"weight needs one number for each of {log_p.shape[axis]} classes, but has shape "
             f"{tuple(weight.shape)}."
         )
-    return log_p * converted(weight, array_of(log_p).dtype).reshape(
-        -1, *[1] * (log_p.ndim - axis - 1)
-    )
+    weight = converted(weight, array_of(log_p).dtype).reshape(-1, *[1] * (log_p.ndim - axis - 1))
+    return _keeping(log_p * weight, weight)
 
 
 def _label_loss(
@@ -57,18 +63,21 @@ def _label_loss(
     labels = converted(labels, np.dtype(np.int64))  # ignore_index may not fit a narrower type.
     rest = labels, wrap(np.arange(count)), ignore_index
     if weight is None and not smoothing:
-        return apply(ops.negative_log_likelihood, log_p, *rest, reduction)
+        return _keeping(apply(ops.negative_log_likelihood, log_p, *rest, reduction), *rest[:2])
 
     log_p, counted = _weighted(log_p, weight, 1), labels.ne(ignore_index)
-    losses = apply(ops.negative_log_likelihood, log_p, *rest, "none")
+    losses = _keeping(apply(ops.negative_log_likelihood, log_p, *rest, "none"), *rest[:2], counted)
     if smoothing:
         losses = (1 - smoothing) * losses - smoothing * where(counted, log_p.mean(1), 0.0)
     if reduction != "mean":
         return reduced(losses, reduction)
+    dtype = array_of(log_p).dtype
     if weight is None:
-        return losses.sum() / counted.sum()
-    weights = converted(weight, array_of(log_p).dtype).expand(shape)  # A label counts as its class.
-    return losses.sum() / -apply(ops.negative_log_likelihood, weights, *rest, "sum")
+        total = converted(counted.sum(), dtype)
+    else:  # A label counts as much as its class.
+        weights = converted(weight, dtype).expand(shape)
+        total = -apply(ops.negative_log_likelihood, weights, *rest, "sum")
+    return _keeping(losses.sum() / total, total)
 
 
 def nll_loss(
@@ -110,4 +119,4 @@ def cross_entropy(
         )
     if label_smoothing:
         target = target * (1 - label_smoothing) + label_smoothing / input.shape[axis]
-    return reduced(-(_weighted(log_p, weight, axis) * target).sum(axis), reduction)
+    return reduced(-_keeping(_weighted(log_p, weight, axis) * target, target).sum(axis), reduction)

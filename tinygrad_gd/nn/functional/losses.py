@@ -51,7 +51,8 @@ def paired(input: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
         if count == input.numel() and count > 1:
             raise ValueError(
                 f"The prediction has shape {shape} but the target has shape {given}. Give the "
-                f"target the same shape, as in y.reshape{(-1, *shape[1:])}."
+                f"target the same shape, as in y.reshape{(-1, *shape[1:])}, or y.to_frame() for "
+                "a pandas Series."
             )
         if count != 1:  # One target for all predictions is unambiguous.
             raise ValueError(
