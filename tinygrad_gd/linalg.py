@@ -1,6 +1,6 @@
 """Linear algebra on matrices, or stacks of them. All of it is differentiable."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from . import ops
 from .core import dtypes
@@ -124,7 +124,9 @@ class LeastSquares(NamedTuple):
         return describe_fields(self, "linalg_lstsq")
 
 
-def lstsq(A: Tensor, B: Tensor, rcond: float | None = None, *, driver: Any = None) -> LeastSquares:
+def lstsq(
+    A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | None = None
+) -> LeastSquares:
     """Return the shortest X that minimises |A X − B|.
 
     Every driver solves by the pseudo-inverse. As in PyTorch, it decides which fields are empty.

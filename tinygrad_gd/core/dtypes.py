@@ -3,9 +3,10 @@
 import builtins
 import math
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, SupportsIndex, TypeAlias, overload
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from .modes import unreplayable
 
@@ -66,7 +67,7 @@ def set_default_dtype(d: dtype) -> None:
     _default = d
 
 
-def numpy_dtype(given: dtype | None, fallback: Any = None) -> np.dtype[Any]:
+def numpy_dtype(given: dtype | None, fallback: DTypeLike | None = None) -> np.dtype[Any]:
     """Check a `dtype=` argument. Without one, use `fallback`, or else the default dtype."""
     if given is None:
         return np.dtype(fallback or _default)
@@ -102,7 +103,11 @@ class Size(tuple[builtins.int, ...]):
     def numel(self) -> builtins.int:
         return math.prod(self)
 
-    def __getitem__(self, index: Any) -> Any:
+    @overload
+    def __getitem__(self, index: SupportsIndex) -> builtins.int: ...
+    @overload
+    def __getitem__(self, index: slice) -> "Size": ...
+    def __getitem__(self, index: SupportsIndex | slice) -> object:
         item = tuple.__getitem__(self, index)
         return Size(item) if type(item) is tuple else item
 
@@ -134,6 +139,9 @@ class device:
         return hash(str(self))
 
 
+Device: TypeAlias = device | str | None
+
+
 def check_device(given: Any) -> None:
     if given is not None and device(given).type != "cpu":
         raise RuntimeError(f"tinygrad_gd runs on the CPU only, not on {given!r}. Use device='cpu'.")
@@ -143,7 +151,7 @@ def get_default_device() -> device:
     return device("cpu")
 
 
-def set_default_device(device: device | str | None) -> None:
+def set_default_device(device: Device) -> None:
     """Accept the CPU, which is the default already, and refuse any other."""
     check_device(device)
 
@@ -172,7 +180,8 @@ def promoted(operands: Iterable[Any]) -> np.dtype[Any]:
         if isinstance(value, np.ndarray):
             kind, priority = value.dtype, 2 if value.ndim else 1
         else:
-            kind, priority = numpy_dtype(None, type(value) is not builtins.float and type(value)), 0
+            natural = None if type(value) is builtins.float else type(value)
+            kind, priority = numpy_dtype(None, natural), 0
         ranked.append(((_KINDS[kind.kind], priority), kind))
     top = max(rank for rank, _ in ranked)
     return np.result_type(*(kind for rank, kind in ranked if rank == top))

@@ -5,9 +5,10 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from ..core import dtypes
+from ..core.dtypes import Device
 from ..core.tensor import FIELDS, Tensor, become, converted, values, wrap
 from .creation import TypedTensor
 
@@ -23,7 +24,10 @@ def is_floating_point(input: Tensor) -> bool:
 
 
 def target_dtype(
-    *args: Any, dtype: dtypes.dtype | None = None, device: Any = None, non_blocking: bool = False
+    *args: Any,
+    dtype: dtypes.dtype | None = None,
+    device: Device | int = None,
+    non_blocking: bool = False,
 ) -> dtypes.dtype | None:
     """Read the arguments of `to`: a device, a dtype, both, or a tensor to be like."""
     for arg in args:
@@ -79,7 +83,9 @@ def numpy(input: Tensor, *, force: bool = False) -> NDArray[Any]:
     return values(input).view()
 
 
-def as_array(input: Tensor, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+def as_array(
+    input: Tensor, dtype: DTypeLike | None = None, copy: bool | None = None
+) -> NDArray[Any]:
     return np.array(numpy(input), dtype, copy=copy)
 
 

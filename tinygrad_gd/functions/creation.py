@@ -4,11 +4,12 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypedDict, Unpack
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from ..core import dtypes
 from ..core.arguments import shape_of
 from ..core.arrays import legacy_array, plain, to_array
+from ..core.dtypes import Device
 from ..core.errors import check_same_dtype
 from ..core.tensor import Tensor, common_dtype, converted, operand, wrap
 from .public import public
@@ -25,21 +26,21 @@ class Options(TypedDict, total=False):
     """The keywords that every function for making a tensor takes."""
 
     dtype: dtypes.dtype | None
-    device: Any
+    device: Device
     requires_grad: bool
     pin_memory: bool
-    memory_format: Any
+    memory_format: str | None
 
 
 def new_leaf(
     array: NDArray[Any],
-    natural_dtype: Any = None,
+    natural_dtype: DTypeLike | None = None,
     *,
     dtype: dtypes.dtype | None = None,
-    device: Any = None,
+    device: Device = None,
     requires_grad: bool = False,
     pin_memory: bool = False,
-    memory_format: Any = None,
+    memory_format: str | None = None,
 ) -> Tensor:
     """Apply `Options` to a newly made array."""
     dtypes.check_device(device)
@@ -48,7 +49,7 @@ def new_leaf(
     return wrap(array).requires_grad_(requires_grad)
 
 
-def checked_shape(sizes: tuple[Any, ...], keyword: Any = None) -> tuple[int, ...]:
+def checked_shape(sizes: tuple[Any, ...], keyword: Sequence[int] | None = None) -> tuple[int, ...]:
     shape = shape_of(sizes, keyword)
     if min(shape, default=0) < 0:
         raise RuntimeError(f"A tensor cannot have a negative dimension, but the size is {shape}.")
@@ -69,7 +70,7 @@ def tensor(data: Any, **options: Unpack[Options]) -> Tensor:
 
 
 @public
-def as_tensor(data: Any, dtype: dtypes.dtype | None = None, device: Any = None) -> Tensor:
+def as_tensor(data: Any, dtype: dtypes.dtype | None = None, device: Device = None) -> Tensor:
     """Like `tensor`, but share the memory of an array or tensor that needs no conversion."""
     dtypes.check_device(device)
     if isinstance(data, Tensor):
@@ -170,15 +171,20 @@ def eye(n: int, m: int | None = None, **options: Unpack[Options]) -> Tensor:
 
 
 @public
-def arange(start: Any = 0, end: Any = None, step: Any = 1, **options: Unpack[Options]) -> Tensor:
+def arange(
+    start: Tensor | float = 0,
+    end: Tensor | float | None = None,
+    step: Tensor | float = 1,
+    **options: Unpack[Options],
+) -> Tensor:
     """Return start, start + step, ... before `end`. `arange(n)` counts from 0."""
-    start, end, step = map(_number, (0, start, step) if end is None else (start, end, step))
+    first, stop, gap = map(_number, (0, start, step) if end is None else (start, end, step))
     if options.get("dtype") is dtypes.int64:
-        start, end, step = int(start), int(end), int(step)
-    if step == 0 or not 0 <= (end - start) / step < np.inf:
-        raise RuntimeError(f"arange() cannot get from {start} to {end} in steps of {step}.")
-    counts = np.arange(np.ceil((end - start) / step), dtype=np.int64)
-    return new_leaf(start + counts * step, common_dtype([start, end, step]), **options)
+        first, stop, gap = int(first), int(stop), int(gap)
+    if gap == 0 or not 0 <= (stop - first) / gap < np.inf:
+        raise RuntimeError(f"arange() cannot get from {first} to {stop} in steps of {gap}.")
+    counts = np.arange(np.ceil((stop - first) / gap), dtype=np.int64)
+    return new_leaf(first + counts * gap, common_dtype([first, stop, gap]), **options)
 
 
 def _evenly(start: Any, end: Any, steps: int, options: Options) -> NDArray[Any]:
@@ -208,7 +214,7 @@ def in_own_dtype(factory: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return method
 
 
-def new(input: Tensor, *data: Any, device: dtypes.device | str | None = None) -> Tensor:
+def new(input: Tensor, *data: Any, device: Device = None) -> Tensor:
     """Like `Tensor(...)`, which takes a shape or data, but in this tensor's dtype."""
     dtypes.check_device(device)
     if len(data) == 1 and isinstance(data[0], Tensor):

@@ -119,7 +119,9 @@ def _check_slices(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Non
 
 
 @public
-def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Any = 1) -> Tensor:
+def index_add(
+    input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float = 1
+) -> Tensor:
     """Add slice i of `source` to slice index[i]. A slice that is named twice receives both."""
     if not input.ndim:
         return index_add(input[None], dim, index, source, alpha=alpha)[0]

@@ -151,7 +151,7 @@ def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
 
 
 @public
-def flip(input: Tensor, *axes: Any, dims: Any = None) -> Tensor:
+def flip(input: Tensor, *axes: Any, dims: Sequence[int] | None = None) -> Tensor:
     named = shape_of(axes, dims)
     flipped = axes_of(named, input.ndim) if named else ()
     key = (slice(None, None, -1 if axis in flipped else 1) for axis in range(input.ndim))

@@ -103,13 +103,15 @@ def _add_product(input: Tensor, product: Tensor, beta: float, alpha: float) -> T
 
 
 @public
-def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
+def addmm(
+    input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: float = 1, alpha: float = 1
+) -> Tensor:
     """Return beta · input + alpha · mat1 @ mat2."""
     return _add_product(input, mm(mat1, mat2), beta, alpha)
 
 
 @public
 def baddbmm(
-    input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Any = 1, alpha: Any = 1
+    input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, alpha: float = 1
 ) -> Tensor:
     return _add_product(input, bmm(batch1, batch2), beta, alpha)

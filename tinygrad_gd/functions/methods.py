@@ -1,13 +1,13 @@
 """The rest of `Tensor`'s methods. Each is a function from one of the families."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 
 from ..core import dtypes, hooks
 from ..core.inplace import copy_, detach_, fill_, in_place, zero_
-from ..core.tensor import Tensor, apply
+from ..core.tensor import Operand, Tensor, apply
 from . import (
     comparisons,
     conversion,
@@ -37,10 +37,15 @@ def _reflected(function: Operator) -> Operator:
     return lambda right, left: function(left, right)
 
 
-def _equality(function: Operator) -> Callable[[Any, object], Any]:
+def _equality(function: Operator) -> Callable[[Any, object], Tensor]:
     """Let `tensor == None` be False, as for any two unrelated objects."""
     comparable = Tensor | int | float | np.ndarray | np.generic
     return lambda a, b: function(a, b) if isinstance(b, comparable) else NotImplemented
+
+
+def _attribute(function: Callable[[Tensor], Tensor]) -> Tensor:
+    """Return a property, which type checkers would otherwise take for `Any`."""
+    return cast(Tensor, property(function))
 
 
 def _itself(input: Tensor) -> Tensor:
@@ -116,8 +121,8 @@ class Methods(UnaryMethods):
 
     eq = comparisons.eq
     ne = comparisons.ne
-    __eq__: Any = _equality(comparisons.eq)
-    __ne__: Any = _equality(comparisons.ne)
+    __eq__ = _equality(comparisons.eq)  # type: ignore[assignment]
+    __ne__ = _equality(comparisons.ne)  # type: ignore[assignment]
     lt = __lt__ = comparisons.lt
     le = __le__ = comparisons.le
     gt = __gt__ = comparisons.gt
@@ -198,8 +203,8 @@ class Methods(UnaryMethods):
     permute = shapes.permute
     transpose = swapaxes = swapdims = shapes.transpose
     t = shapes.t
-    T = property(shapes.reverse_axes)
-    mT = property(shapes.matrix_transpose)
+    T = _attribute(shapes.reverse_axes)
+    mT = _attribute(shapes.matrix_transpose)
     expand = broadcast_to = shapes.broadcast_to
     movedim = moveaxis = shapes.movedim
     ravel = shapes.ravel
@@ -240,10 +245,14 @@ class Methods(UnaryMethods):
     __len__ = indexing.length
     __iter__ = indexing.rows
 
-    add_ = __iadd__ = inplace.add_
-    sub_ = __isub__ = inplace.sub_
-    mul_ = __imul__ = inplace.mul_
-    div_ = __itruediv__ = inplace.div_
+    add_, sub_, mul_, div_ = inplace.add_, inplace.sub_, inplace.mul_, inplace.div_
+    if TYPE_CHECKING:  # After `p -= x`, a Parameter is still one.
+
+        def __iadd__(self, other: Operand) -> Self: ...
+
+        __isub__ = __imul__ = __itruediv__ = __iadd__
+    else:
+        __iadd__, __isub__, __imul__, __itruediv__ = add_, sub_, mul_, div_
     pow_ = __ipow__ = in_place(pointwise.pow)
     remainder_ = __imod__ = in_place(pointwise.remainder)
     floor_divide_ = __ifloordiv__ = in_place(pointwise.floor_divide)

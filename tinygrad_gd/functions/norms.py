@@ -1,6 +1,7 @@
 """The lengths of vectors and the sizes of matrices."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from .. import ops
@@ -53,7 +54,7 @@ def singular_values(a: Tensor) -> Tensor:
 def matrix_norm(
     input: Tensor,
     ord: float | str = "fro",
-    dim: Any = (-2, -1),
+    dim: int | Sequence[int] = (-2, -1),
     keepdim: bool = False,
     *,
     dtype: dtypes.dtype | None = None,
@@ -120,7 +121,7 @@ def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
 
 
 @public
-def cdist(x1: Tensor, x2: Tensor, p: float = 2, compute_mode: Any = None) -> Tensor:
+def cdist(x1: Tensor, x2: Tensor, p: float = 2, compute_mode: str | None = None) -> Tensor:
     """Return the distance from each row of x1 to each row of x2, always from their differences."""
     if min(x1.ndim, x2.ndim) < 2 or x1.size(-1) != x2.size(-1) or p < 0:
         raise RuntimeError(

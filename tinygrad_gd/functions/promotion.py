@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from .. import ops
+from ..core import dtypes
 from ..core.dtypes import numpy_dtype
 from ..core.tensor import Tensor, apply, common_dtype, converted, operand, promote
 
@@ -21,7 +22,7 @@ def floating(tensor: Tensor) -> Tensor:
     return tensor if tensor._array.dtype.kind == "f" else converted(tensor, numpy_dtype(None))
 
 
-def real(tensor: Tensor, dtype: Any = None) -> Tensor:
+def real(tensor: Tensor, dtype: dtypes.dtype | None = None) -> Tensor:
     """Apply `dtype=` for a function that, as in PyTorch, refuses integers."""
     tensor = tensor if dtype is None else converted(tensor, numpy_dtype(dtype))
     if tensor._array.dtype.kind != "f":

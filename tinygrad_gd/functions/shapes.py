@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
@@ -21,7 +21,11 @@ __all__ = [
 ]  # fmt: skip
 
 
-def size(input: Tensor, dim: int | None = None) -> Any:
+@overload
+def size(input: Tensor, dim: None = None) -> Size: ...
+@overload
+def size(input: Tensor, dim: int) -> int: ...
+def size(input: Tensor, dim: int | None = None) -> Size | int:
     return input.shape if dim is None else input._array.shape[axis_of(dim, input.ndim)]
 
 
@@ -179,7 +183,7 @@ def broadcast_to(input: Tensor, *sizes: Any, size: Sequence[int] | None = None) 
 
 
 @public
-def clone(input: Tensor, *, memory_format: Any = None) -> Tensor:
+def clone(input: Tensor, *, memory_format: str | None = None) -> Tensor:
     check_memory_format(memory_format)
     return apply(ops.clone, input)
 
@@ -194,7 +198,7 @@ def is_contiguous(input: Tensor) -> bool:
     return input._array.flags.c_contiguous
 
 
-def contiguous(input: Tensor, *, memory_format: Any = None) -> Tensor:
+def contiguous(input: Tensor, *, memory_format: str | None = None) -> Tensor:
     check_memory_format(memory_format)
     return input if is_contiguous(input) else clone(input)
 

@@ -1,6 +1,7 @@
 """Activation functions as layers."""
 
 from ..core import dtypes
+from ..core.dtypes import Device
 from ..functions import Tensor, full
 from . import functional as F
 from .module import Module
@@ -51,7 +52,7 @@ class PReLU(Module):
         self,
         num_parameters: int = 1,
         init: float = 0.25,
-        device: dtypes.device | str | None = None,
+        device: Device = None,
         dtype: dtypes.dtype | None = None,
     ) -> None:
         super().__init__()

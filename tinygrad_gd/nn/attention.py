@@ -5,6 +5,7 @@ from typing import Any
 
 from .. import ops
 from ..core import dtypes
+from ..core.dtypes import Device
 from ..core.tensor import apply
 from ..functions import Tensor, cat, empty, where, zeros
 from . import functional as F
@@ -30,7 +31,7 @@ class MultiheadAttention(Module):
     def __init__(
         self, embed_dim: int, num_heads: int, dropout: float = 0.0, bias: bool = True,
         add_bias_kv: bool = False, add_zero_attn: bool = False, kdim: int | None = None,
-        vdim: int | None = None, batch_first: bool = False, device: Any = None,
+        vdim: int | None = None, batch_first: bool = False, device: Device = None,
         dtype: dtypes.dtype | None = None,
     ) -> None:  # fmt: skip
         super().__init__()

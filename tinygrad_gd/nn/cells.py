@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 from ..core import dtypes
+from ..core.dtypes import Device
 from ..core.errors import check_same_dtype
 from ..core.tensor import array_of
 from ..functions import Tensor, empty
@@ -116,7 +117,7 @@ class _Cell(Recurrent):
     _shown: ClassVar[dict[str, Any]] = {"bias": True, "nonlinearity": "tanh"}
 
     def __init__(
-        self, input_size: int, hidden_size: int, bias: bool = True, device: Any = None,
+        self, input_size: int, hidden_size: int, bias: bool = True, device: Device = None,
         dtype: dtypes.dtype | None = None,
     ) -> None:  # fmt: skip
         super().__init__(input_size, hidden_size, bias)
@@ -142,7 +143,7 @@ class RNNCell(_Cell):
 
     def __init__(
         self, input_size: int, hidden_size: int, bias: bool = True, nonlinearity: str = "tanh",
-        device: Any = None, dtype: dtypes.dtype | None = None,
+        device: Device = None, dtype: dtypes.dtype | None = None,
     ) -> None:  # fmt: skip
         super().__init__(input_size, hidden_size, bias, device, dtype)
         self.nonlinearity, self._step = nonlinearity, plain_step(nonlinearity)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..core import dtypes
+from ..core.dtypes import Device
 from ..functions import Tensor, empty
 from . import functional as F
 from .functional.arguments import Sizes, per_axis, spatial_shape
@@ -31,7 +32,7 @@ class _Conv(Module):
         groups: int = 1,
         bias: bool = True,
         padding_mode: str = "zeros",
-        device: Any = None,
+        device: Device = None,
         dtype: dtypes.dtype | None = None,
     ) -> None:
         super().__init__()
@@ -102,7 +103,7 @@ class _ConvTranspose(_Conv):
         bias: bool = True,
         dilation: Sizes = 1,
         padding_mode: str = "zeros",
-        device: Any = None,
+        device: Device = None,
         dtype: dtypes.dtype | None = None,
     ) -> None:
         super().__init__(

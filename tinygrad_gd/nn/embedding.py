@@ -1,8 +1,9 @@
 """A table of learned vectors."""
 
-from typing import Any, Self
+from typing import Self
 
 from ..core import dtypes
+from ..core.dtypes import Device
 from ..functions import Tensor, empty
 from . import functional as F
 from . import init
@@ -27,7 +28,7 @@ class Embedding(Module):
         sparse: bool = False,
         _weight: Tensor | None = None,
         _freeze: bool = False,
-        device: Any = None,
+        device: Device = None,
         dtype: dtypes.dtype | None = None,
     ) -> None:
         super().__init__()

@@ -1,9 +1,9 @@
 """Fully connected layers."""
 
 import math
-from typing import Any
 
 from ..core import dtypes
+from ..core.dtypes import Device
 from ..functions import Tensor, empty
 from . import functional as F
 from . import init
@@ -32,7 +32,7 @@ class Linear(Module):
         in_features: int,
         out_features: int,
         bias: bool = True,
-        device: Any = None,
+        device: Device = None,
         dtype: dtypes.dtype | None = None,
     ) -> None:
         super().__init__()

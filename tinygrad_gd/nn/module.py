@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, Self
 
 from ..core import dtypes
+from ..core.dtypes import Device
 from ..core.hooks import clear_grads
 from ..core.modes import no_grad
 from ..functions import Tensor, as_tensor
@@ -259,7 +260,7 @@ class Module(Hookable):
     def cpu(self) -> Self:
         return self
 
-    def cuda(self, device: Any = None) -> Self:
+    def cuda(self, device: Device | int = None) -> Self:
         return self.to("cuda")
 
     def type(self, dst_type: dtypes.dtype) -> Self:

@@ -5,6 +5,7 @@ from typing import Any
 
 from ..core import dtypes
 from ..core.arguments import shape_of
+from ..core.dtypes import Device
 from ..functions import Tensor, int64, ones, zeros
 from . import functional as F
 from . import init
@@ -54,7 +55,7 @@ class _TrackedNorm(_Norm):
         momentum: float | None = 0.1,
         affine: bool = True,
         track_running_stats: bool = True,
-        device: Any = None,
+        device: Device = None,
         dtype: dtypes.dtype | None = None,
         *,
         bias: bool = True,
@@ -134,7 +135,7 @@ class _InstanceNorm(_TrackedNorm):
         momentum: float | None = 0.1,
         affine: bool = False,
         track_running_stats: bool = False,
-        device: Any = None,
+        device: Device = None,
         dtype: dtypes.dtype | None = None,
         *,
         bias: bool = True,
@@ -166,7 +167,7 @@ class GroupNorm(_Norm):
         num_channels: int,
         eps: float = 1e-5,
         affine: bool = True,
-        device: Any = None,
+        device: Device = None,
         dtype: dtypes.dtype | None = None,
         *,
         bias: bool = True,
@@ -191,7 +192,7 @@ class LayerNorm(_Norm):
         eps: float = 1e-5,
         elementwise_affine: bool = True,
         bias: bool = True,
-        device: Any = None,
+        device: Device = None,
         dtype: dtypes.dtype | None = None,
     ) -> None:
         shape = shape_of((normalized_shape,))
@@ -214,7 +215,7 @@ class RMSNorm(Module):
         normalized_shape: int | Sequence[int],
         eps: float | None = None,
         elementwise_affine: bool = True,
-        device: dtypes.device | str | None = None,
+        device: Device = None,
         dtype: dtypes.dtype | None = None,
     ) -> None:
         super().__init__()

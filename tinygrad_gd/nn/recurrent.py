@@ -5,6 +5,7 @@ import math
 from typing import Any, ClassVar
 
 from ..core import dtypes
+from ..core.dtypes import Device
 from ..functions import Tensor, cat, empty, stack
 from . import functional as F
 from .cells import GRUCell, LSTMCell, Recurrent, RNNCell, State, gru_step, lstm_step, plain_step
@@ -30,7 +31,7 @@ class RNNBase(Recurrent):
     def __init__(
         self, input_size: int, hidden_size: int, num_layers: int = 1, bias: bool = True,
         batch_first: bool = False, dropout: float = 0.0, bidirectional: bool = False,
-        proj_size: int = 0, device: Any = None, dtype: dtypes.dtype | None = None,
+        proj_size: int = 0, device: Device = None, dtype: dtypes.dtype | None = None,
     ) -> None:  # fmt: skip
         super().__init__(input_size, hidden_size, bias)
         for name, flag in ("bias", bias), ("batch_first", batch_first):

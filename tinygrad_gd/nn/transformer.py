@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 from ..core import dtypes
+from ..core.dtypes import Device
 from ..functions import Tensor, full
 from . import functional as F
 from . import init
@@ -34,8 +35,8 @@ class _Layer(Module):
     def __init__(
         self, d_model: int, nhead: int, dim_feedforward: int = 2048, dropout: float = 0.1,
         activation: str | Function = F.relu, layer_norm_eps: float = 1e-5,
-        batch_first: bool = False, norm_first: bool = False, bias: bool = True, device: Any = None,
-        dtype: dtypes.dtype | None = None,
+        batch_first: bool = False, norm_first: bool = False, bias: bool = True,
+        device: Device = None, dtype: dtypes.dtype | None = None,
     ) -> None:  # fmt: skip
         super().__init__()
         if isinstance(activation, str) and activation not in ("relu", "gelu"):
@@ -157,8 +158,8 @@ class Transformer(Module):
         num_decoder_layers: int = 6, dim_feedforward: int = 2048, dropout: float = 0.1,
         activation: str | Function = F.relu, custom_encoder: Module | None = None,
         custom_decoder: Module | None = None, layer_norm_eps: float = 1e-5,
-        batch_first: bool = False, norm_first: bool = False, bias: bool = True, device: Any = None,
-        dtype: dtypes.dtype | None = None,
+        batch_first: bool = False, norm_first: bool = False, bias: bool = True,
+        device: Device = None, dtype: dtypes.dtype | None = None,
     ) -> None:  # fmt: skip
         super().__init__()
 
@@ -201,7 +202,7 @@ class Transformer(Module):
 
     @staticmethod
     def generate_square_subsequent_mask(
-        sz: int, device: Any = None, dtype: dtypes.dtype | None = None
+        sz: int, device: Device = None, dtype: dtypes.dtype | None = None
     ) -> Tensor:
         """Return the mask that hides later positions: −∞ above the diagonal, 0 elsewhere."""
         return full((sz, sz), -math.inf, device=device, dtype=dtype).triu(1)
