@@ -25,7 +25,14 @@ _INSTRUCTIONS: dict[Any, tuple[str | None, str | None, str | None]] = {
     np.greater: ("fcmp ogt", "icmp {sign}gt", "icmp ugt"),
     np.greater_equal: ("fcmp oge", "icmp {sign}ge", "icmp uge"),
 }
-_INTRINSICS: dict[Any, str] = {np.sqrt: "sqrt", np.absolute: "fabs"}
+_INTRINSICS: dict[Any, str] = {
+    np.sqrt: "sqrt", np.absolute: "fabs", np.floor: "floor", np.ceil: "ceil", np.trunc: "trunc",
+}  # fmt: skip
+_LOGICAL = {
+    np.logical_and: np.bitwise_and, np.logical_or: np.bitwise_or, np.logical_xor: np.bitwise_xor,
+    np.logical_not: np.invert,
+}  # fmt: skip
+_ON_FLOATS = np.negative, np.isnan, np.isfinite, np.isinf, np.square, np.reciprocal, np.sign
 # The C library's functions take one element at a time.
 C_FUNCTIONS: dict[Any, str] = {np.sin: "sin", np.cos: "cos", np.power: "pow"}
 
@@ -38,9 +45,10 @@ def _instruction(op: Any, dtype: DType) -> str | None:
 def can_emit(op: Any, operand: DType, result: DType) -> bool:
     if op is np.astype:  # LLVM leaves it undefined what integer an oversized float becomes.
         return not (operand.kind == "f" and result.kind in "iu")
-    if op in (*_INTRINSICS, *C_FUNCTIONS, np.negative, np.isnan, np.isfinite):
+    if op in (*_INTRINSICS, *C_FUNCTIONS, *_ON_FLOATS):
         return operand.kind == "f"
-    return op in (np.where, np.maximum, np.minimum, np.invert) or bool(_instruction(op, operand))
+    on_anything = np.where, np.maximum, np.minimum, np.invert, *_LOGICAL
+    return op in on_anything or bool(_instruction(op, operand))
 
 
 def element_type(dtype: DType, stored: bool = False) -> str:
@@ -232,9 +240,20 @@ class Builder:
             if dtype.kind == "f":  # NaN wins, on either side.
                 first = self.apply(np.bitwise_or, [first, self.apply(np.isnan, [x], BOOL)], BOOL)
             return self.apply(np.where, [first, x, y], dtype)
-        if op is np.isfinite:
-            size = self.apply(np.absolute, args, x.dtype)
-            return self.apply(np.less, [size, constant(np.inf, x.dtype, x.lanes)], dtype)
+        if op in (np.isfinite, np.isinf):
+            pair = [self.apply(np.absolute, args, x.dtype), constant(np.inf, x.dtype, x.lanes)]
+            return self.apply(np.equal if op is np.isinf else np.less, pair, dtype)
+        if op in _LOGICAL:
+            return self.apply(_LOGICAL[op], [self.cast(arg, BOOL) for arg in args], dtype)
+        if op is np.square:
+            return self.apply(np.multiply, [x, x], dtype)
+        if op is np.reciprocal:
+            return self.apply(np.divide, [constant(1, dtype, x.lanes), x], dtype)
+        if op is np.sign:
+            pair = [x, constant(0, dtype, x.lanes)]
+            sides = [self.cast(self.apply(f, pair, BOOL), dtype) for f in (np.greater, np.less)]
+            sign = self.apply(np.subtract, sides, dtype)
+            return self.apply(np.where, [self.apply(np.isnan, [x], BOOL), x, sign], dtype)
         if op in C_FUNCTIONS:
             scalar, name = element_type(dtype), C_FUNCTIONS[op] + "f" * (dtype.itemsize == 4)
             lanes = [[f"{scalar} {self.lane(a, i)}" for a in args] for i in range(x.lanes)]

@@ -139,6 +139,7 @@ class Call:
     op: Any
     args: tuple[Any, ...]
     out: Shaped
+    reason: str = ""  # Why it is not generated code, as in "uses np.sort".
 
     @property
     def runs_in_c(self) -> bool:

@@ -64,7 +64,9 @@ class _Scheduler:
             given = [
                 Shaped(self._in_memory(x), x.shape) if isinstance(x, Value) else x for x in args
             ]
-            self.list.append(Call(op, tuple(given), Shaped(self._new_buffer(value), value.shape)))
+            reason = value.reason or ("has no faster generated form" if self.generates else "")
+            out = Shaped(self._new_buffer(value), value.shape)
+            self.list.append(Call(op, tuple(given), out, reason))
         elif op is np.matmul:
             stack = "ABCDEFGHIJKLMNOPQRSTUVWXYZ"[: len(value.shape) - 2]
             self._contract(value, args[0], args[1], f"{stack}ik,{stack}kj->{stack}ij")

@@ -37,6 +37,7 @@ class Value:
     args: tuple[Any, ...]
     shape: Shape
     dtype: np.dtype[Any]
+    reason: str = ""  # Why a primitive is replayed whole, as in "uses np.sort".
 
     @property
     def size(self) -> int:

@@ -22,9 +22,10 @@ from ..guards.memory import can_write
 from ..guards.state import Setting, State
 from ..refusal import Refusal
 from .program import INPUT, Program, Source, Value, contiguous_strides, element_strides
-from .tracer import KEPT_WHOLE, Tracer, literal
+from .tracer import KEPT_WHOLE, Tracer, Untraceable, literal
 
 _SKIP_EMPTY = "Skip empty batches"
+MOST_OPS = 100_000  # Such a step takes about a minute to compile.
 
 
 @dataclass(slots=True)
@@ -140,6 +141,8 @@ class Trace(Overlay):
             self._effects.append(value)
         self._results.append(value)
         self._remember(out, value)
+        if len(self._results) > MOST_OPS:
+            self.refuse(f"runs more than {MOST_OPS:,} ops", "Compile the part that repeats")
         return out
 
     def _expanded(self, whole: Value) -> Value:
@@ -201,14 +204,22 @@ def look_inside(whole: Value) -> Value:
     catches = op.is_users and getattr(
         getattr(op.forward, "__code__", None), "co_exceptiontable", b""
     )
-    if op.has_effect or has_empty or catches or op in KEPT_WHOLE:
-        return whole
-    try:
-        args = (Tracer(arg) if isinstance(arg, Value) else arg for arg in whole.args)
-        value: Value = Tracer.__primitive__(op, *args).value
-    except Exception:  # The real arrays gave no error, so this is the tracer's limit.
-        return whole
-    return value if (value.shape, value.dtype) == (whole.shape, whole.dtype) else whole
+    if op.has_effect:
+        whole.reason = "draws random numbers, or has another effect"
+    elif has_empty or catches:
+        whole.reason = "is given an empty array" if has_empty else "has a try or with statement"
+    elif op not in KEPT_WHOLE:
+        try:
+            args = (Tracer(arg) if isinstance(arg, Value) else arg for arg in whole.args)
+            value: Value = Tracer.__primitive__(op, *args).value
+        except Exception as error:  # The real arrays gave no error, so this is the tracer's limit.
+            is_named = isinstance(error, Untraceable | AttributeError)
+            whole.reason = str(error) if is_named else f"cannot be followed: {error}"
+        else:
+            if (value.shape, value.dtype) == (whole.shape, whole.dtype):
+                return value
+            whole.reason = "gives another shape or dtype without its values"
+    return whole
 
 
 def _in_order(roots: list[Value]) -> list[Value]:

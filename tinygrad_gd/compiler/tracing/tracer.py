@@ -1,5 +1,6 @@
 """A stand-in for an array, which turns the NumPy calls made on it into values of a program."""
 
+import functools
 import math
 import operator
 import weakref
@@ -7,7 +8,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from ... import ops
@@ -16,10 +17,11 @@ from .program import LITERAL, REDUCTIONS, Value
 
 # NumPy has no one call for these, and the compiler has loops of its own for them.
 KEPT_WHOLE = (ops.windows, ops.fold, ops.pad, ops.contract, ops.cat, ops.scatter_add)
+ARRAY_OF_ITS_OWN = "uses an array that is empty, or was not computed from its arguments"
 
 
 class Untraceable(Exception):
-    """The tracer does not know this use of NumPy. The primitive around it is replayed whole."""
+    """Names a use of NumPy that the tracer does not know. Its primitive is replayed whole."""
 
 
 class Tracer(NDArrayOperatorsMixin):
@@ -34,9 +36,18 @@ class Tracer(NDArrayOperatorsMixin):
         self.ndim, self.size = len(value.shape), value.size
 
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise Untraceable
+        raise Untraceable("looks at the values")
 
-    __bool__ = __array__
+    __bool__ = __float__ = __int__ = __array__
+
+    def __setitem__(self, key: object, value: object) -> NoReturn:
+        raise Untraceable("assigns to elements")
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        """An array's methods are NumPy's functions of the same names."""
+        if name not in _METHODS:
+            raise AttributeError(f"uses .{name}", name=name, obj=self)
+        return functools.partial(getattr(np, name), self)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
         if method == "reduce" and ufunc.reduce in REDUCTIONS:
@@ -46,10 +57,12 @@ class Tracer(NDArrayOperatorsMixin):
             result = _cast(getattr(ufunc, method)(*args), self.dtype)
             self.value = _broadcast(result, self.shape).value
             return self
-        if method != "__call__" or kwargs or ufunc.nout != 1:
-            raise Untraceable
-        if ufunc.signature and ufunc is not np.matmul:
-            raise Untraceable
+        if method != "__call__":
+            raise Untraceable(f"uses np.{ufunc.__name__}.{method}")
+        if kwargs:
+            raise Untraceable(f"uses np.{ufunc.__name__} with {next(iter(kwargs))}=")
+        if ufunc.nout != 1 or (ufunc.signature and ufunc is not np.matmul):
+            raise Untraceable(f"uses np.{ufunc.__name__}")
         if ufunc is np.power and type(args[1]) in (int, float) and self.dtype.kind == "f":
             if args[1] in (1, 2):
                 return self * self if args[1] == 2 else Tracer(self.value)
@@ -62,7 +75,7 @@ class Tracer(NDArrayOperatorsMixin):
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if function not in _FUNCTIONS:
-            raise Untraceable
+            raise Untraceable(f"uses np.{function.__name__}")
         return _FUNCTIONS[function](*args, **kwargs)
 
     @staticmethod
@@ -73,7 +86,7 @@ class Tracer(NDArrayOperatorsMixin):
             np.broadcast_to(x.dtype.type(), x.shape) if isinstance(x, Tracer) else x for x in args
         ]
         if any(isinstance(arg, np.ndarray) for arg in args):
-            raise Untraceable
+            raise Untraceable(ARRAY_OF_ITS_OWN)
         out = op.forward(*blanks)
         operands = tuple(arg.value if isinstance(arg, Tracer) else arg for arg in args)
         return Tracer(Value(op, operands, out.shape, out.dtype), args[0] if op.is_view else None)
@@ -89,15 +102,20 @@ class Tracer(NDArrayOperatorsMixin):
     def __len__(self) -> int:
         return self.shape[0]
 
-    def reshape(self, shape: Shape) -> "Tracer":
-        return self._view(np.reshape, shape)
+    def reshape(self, *shape: Any) -> "Tracer":
+        return self._view(np.reshape, shape[0] if len(shape) == 1 else shape)
 
-    def transpose(self, axes: Shape) -> "Tracer":
-        return self._view(np.transpose, normalize_axis_tuple(axes, self.ndim))
+    def transpose(self, *axes: Any) -> "Tracer":
+        order = axes[0] if len(axes) == 1 else axes or None
+        order = range(self.ndim)[::-1] if order is None else order
+        return self._view(np.transpose, normalize_axis_tuple(order, self.ndim))
+
+    def flatten(self) -> "Tracer":
+        return Tracer(self.value).reshape(-1)
 
     @property
     def T(self) -> "Tracer":
-        return self.transpose(tuple(reversed(range(self.ndim))))
+        return self.transpose()
 
     @property
     def mT(self) -> "Tracer":
@@ -106,7 +124,7 @@ class Tracer(NDArrayOperatorsMixin):
     def __getitem__(self, key: Any) -> "Tracer":
         key = key if isinstance(key, tuple) else (key,)
         if not all(type(part) in (int, slice) or part is None or part is ... for part in key):
-            raise Untraceable
+            raise Untraceable("indexes by an array or a list")
         return self._view(operator.getitem, key)
 
 
@@ -118,7 +136,7 @@ def _cast(x: Any, dtype: Any) -> Tracer:
     dtype = np.dtype(dtype)
     if not isinstance(x, Tracer):
         if np.ndim(x):
-            raise Untraceable
+            raise Untraceable(ARRAY_OF_ITS_OWN)
         return literal(x, dtype)
     return x if x.dtype == dtype else Tracer(Value(np.astype, (x.value, dtype), x.shape, dtype))
 
@@ -138,7 +156,7 @@ def _where(condition: Any, a: Any, b: Any) -> Tracer:
 
 
 def _reduce(
-    ufunc: np.ufunc, x: Tracer, axis: Any = 0, dtype: Any = None, keepdims: bool = False
+    ufunc: np.ufunc, x: Tracer, axis: Any = 0, dtype: Any = None, *, keepdims: bool = False
 ) -> Tracer:
     axes = sorted(normalize_axis_tuple(range(x.ndim) if axis is None else axis, x.ndim))
     x = _cast(x, ufunc.reduce(np.zeros(1, x.dtype), dtype=dtype).dtype)
@@ -151,7 +169,7 @@ def _reduce(
 
 def _matmul(a: Tracer, b: Tracer) -> Tracer:
     if min(a.ndim, b.ndim) < 2:
-        raise Untraceable
+        raise Untraceable("multiplies a vector with @ or np.dot")
     if a.shape[-1] == 1:
         return _elementwise(np.multiply, [a, b], a.dtype)
     stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
@@ -159,20 +177,88 @@ def _matmul(a: Tracer, b: Tracer) -> Tracer:
     return Tracer(Value(np.matmul, operands, (*stack, a.shape[-2], b.shape[-1]), a.dtype))
 
 
+def _dot(a: Any, b: Any) -> Any:
+    if (np.ndim(a), np.ndim(b)) != (2, 2):
+        raise Untraceable("uses np.dot on something other than two matrices")
+    return a @ b
+
+
 def _concatenate(parts: list[Tracer], axis: int = 0) -> Any:
-    return ops.joined(parts, axis % parts[0].ndim)
+    return ops.joined(parts, normalize_axis_index(axis, parts[0].ndim))
+
+
+def _over_everything(ufunc: np.ufunc, dtype: Any = None) -> Callable[..., Tracer]:
+    """np.sum and its kin differ from `ufunc.reduce` in taking all axes unless they are told."""
+    return lambda x, axis=None, dtype=dtype, *, keepdims=False: _reduce(
+        ufunc, x, axis, dtype, keepdims=keepdims
+    )
+
+
+def _mean(x: Tracer, axis: Any = None, *, keepdims: bool = False) -> Any:
+    total = _reduce(np.add, x, axis, None if x.dtype.kind == "f" else float, keepdims=keepdims)
+    return total / (x.size // total.size)
+
+
+def _var(x: Tracer, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Any:
+    total = _reduce(np.add, (x - _mean(x, axis, keepdims=True)) ** 2, axis, keepdims=keepdims)
+    return total / max(x.size // total.size - ddof, 0)
+
+
+def _clip(x: Any, min: Any = None, max: Any = None) -> Any:
+    x = np.copy(x) if min is None else np.maximum(x, min)
+    return x if max is None else np.minimum(x, max)
+
+
+def _full_like(x: Tracer, fill_value: Any, dtype: Any = None) -> Tracer:
+    return _broadcast(Tracer(_cast(fill_value, dtype or x.dtype).value), x.shape)
+
+
+def _reshaping(function: Callable[..., Any]) -> Callable[..., Tracer]:
+    """Let NumPy work out the new shape, on an array that takes no memory."""
+    return lambda x, *args, **kwargs: x.reshape(
+        function(np.broadcast_to(False, x.shape), *args, **kwargs).shape
+    )
+
+
+def _transposing(function: Callable[..., Any]) -> Callable[..., Tracer]:
+    """Let NumPy work out the new order of axes, on an array whose axis i has length i."""
+    return lambda x, *args, **kwargs: x.transpose(
+        function(np.empty(tuple(range(x.ndim))), *args, **kwargs).shape
+    )
 
 
 _FUNCTIONS: dict[Any, Callable[..., Any]] = {
-    np.reshape: Tracer.reshape,
-    np.transpose: Tracer.transpose,
+    np.reshape: lambda x, shape: x.reshape(shape),
+    np.transpose: lambda x, axes=None: x.transpose(axes),
+    np.ravel: lambda x: x.reshape(-1),
+    np.squeeze: _reshaping(np.squeeze),
+    np.expand_dims: _reshaping(np.expand_dims),
+    np.swapaxes: _transposing(np.swapaxes),
+    np.moveaxis: _transposing(np.moveaxis),
     np.broadcast_to: _broadcast,
     np.where: _where,
+    np.clip: _clip,
+    np.dot: _dot,
+    np.outer: lambda a, b: np.reshape(a, (-1, 1)) * np.ravel(b),
     np.concatenate: _concatenate,
-    np.stack: lambda parts: _concatenate([part[None] for part in parts]),
+    np.stack: lambda parts, axis=0: _concatenate([np.expand_dims(x, axis) for x in parts], axis),  # type: ignore[misc]
+    np.sum: _over_everything(np.add),
+    **dict.fromkeys((np.max, np.amax), _over_everything(np.maximum)),
+    **dict.fromkeys((np.min, np.amin), _over_everything(np.minimum)),
+    np.any: _over_everything(np.maximum, bool),
+    np.all: _over_everything(np.minimum, bool),
+    np.mean: _mean,
+    np.var: _var,
+    np.std: lambda *args, **kwargs: np.sqrt(_var(*args, **kwargs)),
     # Values never change, so a copy is the same value under a new name.
     np.astype: lambda x, dtype: Tracer(_cast(x, dtype).value),
     np.copy: lambda x, order=None: Tracer(x.value),
-    np.zeros_like: lambda x: _broadcast(literal(0, x.dtype), x.shape),
-    np.result_type: lambda x: x.dtype,
+    np.full_like: _full_like,
+    np.zeros_like: lambda x, dtype=None: _full_like(x, 0, dtype),
+    np.ones_like: lambda x, dtype=None: _full_like(x, 1, dtype),
+    np.result_type: lambda *xs: np.result_type(*(getattr(x, "dtype", x) for x in xs)),
+    np.shape: lambda x: x.shape,
+    np.ndim: lambda x: x.ndim,
+    np.size: lambda x: x.size,
 }
+_METHODS = {function.__name__ for function in _FUNCTIONS} & {*dir(np.ndarray)}
