@@ -134,6 +134,20 @@ def test_a_global_that_shadows_a_builtin_or_is_changed(monkeypatch):
     follows(lambda x: x * scale_in_module, lambda: own("scale_in_module", 3.0))
 
 
+def test_changes_that_no_namespace_shows():
+    child, space = type("Child", (Annotated,), {}), types.SimpleNamespace(scale=1)
+    other = types.SimpleNamespace(scale=1)
+    follows(lambda x: x * child.scale, lambda: setattr(child, "__bases__", (Doubled,)))
+    follows(lambda x: x * len(child.__name__), lambda: setattr(child, "__name__", "Grandchild"))
+    follows(lambda x: x + (space == other), lambda: setattr(space, "scale", 2))
+    follows(lambda x: x * len(f"{space}"), lambda: setattr(space, "scale", 100))
+    follows(lambda x: x * copy.deepcopy(space).scale, lambda: setattr(space, "scale", 3))
+
+
+class Doubled:
+    scale = 4.0
+
+
 def wrappers(gain):
     class Scaled(tg.Tensor):
         def twice(self):

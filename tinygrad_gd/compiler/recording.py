@@ -5,12 +5,13 @@ from typing import Any
 
 from ..core.modes import enable_grad
 from ..core.storage import Storage
-from ..core.tensor import array_of, node_of, storage_of
+from ..core.tensor import node_of
 from ..functions import Tensor
 from ..ops import Array
 from .cpu import backends
 from .cpu.replay import Replay
 from .graph_replay import GraphReplay
+from .guards.arguments import Arguments
 from .guards.fingerprint import Pin, reference_counts
 from .guards.kinds import atom
 from .guards.memory import can_write
@@ -142,21 +143,21 @@ class Recording:
                 return True
         return False
 
-    def suits(self, tensors: list[Tensor]) -> bool:
+    def suits(self, arguments: Arguments) -> bool:
         """Say whether the arguments are as separate, from the state and each other, as it needs."""
-        for x in tensors:
-            if id(storage := storage_of(x)) in self._storage_ids:
+        for storage in arguments.storages:
+            if id(storage) in self._storage_ids:
                 return False
             # Two storages can share memory only by way of NumPy.
-            may_share = storage.exported and any(y.thing.exported for y in self._storages)
-            if may_share and not can_write(self._written_arrays, [array_of(x)]):
+            may_share = storage.exported and any(x.thing.exported for x in self._storages)
+            if may_share and not can_write(self._written_arrays, arguments.arrays):
                 return False
         if not self.results.effects:
             return True
         changed = {i for i, values, _, _ in self.results.effects if values is not None}
         assert self._state is not None
-        arrays = {id(array_of(tensors[i])): array_of(tensors[i]) for i in changed}
-        others = [array_of(x) for i, x in enumerate(tensors) if i not in changed]
+        arrays = {id(arguments.arrays[i]): arguments.arrays[i] for i in changed}
+        others = [x for i, x in enumerate(arguments.arrays) if i not in changed]
         return can_write(list(arrays.values()), [*others, *self._given, *self._state.raw])
 
     def count_writes(self) -> None:
@@ -176,16 +177,16 @@ class Recording:
         self.count_writes()
         return self.results.deliver(tensors, *self.graph.run(tensors, rerun), self._state)
 
-    def run(self, tensors: list[Tensor]) -> Any:
+    def run(self, arguments: Arguments) -> Any:
         """Replay the step once, and return what it returns. It is done wholly or not at all."""
         replay: Any = self.replay
         state: Any = self._state
         self.count_writes()
         replay.completed[0] = 0
         try:
-            replay.run_once([array_of(x) for x in tensors])
-            return self.results.deliver(tensors, replay.results, [], state)
+            replay.run_once(arguments.arrays)
+            return self.results.deliver(arguments.tensors, replay.results, [], state)
         except BaseException:
             if replay.completed[0]:  # A signal handler raised, just after the program had ended.
-                self.results.deliver(tensors, replay.results, [], state)
+                self.results.deliver(arguments.tensors, replay.results, [], state)
             raise

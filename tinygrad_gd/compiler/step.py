@@ -1,5 +1,6 @@
 """Deciding, for each call, whether to replay a program, to trace one, or to run plain Python."""
 
+import contextlib
 import threading
 import warnings
 from collections.abc import Callable, Sequence
@@ -8,7 +9,7 @@ from typing import Any
 from ..common.packages import Line, users_line, users_stack_level
 from ..common.trees import map_leaves
 from ..core.modes import is_watched
-from ..core.tensor import FIELDS, array_of, node_of
+from ..core.tensor import FIELDS, node_of
 from ..functions import Tensor
 from ..ops import Array
 from .cpu.replay import Replay, StepFailed
@@ -17,6 +18,7 @@ from .guards.bytecode import Read
 from .guards.fingerprint import pin
 from .guards.kinds import Transparent, atom, is_atom
 from .guards.state import State
+from .guards.walk import Walk, state_of
 from .guards.witness import Evidence, Witness
 from .halves import SplittingTrace
 from .recording import Recording
@@ -63,11 +65,11 @@ class CompiledStep(Transparent):
         self._ready.clear()
         if verdict == "changed":
             earlier = (state for state in self.states[1:] if state.compare() != "changed")
-            current = next(earlier, None) or self._walk().finish()
+            current = next(earlier, None) or self._look()
             self.states = [current, *(x for x in self.states if x is not current)][:_MOST_STATES]
 
-    def _walk(self) -> State:
-        return State((self.step, self._objects), self._reads)
+    def _look(self) -> State:
+        return state_of((self.step, self._objects), self._reads).start_watching()
 
     def _give_up(self, refusal: Refusal) -> None:
         self.backend, self.reason = (
@@ -108,32 +110,28 @@ class CompiledStep(Transparent):
         with self._busy:
             return self._call(args, kwargs)
 
-    def _sort(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
-        """Sort the arguments, and bring the state up to date."""
-        while True:
-            held = self.states[0].array_numbers if self.states else {}
-            arguments = Arguments(args, kwargs, held)
-            if arguments.objects or self._objects:
-                self._objects[:] = arguments.objects
-            self.notice_changes()
-            now = self.states[0].array_numbers if self.states else held
-            if now is held or not any(id(array_of(x)) in now for x in arguments.tensors):
-                return arguments
-
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        arguments = self._sort(args, kwargs)
+        state = self.states[0] if self.states else None
+        arguments = Arguments(args, kwargs, state.array_numbers if state else ())
+        if arguments.objects or self._objects:
+            self._objects[:] = arguments.objects
+        self.notice_changes()
+        if state and state is not self.states[0]:
+            held = self.states[0].array_numbers
+            if any(id(array) in held for array in arguments.arrays):
+                return self._call(args, kwargs)  # Such a tensor is now part of the state.
         signature = arguments.signature
         recording = self._ready.get(signature) or self._recording_for(signature, _NO_TABLES)
         if recording is None:
             return self._record(args, kwargs, arguments, signature, None)
         if recording.python_because is not None:
             return self.step(*args, **kwargs)
-        if (kept := recording.would_overwrite()) or not recording.suits(arguments.tensors):
+        if (kept := recording.would_overwrite()) or not recording.suits(arguments):
             self._detour(_KEPT if kept else _SHARED)
             return self.step(*args, **kwargs)
         try:
             if recording.graph is None:
-                returned = recording.run(arguments.tensors)
+                returned = recording.run(arguments)
             else:
                 returned = self._run_forward(recording, args, kwargs, arguments.tensors)
         except StepFailed as failure:
@@ -154,7 +152,7 @@ class CompiledStep(Transparent):
         objects, reads = self._objects.copy(), self._reads
 
         def call_again() -> Any:
-            if not recording.fits(State((self.step, objects), reads)):
+            if not recording.fits(state_of((self.step, objects), reads)):
                 raise RuntimeError(
                     "This backward pass has to run a compiled call again as Python, but its model "
                     "or settings have changed since. Call backward() before changing them."
@@ -182,19 +180,20 @@ class CompiledStep(Transparent):
         self._detour(_VARIETY)
         if self.reason is not None:
             return self.step(*args, **kwargs)
-        before, given = self._walk(), _contents(args, kwargs, arguments)
+        walk = Walk((self.step, self._objects), self._reads)
+        before, given = walk.state, _contents(args, kwargs, arguments)
         trace = SplittingTrace(arguments.tensors, tables, before)
 
         def follow(read: Read, evidence: Evidence) -> None:
             if read not in self._reads:
                 self._reads[read] = evidence
-                before.follow(read, evidence)
+                walk.follow(read, evidence)
                 trace.take_state()
 
         witness = Witness(follow, before.code)
-        with trace:
+        with trace, contextlib.closing(walk):
             returned = witness.run(self.step, args, kwargs)
-        after = self._walk().finish()
+        after = self._look()
         self.states, self._traces = [after], self._traces + 1
         self._ready.clear()
         if refusal := before.refusal or after.refusal:

@@ -4,9 +4,11 @@ from collections import OrderedDict
 from collections.abc import Container, Iterable
 from typing import Any
 
+from ...core.storage import Storage
 from ...core.tensor import FIELDS, node_of
 from ...core.views import is_hidden
 from ...functions import Size, Tensor
+from ...ops import Array
 from .kinds import atom, is_atom
 
 _PLAIN = {tuple, list, dict, OrderedDict, Size}
@@ -22,17 +24,19 @@ def is_plain_branch(thing: object) -> bool:
 class Arguments:
     """Sorts the leaves of a call's arguments into the program's inputs, and objects to walk."""
 
-    __slots__ = ("_held", "objects", "signature", "tensors")
+    __slots__ = ("_held", "arrays", "objects", "signature", "storages", "tensors")
 
     def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any], held: Container[int]) -> None:
         """`held` has the ids of the arrays that the step reaches anyway."""
         self.tensors: list[Tensor] = []
+        self.arrays: list[Array] = []
+        self.storages: set[Storage] = set()
         self.objects: list[Any] = []
         self._held = held
         self.signature = self._describe(args)
         if kwargs:
             self.signature += ..., self._describe(kwargs.items())
-        if len({x._storage for x in self.tensors}) < len(self.tensors):
+        if len(self.storages) < len(self.tensors):
             self.signature += (self._sharing(),)
 
     def _describe(self, items: Iterable[Any]) -> tuple[Any, ...]:
@@ -40,8 +44,10 @@ class Arguments:
         for x in items:
             kind = type(x)
             if (kind is Tensor or issubclass(kind, Tensor)) and id(x._array) not in self._held:
-                self.tensors.append(x)
                 array, node = x._array, x._node if x._view is None else node_of(x)
+                self.tensors.append(x)
+                self.arrays.append(array)
+                self.storages.add(x._storage)
                 # Whether it needs a gradient, and whether that goes no further.
                 place = node and node.is_leaf and not node.hooks and not node.after_backward
                 facts.append((array.shape, array.dtype, array.strides, place))
@@ -69,5 +75,5 @@ class Arguments:
     def _sharing(self) -> tuple[int, ...]:
         """Return for each tensor, and then for each array, the place where it first appears."""
         first: dict[int, int] = {}
-        parts = [*self.tensors, *(x._array for x in self.tensors)]
+        parts = [*self.tensors, *self.arrays]
         return tuple(first.setdefault(id(part), i) for i, part in enumerate(parts))

@@ -17,7 +17,7 @@ class Read(NamedTuple):
 
 ANY_NAME = Read("a computed attribute")
 ANY_MEMBER = Read("a layer or tensor that our own code finds by a computed name")
-COMPARISON = Read("comparison")
+COMPARISON, PRINTING = Read("comparison"), Read("an object as text")
 
 _REFLECTIVE_ATTRIBUTES = {"__dict__", "__getattribute__", "__getstate__", "format", "format_map"}
 # getattr(a.b, "name") and getattr(a.b, "name", c.d), in which the name is no secret.
@@ -42,6 +42,8 @@ def reads_by_offset(code: types.CodeType) -> dict[int, list[Read]]:
 def _reads(instruction: dis.Instruction, following: list[dis.Instruction]) -> list[Read]:
     opname, value = instruction.opname, instruction.argval
     if opname.endswith(("_GLOBAL", "_GLOBALS")) or opname == "LOAD_NAME":
+        if value in ("repr", "str", "format"):
+            return [Read("global", value), PRINTING]
         literal = _literal_name(following) if value in ("getattr", "hasattr") else None
         return [Read("global", value) if literal is None else Read("attribute", literal)]
     if opname.endswith(("_ATTR", "_METHOD")):
@@ -50,6 +52,8 @@ def _reads(instruction: dis.Instruction, following: list[dis.Instruction]) -> li
         return [Read("cell", value)]
     if opname == "LOAD_CONST" and isinstance(value, str):
         return [Read("text", value)]
+    if opname.startswith("FORMAT_"):
+        return [PRINTING]
     if opname == "IMPORT_NAME":
         return [Read("import", value)]
     if opname in ("COMPARE_OP", "CONTAINS_OP"):

@@ -45,7 +45,7 @@ def pin(thing: object) -> Pin:
 
 def reference_counts(pins: Sequence[Pin]) -> list[int]:
     """Count the references to each pinned object. The pin and the counting are two of them."""
-    return list(map(sys.getrefcount, map(_pinned, pins)))
+    return [*map(sys.getrefcount, map(_pinned, pins))]
 
 
 class Fingerprint:
@@ -67,15 +67,19 @@ class Fingerprint:
     def _expect(self, expression: str, value: object) -> None:
         self._tests[f"{expression} is {self._name(value)}"] = None
 
-    def watch_entry(self, space: dict[Any, Any], key: Any) -> None:
+    def watch_entry(self, space: dict[Any, Any], key: Any, expected: str | None = None) -> None:
         value, holder, name = dict.get(space, key, ABSENT), self._name(space), self._name(key)
         is_plain = type(space) is dict and value is not ABSENT
-        self._expect(f"{holder}[{name}]" if is_plain else f"get({holder}, {name}, ABSENT)", value)
+        entry = f"{holder}[{name}]" if is_plain else f"get({holder}, {name}, ABSENT)"
+        self._tests[f"{entry} is {expected or self._name(value)}"] = None
 
     def watch_attributes(self, thing: object, *names: str) -> None:
         """Watch some fields of a function, a cell or one of our own objects."""
         for name in names:
             self._expect(f"{self._name(thing)}.{name}", getattr(thing, name))
+
+    def watch_name(self, thing: Any) -> None:
+        self._tests[f"{self._name(thing)}.__name__ == {self._name(thing.__name__)}"] = None
 
     def watch_class(self, thing: object) -> None:
         self._expect(f"type({self._name(thing)})", type(thing))
@@ -116,6 +120,14 @@ class Fingerprint:
     def take(self) -> Callable[[], bool]:
         code = _compiled(" and ".join(self._tests) or "True")
         return types.FunctionType(code.replace(), self._scope)  # Python tunes each copy apart.
+
+
+def hold(entries: list[tuple[dict[str, Any], str]], values: list[Any]) -> Callable[[], bool]:
+    """Return a function that says whether some entries hold what a list holds at that time."""
+    fingerprint = Fingerprint()
+    for position, (space, key) in enumerate(entries):
+        fingerprint.watch_entry(space, key, f"{fingerprint._name(values)}[{position}]")
+    return fingerprint.take()
 
 
 @functools.lru_cache(maxsize=64)

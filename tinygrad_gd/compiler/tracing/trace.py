@@ -43,7 +43,7 @@ class Trace(Overlay):
     def __init__(
         self, tensors: list[Tensor], tables: list[Array] | None = None, state: State | None = None
     ) -> None:
-        self.state = state or State((), {})
+        self.state = state or State()
         self.refusal: Refusal | None = None
         self.is_confused = False  # Whether an array turned out to be state after it had been used.
         self.constants: list[Array] = []
