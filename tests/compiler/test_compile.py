@@ -12,6 +12,7 @@ from tinygrad_gd import nn
 from tinygrad_gd.compiler import EagerFallbackWarning
 from tinygrad_gd.compiler.cpu import backends
 from tinygrad_gd.compiler.step import CompiledStep
+from tinygrad_gd.core import kernels
 from tinygrad_gd.nn import functional as F
 
 
@@ -338,3 +339,30 @@ def test_replacing_a_part_of_the_library_is_noticed(what, monkeypatch):
         gain[0] = 3.0 + turn // 6
         tg.testing.assert_close(compiled(x), run(x))
     assert compiled.backend != "eager"
+
+
+@pytest.mark.parametrize("path", ["fit", "step", "model"])
+def test_resuming_is_bit_for_bit_when_algorithms_are_deterministic(path, monkeypatch):
+    monkeypatch.setattr(kernels, "_deterministic", True)
+    x = tg.randn(64, 30)
+
+    def train(model, optimizer, steps):
+        if path == "fit":
+            return tg.fit(model, F.mse_loss, optimizer, [(x, x)], epochs=steps)
+        forward = tg.compile(model) if path == "model" else model
+
+        def step():
+            optimizer.zero_grad()
+            F.mse_loss(forward(x), x).backward()
+            optimizer.step()
+
+        step = tg.compile(step) if path == "step" else step
+        return [step() for _ in range(steps)]
+
+    model = nn.Sequential(nn.Linear(30, 40), nn.Tanh(), nn.Linear(40, 30))
+    train(model, optimizer := tg.optim.Adam(model.parameters()), 4)
+    twins = copy.deepcopy((model, optimizer))
+    train(model, optimizer, 8)
+    for _ in range(2):
+        train(*(twins := copy.deepcopy(twins)), 4)
+    assert all(map(tg.equal, model.parameters(), twins[0].parameters()))

@@ -8,6 +8,7 @@ from typing import Any
 
 from ..common.packages import Line, users_line, users_stack_level
 from ..common.trees import map_leaves
+from ..core.kernels import are_deterministic_algorithms_enabled
 from ..core.modes import is_watched
 from ..core.tensor import FIELDS, node_of
 from ..functions import Tensor
@@ -47,9 +48,9 @@ class CompiledStep(Transparent):
 
     def __init__(self, step: Callable[..., Any], enabled: bool = True) -> None:
         self.step = step
-        self.backend = "eager"  # Of the latest replay, unless the step has been given up.
+        self._backend = "eager"  # Of the latest replay.
         self.last_call = "eager"
-        self.reason = None if enabled else "compiling was turned off"
+        self._reason = None if enabled else "compiling was turned off"
         self.recordings: list[tuple[object, Recording]] = []  # With their signatures, newest first.
         self.states: list[State] = []  # The current one first.
         self._reads: dict[Read, Evidence] = {}  # By any call that was traced, in their order.
@@ -57,6 +58,17 @@ class CompiledStep(Transparent):
         self._busy = threading.Lock()
         self._ready: dict[object, Recording] = {}
         self._traces = self._unsettled = self._detours = self._replays = 0
+
+    @property
+    def reason(self) -> str | None:
+        """Why every call runs as Python, if it does."""
+        if are_deterministic_algorithms_enabled():  # A replay rounds unlike the calls before it.
+            return "use_deterministic_algorithms(True) is set"
+        return self._reason
+
+    @property
+    def backend(self) -> str:
+        return "eager" if self.reason else self._backend
 
     def notice_changes(self) -> None:
         """Look at the state again. Call this after any Python that could have changed it."""
@@ -72,10 +84,7 @@ class CompiledStep(Transparent):
         return state_of((self.step, self._objects), self._reads).start_watching()
 
     def _give_up(self, refusal: Refusal) -> None:
-        self.backend, self.reason = (
-            "eager",
-            str(refusal._replace(line=refusal.line or users_line())),
-        )
+        self._reason = str(refusal._replace(line=refusal.line or users_line()))
         self.recordings, self.states, self._ready, self._reads = [], [], {}, {}
         message = f"Running eagerly, because {self.reason}."
         warnings.warn(message, EagerFallbackWarning, stacklevel=users_stack_level())
@@ -96,7 +105,7 @@ class CompiledStep(Transparent):
                     if recording.python_because is None:
                         if not recording.attach(state, tables):
                             return None
-                        self.backend = recording.backend
+                        self._backend = recording.backend
                     self._ready[signature] = recording
                     return recording
             return None
@@ -138,7 +147,7 @@ class CompiledStep(Transparent):
             cause = str(failure)
         else:
             self._replays, self._unsettled = self._replays + 1, 0
-            self.last_call = self.backend
+            self.last_call = self._backend
             return returned
         return self._redo(args, kwargs, cause)
 
@@ -223,7 +232,7 @@ class CompiledStep(Transparent):
 
     def replay_for(self, signature: object, tables: list[Array]) -> Replay | None:
         """Return a replay that may be run now, if there is one."""
-        recording = None if is_watched() else self._recording_for(signature, tables)
+        recording = None if is_watched() or self.reason else self._recording_for(signature, tables)
         self._replays += _REPLAYS_PER_DETOUR // 10
         if recording is None or recording.replay is None or recording.would_overwrite():
             return None
