@@ -85,6 +85,45 @@ def test_two_models_do_not_share_names():
     assert "only for one number" in str(picture)
 
 
+def test_results_are_named_after_their_layers():
+    layer = nn.TransformerEncoderLayer(8, 2, 8)
+    formulas = {step.name: step.formula for step in explain.steps(layer(tg.randn(3, 8)).sum())}
+    assert "linear2.weight" in formulas["linear2"] and "linear1.weight" in formulas["linear1"]
+    assert any(name.startswith("self_attn.") and "softmax" in name for name in formulas)
+    assert not any(name.startswith("linear_") for name in formulas)
+    numbered = nn.Sequential(nn.Linear(2, 2), nn.ReLU())
+    picture = explain.graph(numbered(tg.ones(1, 2)).sum())
+    assert {"0.linear", "1.relu"} <= set(shown(picture))
+
+
+HOLED = tg.tensor([1.0, tg.nan])
+
+
+@pytest.mark.parametrize(
+    ("function", "blamed"),
+    [
+        (lambda x: ((x - 1).log() * x).exp(), {"log": "made the first NaN"}),
+        (lambda x: (x * 2).sqrt() * x, {"sqrt": "its rule made the first NaN"}),
+        (lambda x: (x * HOLED).exp(), {"HOLED": "already held NaN"}),
+        (lambda x: x.masked_fill(x > 1, -tg.inf).exp(), {}),
+    ],
+)
+def test_the_box_that_made_a_nan_stands_out(function, blamed):
+    x = tg.tensor([0.0, 4.0], requires_grad=True)
+    picture = explain.graph(function(x).sum())
+    assert {box.name: box.blame for box in picture.boxes if box.blame} == blamed
+    assert picture.dot().count("class=culprit") == len(blamed)
+    assert all(text in str(picture) and text in picture.mermaid() for text in blamed.values())
+
+
+def test_a_folded_box_says_what_in_it_held_the_nan():
+    model = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2), nn.Linear(2, 2))
+    nn.init.constant_(model[1].bias, tg.nan)
+    picture = explain.graph(model(tg.ones(1, 2)).square().sum(), fold=1)
+    blamed = {box.name: box.blame for box in picture.boxes if box.blame}
+    assert blamed == {"1: Linear": "1.bias: already held NaN"}
+
+
 def test_a_transformer_folds_by_module():
     model = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 8), 2)
     loss = model(tg.randn(3, 2, 8)).square().mean()
@@ -188,9 +227,35 @@ def test_a_lone_leaf_is_a_graph():
     assert shown(explain.graph(x)) == {"x": ("1", "1")} and len(explain.steps(x)) == 1
 
 
+WEIGHT = tg.tensor([1.0, 2.0, 3.0])
+
+
+@pytest.mark.parametrize(
+    "criterion",
+    [
+        lambda scores: F.cross_entropy(scores, tg.tensor([0, 2])),
+        lambda scores: nn.CrossEntropyLoss()(scores, tg.tensor([0, -100], dtype=tg.int32)),
+        lambda scores: F.cross_entropy(scores, tg.tensor([0, 2]), WEIGHT),
+        lambda scores: F.cross_entropy(scores, tg.tensor([0, 2]), WEIGHT, reduction="sum"),
+        lambda scores: F.cross_entropy(scores, tg.tensor([0, 2]), label_smoothing=0.1),
+        lambda scores: F.cross_entropy(scores, tg.eye(3)[:2], label_smoothing=0.1),
+        lambda scores: F.cross_entropy(scores.T[None], tg.tensor([[0, 2]])),
+        lambda scores: F.nll_loss(scores.log_softmax(1), tg.tensor([0, 2])),
+    ],
+)
+def test_steps_and_why_work_after_the_backward_of_cross_entropy(criterion):
+    model, x = nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 3)), tg.randn(2, 4)
+    loss = criterion(model(x))
+    loss.backward()
+    totals = explain.steps(loss)[-1].totals
+    for name, parameter in model.named_parameters():
+        np.testing.assert_allclose(totals[name], parameter.grad.numpy(), 1e-5, 1e-7)
+    assert explain.why(loss, model).causes == ()
+
+
 def test_steps_say_so_when_the_values_are_gone():
     x = tg.randn(2, 3, requires_grad=True)
-    loss = F.cross_entropy(x, tg.tensor([0, 1]))
+    loss = (x * tg.randn(3)).sum()
     loss.backward()
     with pytest.raises(RuntimeError, match="look before backward"):
         explain.steps(loss)

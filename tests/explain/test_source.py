@@ -157,6 +157,55 @@ def test_least_squares_reads_as_the_closed_form(column):
     assert "# backward of matmul in error" in text
 
 
+def softmax_regression(X, W, b, y):
+    logits = X @ W + b
+    return F.cross_entropy(logits, y)
+
+
+def test_softmax_regression_ends_in_softmax_minus_one_hot():
+    W, b = tg.randn(4, 3, requires_grad=True), tg.randn(3, requires_grad=True)
+    text = explain.source(softmax_regression, tg.randn(7, 4), W, b, tg.randint(3, (7,)))
+    lines = list(map(ast.unparse, body(text)))
+    assert len(lines) <= 12 and "-100" not in text and "likelihood_" not in text
+    assert lines[-4:-1] == [
+        "grad_logits = (softmax - one_hot) / 7",
+        "grad_b = np.sum(grad_logits, axis=0)",
+        "grad_W = X.T @ grad_logits",
+    ]
+    with pytest.raises(ValueError, match="labels in y must be from 0 to 2"):
+        load(text)(np.ones((7, 4)), np.ones((4, 3)), np.ones(3), np.full(7, -100))
+
+
+@pytest.mark.parametrize("scale", [1, -3, 0.5])
+@pytest.mark.parametrize("shape", [(1, 3), (5, 1), (4, 4), (5, 3), (2, 3, 4)], ids=str)
+@pytest.mark.parametrize(
+    "options",
+    [
+        *({"reduction": reduction} for reduction in ("mean", "sum", "none")),
+        *({"ignore_index": 0}, {"label_smoothing": 0.1}, {"weight": True}, {"padded": True}),
+    ],
+    ids=str,
+)
+def test_cross_entropy_is_right_for_other_labels(options, shape, scale):
+    options, count = dict(options), shape[1]
+    lowest = -1 if options.pop("padded", False) else 0
+    options |= {"weight": tg.rand(count).double()} if "weight" in options else {}
+
+    def function(x, y):
+        return (F.cross_entropy(x, y, **options) * scale).sum()
+
+    def inputs():
+        y = tg.randint(count, (shape[0], *shape[2:]))
+        y.view(-1)[:-lowest] = -100
+        return tg.randn(shape).double().requires_grad_(), y
+
+    generated, (x, y) = load(explain.source(function, *inputs())), inputs()
+    value, (grad,) = generated(x.detach().numpy(), y.numpy())
+    (loss := function(x, y)).backward()
+    np.testing.assert_allclose(value, loss.item(), 1e-12, 1e-14)
+    np.testing.assert_allclose(grad, x.grad.numpy(), 1e-12, 1e-14, strict=True)
+
+
 def test_data_that_is_closed_over_keeps_its_name():
     X, y = tg.randn(8, 3), tg.randn(8)
     assert "grad_w = X.T @ error" in explain.source(lambda w: least_squares(X, w, y), tg.ones(3))

@@ -97,6 +97,157 @@ def test_a_dead_layer_of_a_classifier_starves_the_weights_on_both_sides(after_ba
     assert "dead ReLU" not in explain.why(loss, model[2].bias).causes
 
 
+@pytest.mark.parametrize("passes", [1, 2, 3])
+@pytest.mark.parametrize("clears", [False, True])
+def test_a_forgotten_zero_grad(passes, clears):
+    model, x = nn.Sequential(nn.Linear(4, 8), nn.BatchNorm1d(8), nn.Tanh()), tg.randn(16, 4)
+    for _ in range(passes):
+        if clears:
+            model.zero_grad()
+        loss = model(x).square().mean()
+        loss.backward()
+    answer = explain.why(loss, model[0].weight)
+    assert answer.causes == (() if clears or passes == 1 else ("stale .grad",))
+    assert (f"{passes} times this pass's gradient" in answer) == bool(answer.causes)
+    assert "stale .grad" not in explain.why(loss, model[0].bias).causes  # It is all rounding.
+
+
+def test_a_forgotten_zero_grad_in_a_training_loop():
+    w, x = leaf(1, 2), tg.randn(5, 2)
+    for _ in range(4):
+        loss = (x @ w - 1).square().mean()
+        loss.backward()
+        answer = explain.why(loss, w)
+        tg.optim.SGD([w], lr=0.1).step()
+    assert answer.causes == ("stale .grad",) and "call zero_grad()" in answer
+    assert "a zero_grad() is missing" in explain.why(loss, w)  # The old weights are gone.
+    assert explain.why((x @ w).sum(), w).causes == ("stale .grad",)  # Before backward().
+    w.grad.zero_()
+    assert explain.why((x @ w).sum(), w).causes == ()
+
+
+def test_clipping_is_not_taken_for_a_forgotten_zero_grad():
+    w = leaf(3, 4)
+    loss = (w * w).sum()
+    loss.backward()
+    nn.utils.clip_grad_norm_([w], 1)
+    answer = explain.why(loss, w)
+    assert answer.causes == () and "0.1 times" in answer
+
+
+def by_argmax(scores, one_hot):
+    labels = one_hot.argmax(1)
+    guesses = scores.argmax(1)  # Cut: argmax() has no gradient
+    return (guesses - labels).float().square().mean()
+
+
+def by_max(scores, one_hot):
+    _, guesses = tg.max(scores, 1)  # Cut: An index has no gradient
+    return guesses.float().mean()
+
+
+def by_threshold(scores, one_hot):
+    print(end="" * int(scores.sum().item()))
+    return ((scores > 0).float() - one_hot).abs().mean()  # Cut: A comparison has no gradient
+
+
+def by_rewrapping(scores, one_hot):
+    errors = []
+    for row in range(scores.detach().shape[0]):
+        errors.append((scores[row] - one_hot[row]).square().sum())
+    return tg.tensor(errors, requires_grad=True).mean()  # Cut: tensor() keeps the numbers
+
+
+def by_numpy(scores, one_hot):
+    array = scores.data.numpy()  # Cut: .data drops the graph
+    return tg.from_numpy(array).sum()
+
+
+def by_no_grad(scores, one_hot):
+    with tg.no_grad():  # Cut: no_grad() records no graph
+        error = scores - one_hot
+    return error.square().mean()
+
+
+def by_decorator(scores, one_hot):
+    return unrecorded(scores - one_hot)
+
+
+@tg.no_grad()  # Cut: no_grad() records no graph
+def unrecorded(error):
+    return error.square().mean()
+
+
+@pytest.mark.parametrize(
+    "criterion",
+    [by_argmax, by_max, by_threshold, by_rewrapping, by_numpy, by_no_grad, by_decorator],
+)
+def test_the_op_that_cuts_the_path_is_named_with_its_line(criterion):
+    model = nn.Linear(4, 3)
+    loss = criterion(model(tg.randn(3, 4)), tg.eye(3))
+    answer = explain.why(loss, model.weight)
+    (cut,) = answer.splitlines()[2:]
+    assert answer.causes == ("not connected",)
+    assert cut.strip().startswith(cut.partition("# Cut: ")[2] or "an innocent line"), answer
+
+
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear = nn.Linear(4, 4)
+
+    def forward(self, x):
+        self.last = x.detach()
+        return self.linear(x).tanh()
+
+
+class CuttingBlock(Block):
+    def forward(self, x):
+        h = self.linear(x)
+        return h.detach().tanh()  # The stray one.
+
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.blocks = nn.ModuleList([Block(), nn.Sequential(CuttingBlock()), Block()])
+        self.spare, self.frozen = nn.Linear(1, 1), nn.Linear(4, 1).requires_grad_(False)
+
+    def forward(self, x):
+        for block in self.blocks:
+            x = block(x)
+        return self.frozen(x)
+
+
+@pytest.mark.parametrize("after_backward", [False, True])
+def test_a_survey_has_every_parameter_and_the_line_of_a_stray_detach(after_backward):
+    model, x = Net(), tg.randn(5, 4)
+    loss = model(x).sum()
+    if after_backward:
+        loss.backward()
+    answer = explain.why(loss, model)
+    rows = dict(line.split(None, 1) for line in answer.partition("\n\n")[0].splitlines()[1:])
+    assert list(rows) == [name for name, _ in model.named_parameters()]
+    for name, row in rows.items():
+        cause = "no requires_grad" if name.startswith("frozen") else "not connected"
+        assert row.startswith("finite") if name.startswith("blocks.2") else row.endswith(cause)
+    assert answer.count("detach() keeps") == answer.count("# The stray one.") == 1
+    assert "stray" not in explain.why(loss, model.spare.weight)
+
+
+def test_a_cut_is_found_in_a_loss_that_has_no_name():
+    w = leaf(1, 2)
+    assert "argmax() has no gradient" in explain.why((w * 2).argmax().float(), w)
+
+
+def test_a_cut_is_found_in_an_earlier_cell_of_a_notebook():
+    cells = ["", "w = tg.ones(2, requires_grad=True)", "loss = w.argmax() * 1.0", "not Python !"]
+    notebook = {"tg": tg, "In": [*cells, "answer = tg.explain.why(loss, w)"]}
+    for cell in *cells[:3], notebook["In"][-1]:
+        exec(cell, notebook)
+    assert "argmax() has no gradient, at In [2]:1: loss = w.argmax()" in notebook["answer"]
+
+
 def test_after_an_update_the_new_weights_are_not_passed_off_as_the_old():
     x = leaf(1, 2)
     loss = (x.relu() * 2).sum()

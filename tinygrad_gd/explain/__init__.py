@@ -4,7 +4,8 @@ lookback.py    a graph's values, and what happens on a walk back through it
 names.py       what the user calls each tensor
 boxes.py       a recording as boxes, folded by module; drawing.py draws them
 stepper.py     the walk, one node at a time; page.html plays it
-diagnosis.py   why a gradient is missing, zero or not finite; causes.py follows it
+diagnosis.py   why a gradient is missing, zero or not finite; causes.py follows it,
+               and cuts.py reads the source for a stray detach()
 listing.py     NumPy source: tracing.py records, algebra.py tidies, syntax.py spells, and
                copying.py brings in the primitives that NumPy has no call for
 flow.py        gradient size by layer

@@ -3,17 +3,14 @@
 import itertools
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import TypeAlias
 
 from ..core.anomaly import GONE, describe, flaw
 from ..core.node import Node
-from ..nn import Module
 from ..ops import Array
 from .lookback import Lookback, op_name
-from .names import calls, key_of, printable
+from .names import key_of, printable
 
 READABLE, MOST_BOXES, MOST_NODES, _MOST_LOOSE_OPS = 50, 600, 20_000, 5
-Call: TypeAlias = tuple[Module, int, int]
 
 
 @dataclass(eq=False)
@@ -24,20 +21,22 @@ class Box:
     shape: str = ""
     value: str = ""
     grad: str = ""
-    flawed: bool = False
+    flawed: bool = False  # Whether its value or its gradient is spoilt.
+    blame: str = ""  # Set where that began.
     inputs: list["Box"] = field(default_factory=list)
     nodes: list[Node] = field(default_factory=list)  # What it stands for. The last is its result.
 
 
-def layout(lookback: Lookback, grads: dict[Node, Array], fold: bool | int) -> list[Box]:
+def layout(
+    lookback: Lookback, grads: dict[Node, Array], culprits: dict[Node | int, str], fold: bool | int
+) -> list[Box]:
     """Return boxes, inputs first. `fold` is a depth of modules, or True to choose one."""
     if not isinstance(fold, int) or fold < 0:
         raise ValueError(f"fold must be True, False or a depth of modules, not {fold!r}.")
     if len(lookback.nodes) <= MOST_NODES:
-        stacks = _call_stacks(lookback)
-        deepest = max(map(len, stacks.values()), default=0)
+        deepest = max(map(len, lookback.stacks.values()), default=0)
         for depth in [0, *range(deepest, 0, -1)] if fold is True else [fold]:
-            boxes = _boxes(lookback, grads, _runs(lookback, stacks, depth))
+            boxes = _boxes(lookback, grads, culprits, _runs(lookback, depth))
             if len(boxes) <= READABLE:
                 break
         if len(boxes) <= MOST_BOXES:
@@ -46,27 +45,9 @@ def layout(lookback: Lookback, grads: dict[Node, Array], fold: bool | int) -> li
     return [Box("module", title, _census(lookback.nodes, 8), nodes=lookback.nodes)]
 
 
-def _call_stacks(lookback: Lookback) -> dict[Node, tuple[Call, ...]]:
-    """Return the module calls that were under way when each op ran, outermost first."""
-    by_start = {call[1]: call for node in lookback.nodes for call in calls(node)}
-    pending = [by_start[start] for start in sorted(by_start, reverse=True)]
-    stacks: dict[Node, tuple[Call, ...]] = {}
-    stack: tuple[Call, ...] = ()
-    for node in (node for node in lookback.nodes if node.parents):
-        while pending and pending[-1][1] < node.serial:
-            stack += (pending.pop(),)
-        stacks[node] = stack = tuple(call for call in stack if node.serial < call[2])
-    if len({stack[0] for stack in stacks.values() if len(stack) > 1}) == 1:
-        # A model that holds all the others is the picture itself, and no box in it.
-        whole = next(stack[0] for stack in stacks.values() if len(stack) > 1)
-        stacks = {node: stack[stack[:1] == (whole,) :] for node, stack in stacks.items()}
-    return stacks
-
-
-def _runs(
-    lookback: Lookback, stacks: dict[Node, tuple[Call, ...]], depth: int
-) -> list[tuple[str | None, list[Node]]]:
+def _runs(lookback: Lookback, depth: int) -> list[tuple[str | None, list[Node]]]:
     """Group the ops of one module call under a title. An op that stands alone has none."""
+    stacks = lookback.stacks
     opened = {call for stack in stacks.values() for call in stack[:depth][:-1]}
     runs: list[tuple[str | None, list[Node]]] = []
     for stack, group in itertools.groupby(stacks, lambda node: stacks[node][:depth]):
@@ -83,7 +64,10 @@ def _runs(
 
 
 def _boxes(
-    lookback: Lookback, grads: dict[Node, Array], runs: list[tuple[str | None, list[Node]]]
+    lookback: Lookback,
+    grads: dict[Node, Array],
+    culprits: dict[Node | int, str],
+    runs: list[tuple[str | None, list[Node]]],
 ) -> list[Box]:
     boxes: dict[Node | int, Box] = {}
     folded = {
@@ -95,19 +79,22 @@ def _boxes(
 
     def make(key: Node | int, value: Array) -> Box:
         box = Box("constant", lookback.names[key], "constant", flawed=flaw(value) == "NaN")
+        box.blame = culprits.get(key, "")
         if value is not GONE:
-            box.shape, box.value = str(value.shape), _brief(value)
+            box.shape, box.value = str(value.shape), brief(value)
         if isinstance(key, Node):
             box.kind, box.formula = "op" if key.parents else "leaf", lookback.formula(key, folded)
             box.shape, box.nodes = str(key.shape), [key]
-            box.grad = _brief(grads[key]) if key in grads else ""
+            box.grad = brief(grads[key]) if key in grads else ""
         return box
 
     for title, nodes in runs or [(None, [lookback.root])]:
         box, inside = make(nodes[-1], lookback.values.get(nodes[-1], GONE)), set(nodes)
         for key, value in (given for node in nodes for given in lookback.inputs(node)):
             # A folded box holds its own parameters and nameless constants.
-            is_own = key in members or not (isinstance(key, Node) or key in lookback.named)
+            is_own = key in members or not (
+                isinstance(key, Node) or key in lookback.named or key in culprits
+            )
             if key not in inside and not (title and is_own):
                 boxes[key] = boxes.get(key) or make(key, value)
                 if not title or boxes[key] not in box.inputs:
@@ -116,6 +103,8 @@ def _boxes(
             held = {p: None for node in nodes for p in node.parents if p in members}
             box.kind, box.name, box.formula = "module", title, _census(nodes, 4)
             box.nodes = [*held, *nodes]
+            blamed = (node for node in box.nodes if node in culprits)
+            box.blame = ", ".join(f"{lookback.names[node]}: {culprits[node]}" for node in blamed)
         boxes |= dict.fromkeys(nodes, box)
     distinct = list(dict.fromkeys(boxes.values()))
     for box in distinct:
@@ -123,7 +112,7 @@ def _boxes(
     return distinct
 
 
-def _brief(array: Array) -> str:
+def brief(array: Array) -> str:
     return describe(array).rpartition(" values ")[2]  # The box has its shape already.
 
 

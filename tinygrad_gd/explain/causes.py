@@ -2,12 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
 
 from ..core.anomaly import GONE, describe, flaw, line_of
 from ..core.node import Node
+from ..functions import Tensor
 from ..ops import Array
 from .lookback import Lookback, Turn, op_name
 from .names import printable
@@ -19,35 +22,55 @@ _FLAT_SLOPE = 0.01
 
 
 class Inquiry:
-    """The gradients on their way to one target."""
+    """One backward walk. If its values are gone, it has a `failure`, and stand-in gradients."""
 
-    def __init__(self, lookback: Lookback, target: Node) -> None:
-        self.lookback, self.names, self.target = lookback, lookback.names, target
-        self.grads: dict[Node, Array] = {}
+    def __init__(self, lookback: Lookback, gradient: Tensor | None = None) -> None:
+        self.lookback, self.names = lookback, lookback.names
+        self.failure: RuntimeError | None = None
+        self.turns: list[Turn] = []
+        try:
+            self.turns = lookback.walk(gradient)
+        except RuntimeError as error:
+            self.failure = error.with_traceback(None)
+            with suppress(RuntimeError):  # A Function's freed values have no stand-in.
+                self.turns = lookback.walk(gradient, probe=True)
+        self.grads = {turn.node: turn.grad for turn in self.turns}
         self.received: dict[Node, list[tuple[Turn, Array]]] = defaultdict(list)
-
-    def walk(self, probe: bool = False) -> Array:
-        """Return the target's gradient, or None if none arrives."""
-        for turn in self.lookback.walk(probe=probe):
-            self.grads[turn.node] = turn.grad
+        for turn in self.turns:
             for parent, share in turn.shares:
                 self.received[parent].append((turn, share))
-        return self.grads.get(self.target)
+        self.culprits: dict[Node | int, str] = {}  # Where the inquiries so far have ended.
 
-    def probe(self) -> Array:
-        try:
-            return self.walk(probe=True)
-        except RuntimeError:  # A Function's freed values have no stand-in.
-            return None
-
-    def causes(self) -> Iterator[Finding]:
-        grad = self.grads.get(self.target)
+    def causes(self, target: Node) -> Iterator[Finding]:
+        grad = self.grads.get(target)
         if grad is None:
             yield "not connected", "On every path to it, a Function's backward returned None."
         elif flaw(grad):
-            yield from self._backward_flaw()
+            yield from self._backward_flaw(target)
         else:
-            yield from self._dampers(grad) if np.any(grad) else self._blockers()
+            yield from self._dampers(target) if np.any(grad) else self._blockers(target)
+
+    def first_flaw(self) -> tuple[Node | None, str]:
+        """Return the first step that meets a NaN or an infinity, and where that came from."""
+        root, findings = self.lookback.root, list[Finding]()
+        spoilt = [
+            (turn.node, node)
+            for turn in ([] if self.failure else self.turns)
+            for node, grad in [(turn.node, turn.grad), *turn.totals.items()]
+            if _is_flawed(grad)
+        ]
+        if spoilt:
+            findings += self._backward_flaw(spoilt[0][1])
+        if flaw(self.lookback.values[root]):
+            findings += self.forward_flaw(root)
+        first = spoilt[0][0] if spoilt else root if findings else None
+        return first, "\n".join(text for _, text in dict.fromkeys(findings))
+
+    def noise(self, target: Node) -> float:
+        """Return how far rounding could move a gradient. Its terms may be larger than it is."""
+        terms = [self.grads[target], *(turn.grad for turn, _ in self.received[target])]
+        parts = [part for term in terms for part in _parts(term)]
+        return 1e-4 * max(float(np.max(abs(x), initial=0, where=np.isfinite(x))) for x in parts)
 
     def _where(self, node: Node) -> str:
         text = self.lookback.formula(node)
@@ -68,10 +91,12 @@ class Inquiry:
             if not carriers and any(x is GONE for _, x in inputs):
                 text = f"The {found} goes back at least to {self._where(node)}, whose inputs are"
                 yield "forward", f"{text} gone. Run it again under set_detect_anomaly(True)."
+                self.culprits[node] = f"the {found} began here or earlier"
                 return
             if not carriers:
                 text = f"{self._where(node)} made the first {found}, in the forward pass, from:"
                 yield "forward", text + self._inputs(node)
+                self.culprits[node] = f"made the first {found}"
                 carriers, found = [key for key, x in inputs if flaw(x)], "infinity"  # As in ∞ − ∞.
                 if not carriers:
                     return
@@ -79,13 +104,14 @@ class Inquiry:
             if not isinstance(oldest, Node):
                 text = f"{self.names[oldest]}, an input of {self._where(node)}, already held"
                 yield "data", f"{text} {found}. It has no graph to follow."
+                self.culprits[oldest] = f"already held {found}"
                 return
             node = oldest
         yield "data", f"{self.names[node]} already held {found}."
+        self.culprits[node] = f"already held {found}"
 
-    def _backward_flaw(self) -> Iterator[Finding]:
+    def _backward_flaw(self, node: Node) -> Iterator[Finding]:
         """Climb towards the loss for as long as the gradient was already spoilt."""
-        node = self.target
         while spoilt := [pair for pair in self.received[node] if _is_flawed(pair[1])]:
             turn, share = spoilt[0]
             if not _is_flawed(turn.grad):
@@ -94,6 +120,7 @@ class Inquiry:
         else:
             text = "is not finite, although its shares are: their sum overflowed, or a hook did it"
             yield "backward", f"The gradient of {self.names[node]} {text}."
+            self.culprits[node] = "its gradient is the first that is not finite"
             return
         node, rule = turn.node, f"The rule of {self._where(turn.node)}"
         inputs = self.lookback.inputs(node)
@@ -103,14 +130,15 @@ class Inquiry:
         else:
             text = f"{rule} made the first {flaw(share)}, in the backward pass, from:"
             yield "backward", f"{text}\n  gradient = {describe(turn.grad)}{self._inputs(node)}"
+            self.culprits[node] = f"its rule made the first {flaw(share)}"
         nans = np.isnan(share)
         if nans.any() and nans.shape == np.shape(turn.grad) and np.all((turn.grad == 0) | ~nans):
             text = "The gradient that it received there was 0, but 0 times infinity or NaN is NaN."
             yield "", f"{text} If where() masks the result, mask the input as well."
 
-    def _blockers(self) -> Iterator[Finding]:
+    def _blockers(self, target: Node) -> Iterator[Finding]:
         """Find, on every path from the loss, the op that received something and passed nothing."""
-        stack, seen = [self.target], {self.target}
+        stack, seen = [target], {target}
         while stack:
             node = stack.pop()
             name, received = self.names[node], self.received[node]
@@ -149,42 +177,39 @@ class Inquiry:
                 return "zero factor", text
         return "flat", f"{where} is flat here: a change of {self.names[starved]} is lost.{inputs}"
 
-    def _dampers(self, grad: Array) -> Iterator[Finding]:
+    def _dampers(self, target: Node) -> Iterator[Finding]:
         """Of the ops between the target and the loss, report those that stop most of a gradient."""
-        between = {self.target}
+        between, has_zeros = {target}, not np.all(self.grads[target])
         for node in self.lookback.nodes:
-            if between.isdisjoint(node.parents):
+            if not between.isdisjoint(node.parents):
+                between.add(node)
+                if (damping := self._damping.get(node)) and (has_zeros or op_name(node) != "relu"):
+                    yield damping
+
+    @cached_property
+    def _damping(self) -> dict[Node, Finding]:
+        found: dict[Node, Finding] = {}
+        for node, grad, shares, _ in self.turns:
+            kind, where = op_name(node), self._where(node)
+            if not node.op or kind not in ("relu", *_SQUASHING, *_SOFTMAX):
                 continue
-            between.add(node)
-            kind = op_name(node)
-            if (
-                kind not in ("relu", *_SQUASHING, *_SOFTMAX)
-                or not node.op
-                or node not in self.grads
-            ):
-                continue
-            share = next(g for turn, g in self.received[node.parents[0]] if turn.node is node)
-            arrived = self.grads[node] != 0
-            stopped = arrived & (np.abs(share) < _FLAT_SLOPE * np.abs(self.grads[node]))
-            # A wide softmax has small slopes even when it is healthy.
-            certain = np.any(self.lookback.values.get(node, 0) > 1 - _FLAT_SLOPE)
-            if kind == "relu" and not np.all(grad):
+            arrived, share = grad != 0, shares[0][1]
+            if kind == "relu":
                 batch = 0 if len(node.shape) > 1 else ()
                 if (dead := np.any(arrived, batch) & ~np.any(share, batch)).any():
-                    text = (
-                        f"Dead ReLU: {dead.sum()} of the {dead.size} units of {self._where(node)}"
-                    )
-                    yield "dead ReLU", f"{text} pass nothing for any row of this batch."
-            elif (
-                kind != "relu"
-                and 2 * stopped.sum() > arrived.sum()
-                and (kind in _SQUASHING or certain)
-            ):
+                    text = f"Dead ReLU: {dead.sum()} of the {dead.size} units of {where}"
+                    found[node] = "dead ReLU", f"{text} pass nothing for any row of this batch."
+                continue
+            stopped = arrived & (np.abs(share) < _FLAT_SLOPE * np.abs(grad))
+            # A wide softmax has small slopes even when it is healthy.
+            certain = np.any(self.lookback.values.get(node, 0) > 1 - _FLAT_SLOPE)
+            if 2 * stopped.sum() > arrived.sum() and (kind in _SQUASHING or certain):
                 text = (
-                    f"Saturation: {self._where(node)} has a slope below {_FLAT_SLOPE} for "
-                    f"{stopped.sum()} of {stopped.size} elements. Scale down its input."
+                    f"Saturation: {where} has a slope below {_FLAT_SLOPE} for {stopped.sum()} of "
+                    f"{stopped.size} elements. Scale down its input."
                 )
-                yield "saturation", text + self._inputs(node)
+                found[node] = "saturation", text + self._inputs(node)
+        return found
 
 
 def _parts(grad: Array) -> list[Array]:

@@ -1,7 +1,9 @@
-"""Why a gradient is missing, zero or not finite. The graph's shape answers the first."""
+"""Why a gradient is missing, zero, stale or not finite, for one tensor or a whole model."""
 
 import sys
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from types import FrameType
 from typing import Self
 
 import numpy as np
@@ -10,10 +12,12 @@ from ..core.anomaly import describe, flaw
 from ..core.node import Node
 from ..core.tensor import array_of, node_of, storage_of
 from ..functions import Tensor
+from ..nn import Module
 from ..ops import Array
 from .causes import Finding, Inquiry
+from .cuts import find_cuts
 from .lookback import Lookback, edges
-from .names import Given, Names
+from .names import Given, Names, printable, table
 
 
 class Diagnosis(str):
@@ -32,8 +36,10 @@ class Diagnosis(str):
         return str(self)
 
 
-def why(loss: Tensor, tensor: Tensor, names: Given = None) -> Diagnosis:
-    """Say why the gradient of `loss` for `tensor` is None, zero or not finite, or that it is fine.
+def why(loss: Tensor, tensor: Tensor | Module, names: Given = None) -> Diagnosis:
+    """Say why the gradient of `loss` for a tensor is None, zero or not finite, or that it is fine.
+
+    Given a model, do so for each of its parameters.
 
     >>> x = Tensor([-1.0, -2.0], requires_grad=True)
     >>> why(x.relu().sum(), x)
@@ -41,77 +47,139 @@ def why(loss: Tensor, tensor: Tensor, names: Given = None) -> Diagnosis:
     Dead ReLU: relu(x) passes nothing where its input is <= 0.
       x = [-1, -2]
     """
-    if not isinstance(loss, Tensor) or not isinstance(tensor, Tensor):
+    if not isinstance(loss, Tensor) or not isinstance(tensor, Tensor | Module):
         kinds = f"{type(loss).__name__} and {type(tensor).__name__}"
-        raise TypeError(f"why() takes the loss and a tensor, not {kinds}. Omit .item() and .grad.")
+        raise TypeError(
+            f"why() takes the loss, and a tensor or a model, not {kinds}. Omit .item() and .grad."
+        )
     if loss.numel() != 1:
         raise ValueError(
             f"The loss must be one number, but has shape {tuple(loss.shape)}. Try .sum()."
         )
-    known, node = Names(names, sys._getframe(1)), node_of(tensor)
-    lookback = Lookback(loss, known) if loss.requires_grad else None
-    if lookback is not None and node is not None and node in lookback.names:
-        with np.errstate(all="ignore"):
-            return Diagnosis.of(_findings(lookback, tensor, node))
-    name = next((name for name, x in known.ranked(None) if x is tensor), "The tensor")
-    if node is not None:
-        text = f"{name} is not connected to the loss, so its gradient is None."
-        return Diagnosis.of([("not connected", f"{text} {_disconnection(lookback, tensor)}")])
-    remedy = "Call requires_grad_() on it, or compute it outside no_grad() from tensors that do."
-    if not tensor.is_floating_point():
-        remedy = f"Only floating point tensors can, and it is {tensor.dtype}."
-    return Diagnosis.of([("no requires_grad", f"{name} does not require grad. {remedy}")])
+    caller = sys._getframe(1)
+    known = Names(names or (tensor if isinstance(tensor, Module) else None), caller)
+    with np.errstate(all="ignore"):
+        case = _Case(loss, known, caller)
+        findings = case.survey(tensor) if isinstance(tensor, Module) else case.single(tensor, known)
+        return Diagnosis.of([*findings, *case.about_the_loss()])
 
 
-def _disconnection(lookback: Lookback | None, tensor: Tensor) -> str:
-    if lookback is None:
-        return (
-            "The loss has no graph at all: it was computed under no_grad(), or after detach(), "
-            "item() or numpy()."
+class _Case:
+    """One walk back from the loss, which answers for every tensor."""
+
+    def __init__(self, loss: Tensor, known: Names, caller: FrameType) -> None:
+        self.loss, self.caller = loss, caller
+        self.inquiry = Inquiry(Lookback(loss, known)) if loss.requires_grad else None
+
+    def single(self, tensor: Tensor, known: Names) -> Iterator[Finding]:
+        names: dict[Node | int, str] = self.inquiry.names if self.inquiry else {}
+        variable = next((name for name, x in known.ranked(None) if x is tensor), "the tensor")
+        name = names.get(node_of(tensor) or 0, variable)
+        grad, findings = self.examine(tensor)
+        is_stored = self.inquiry and self.inquiry.failure and node_of(tensor) in names
+        subject = f"{name}.grad" if is_stored else f"The gradient of {name}"
+        yield "", f"{subject} is {_verdict(grad)}."
+        yield from findings
+
+    def survey(self, model: Module) -> Iterator[Finding]:
+        """List the parameters, then each finding once."""
+        rows = [["parameter", "gradient", "cause"]]
+        concerned: dict[Finding, list[str]] = defaultdict(list)
+        for name, parameter in model.named_parameters():
+            grad, findings = self.examine(parameter)
+            rows.append([printable(name), _verdict(grad), ", ".join(Diagnosis.of(findings).causes)])
+            for finding in dict.fromkeys(findings):
+                concerned[finding].append(printable(name))
+        yield "", table(rows)
+        previous: list[str] = []
+        for (cause, text), names in concerned.items():
+            who = ", ".join(names[:4]) + f" and {len(names) - 4} more" * (len(names) > 4)
+            yield cause, text if names == previous else f"\nFor {who}:\n{text}"
+            previous = names
+
+    def examine(self, tensor: Tensor) -> tuple[Array, list[Finding]]:
+        """Return a tensor's gradient, and what there is to say about it."""
+        node, inquiry = node_of(tensor), self.inquiry
+        if node is None:
+            remedy = "Call requires_grad_(), or compute it outside no_grad() from tensors that do."
+            if not tensor.is_floating_point():
+                remedy = f"Only floating point tensors can, and it is {tensor.dtype}."
+            return None, [("no requires_grad", f"It does not require grad. {remedy}")]
+        if inquiry is None or node not in inquiry.names:
+            return None, [("not connected", self.disconnection(tensor))]
+        stored = None if tensor.grad is None else array_of(tensor.grad)
+        findings: list[Finding] = []
+        if unkept := node.parents and node.variable is not tensor:
+            text = (
+                "It is not a leaf, so backward() leaves its .grad None: it was computed, by "
+                f"{inquiry.lookback.formula(node)}. Call retain_grad() on it first, or to train "
+                "it, make it a leaf with detach().requires_grad_()."
+            )
+            findings.append(("not a leaf", text))
+        grad = inquiry.grads.get(node)
+        if inquiry.failure:
+            # An op that turns any gradient into zero or NaN does so to a stand-in gradient too.
+            if stored is not None and _state(grad) == _state(stored) != "finite":
+                return stored, [*findings, *inquiry.causes(node)]
+            findings.append(("no walk", f"The gradient cannot be followed. {inquiry.failure}"))
+            return stored, [*findings, *_rewrites(tensor.grad)]
+        findings += inquiry.causes(node)
+        if stored is not None and grad is not None:
+            findings += _staleness(stored, grad, inquiry.noise(node), inquiry.lookback.is_freed)
+        elif _state(grad) == "finite" and not unkept:
+            findings.append(("", ".grad is None until backward() runs, and after zero_grad()."))
+        return grad, findings
+
+    def disconnection(self, tensor: Tensor) -> str:
+        start = "It is not connected to the loss."
+        if cuts := find_cuts(self.caller, self.loss, tensor):
+            return "\n  ".join([f"{start} On the way there:", *cuts])
+        suspects = (
+            "detach(), no_grad(), item(), numpy(), tensor(...), or an op without a gradient, such "
+            "as argmax or a comparison"
         )
-    for node in lookback.nodes:
-        for edge in edges(node):
-            if edge.parent is None and edge.storage is storage_of(tensor):
+        if self.inquiry is None:
+            return f"{start} The loss has no graph at all: look for {suspects}."
+        for node in self.inquiry.lookback.nodes:
+            if any(x.parent is None and x.storage is storage_of(tensor) for x in edges(node)):
                 return (
-                    f"{lookback.formula(node)} used its values without its graph: look for "
-                    "detach(), .data, or a late requires_grad_()."
+                    f"{start} {self.inquiry.lookback.formula(node)} used its values without its "
+                    "graph: look for detach(), .data, or a late requires_grad_()."
                 )
-    return (
-        "Either the loss does not use it, or the path is cut by detach(), no_grad(), item(), "
-        "numpy(), tensor(...), or an op without a gradient, such as argmax or a comparison."
-    )
+        return f"{start} Either the loss does not use it, or the path is cut by {suspects}."
+
+    def about_the_loss(self) -> Iterator[Finding]:
+        if self.inquiry and flaw(value := array_of(self.loss)):
+            yield "", f"The loss itself is {describe(value)}."
+            yield from self.inquiry.forward_flaw(self.inquiry.lookback.root)
 
 
-def _findings(lookback: Lookback, tensor: Tensor, node: Node) -> Iterator[Finding]:
-    name, stored = lookback.names[node], None if tensor.grad is None else array_of(tensor.grad)
-    if unkept := node.parents and node.variable is not tensor:
-        text = (
-            f"{name} is not a leaf, so backward() leaves its .grad None: it was computed, by "
-            f"{lookback.formula(node)}. Call retain_grad() on it first, or to train it, make it "
-            "a leaf with detach().requires_grad_()."
-        )
-        yield "not a leaf", text
-    inquiry = Inquiry(lookback, node)
-    try:
-        grad = inquiry.walk()
-    except RuntimeError as error:
-        # An op that turns any gradient into zero or NaN does so to a stand-in gradient too.
-        yield "", f"{name}.grad is {_verdict(stored)}."
-        if stored is not None and _state(inquiry.probe()) == _state(stored) != "finite":
-            yield from inquiry.causes()
-        else:
-            yield "no walk", f"The gradient cannot be followed. {error}"
+def _staleness(stored: Array, grad: Array, noise: float, has_run: bool) -> Iterator[Finding]:
+    """Compare `.grad` with the gradient of this pass."""
+
+    def is_multiple(factor: float) -> bool:
+        return np.allclose(stored, factor * grad, 1e-3, abs(factor) * noise, equal_nan=True)
+
+    if is_multiple(1) or not (has_run or np.any(stored)):
+        return
+    factor = np.sum(stored * np.float64(grad)) / np.sum(np.float64(grad) ** 2)
+    remedy = "backward() adds to .grad, so call zero_grad() before each backward()."
+    if not np.any(stored):
+        yield "stale .grad", "Yet .grad is zero: it has been cleared since backward()."
+    elif factor > 1.5 and is_multiple(np.round(factor)):
+        yield "stale .grad", f"Yet .grad is {factor:.0f} times this pass's gradient. {remedy}"
+    elif grad.size > 1 and 0 < factor < 1 and has_run and is_multiple(factor):
+        yield "", f".grad is {factor:.3g} times this pass's gradient, as it is after clipping."
     else:
-        yield "", f"The gradient of {name} is {_verdict(grad)}."
-        yield from inquiry.causes()
-        if stored is None and _state(grad) == "finite" and not unkept:
-            yield "", "Its .grad is None until backward() runs, and again after zero_grad()."
-        elif stored is not None and _state(stored) != _state(grad):
-            text = "that was cleared or changed since, or holds the sum of other backward() calls"
-            yield "stale .grad", f"Yet its .grad is {_state(stored)}: {text}."
-    if flaw(loss := lookback.values[lookback.root]):
-        yield "", f"The loss itself is {describe(loss)}."
-        yield from inquiry.forward_flaw(lookback.root)
+        text = "Yet .grad is not this pass's gradient. Unless you changed it, it holds older ones:"
+        yield "stale .grad", f"{text} {remedy}"
+
+
+def _rewrites(grad: Tensor | None) -> Iterator[Finding]:
+    """With no gradient to compare, `.grad` still shows whether it is a fresh tensor."""
+    if grad is not None and (count := storage_of(grad).version) > 1 and np.any(array_of(grad)):
+        text = f".grad has been changed in place {count} times since it was last None."
+        yield "", f"{text} If nothing clears it between passes, a zero_grad() is missing."
 
 
 def _state(grad: Array) -> str:

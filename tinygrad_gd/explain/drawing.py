@@ -11,12 +11,15 @@ from collections.abc import Callable
 from ..core.tensor import array_of
 from ..functions import Tensor
 from .boxes import MOST_NODES, Box, layout
+from .causes import Inquiry
 from .lookback import Lookback
 from .names import Given, Names, table
 
-_FILLS = {"constant": "#f1f3f5", "leaf": "#d3f9d8", "op": "#ffffff", "module": "#dbe4ff"}
+_FILLS = {
+    "constant": "#f1f3f5", "leaf": "#d3f9d8", "op": "#ffffff", "module": "#dbe4ff",
+    "flawed": "#fff3bf", "culprit": "#ffa8a8",
+}  # fmt: skip
 _FONT = '"Arial,Liberation Sans,sans-serif"'
-_FLAWED = "#ffc9c9"
 
 
 def graph(tensor: Tensor, names: Given = None, *, fold: bool | int = True) -> "Graph":
@@ -33,17 +36,18 @@ def graph(tensor: Tensor, names: Given = None, *, fold: bool | int = True) -> "G
     add   add(mul, 1)  (1,)   [10]   [1]
     """
     lookback = Lookback(tensor, Names(names, sys._getframe(1)))
-    grads, note = {}, ""
+    if len(lookback.nodes) > MOST_NODES:
+        return Graph(layout(lookback, {}, {}, fold))
+    inquiry = Inquiry(lookback)
+    inquiry.first_flaw()
+    grads, note = inquiry.grads, ""
     if tensor.numel() != 1:
         note = "Gradients are drawn only for one number, such as tensor.sum()."
-    elif len(lookback.nodes) <= MOST_NODES:
-        try:
-            grads = {turn.node: turn.grad for turn in lookback.walk()}
-        except RuntimeError as error:
-            owners = ((node, node.variable) for node in lookback.nodes)
-            grads = {n: array_of(x.grad) for n, x in owners if x is not None and x.grad is not None}
-            note = f"Only .grad is shown. {error}"
-    return Graph(layout(lookback, grads, fold), note)
+    elif inquiry.failure:
+        owners = ((node, node.variable) for node in lookback.nodes)
+        grads = {n: array_of(x.grad) for n, x in owners if x is not None and x.grad is not None}
+        note = f"Only .grad is shown. {inquiry.failure}"
+    return Graph(layout(lookback, grads, inquiry.culprits, fold), note)
 
 
 class Graph:
@@ -55,7 +59,7 @@ class Graph:
         self.edges = [(self.ids[tail], self.ids[head]) for head in boxes for tail in head.inputs]
 
     def __repr__(self) -> str:
-        rows = [("name", "op", "shape", "value", "gradient")]
+        rows = [("name", "op", "shape", "value", "gradient", "")]
         for box in self.boxes:
             sources = (
                 ", ".join(tail.name.partition(": ")[0] for tail in box.inputs)
@@ -63,7 +67,7 @@ class Graph:
                 else ""
             )
             formula = f"{box.formula} ← {sources}" if sources else box.formula
-            rows.append((box.name, formula, box.shape, box.value, box.grad))
+            rows.append((box.name, formula, box.shape, box.value, box.grad, box.blame))
         return f"{table(rows)}\n{self.note}".rstrip()
 
     def dot(self) -> str:
@@ -78,10 +82,12 @@ class Graph:
         for box, name in self.ids.items():
             title, *rest = map(_dot_text, _lines(box))
             if box.grad:
-                rest[-1] = f'<font color="#b02a07">{rest[-1]}</font>'
+                rest[-1] = f'<font color="#9c2406">{rest[-1]}</font>'
             cells = "".join(f"<tr><td>{line}</td></tr>" for line in [f"<b>{title}</b>", *rest])
             label = f'<table border="0" cellspacing="0" cellpadding="1">{cells}</table>'
-            lines.append(f'{name} [id={name}, fillcolor="{_fill(box)}", label=<{label}>]')
+            look = f'class={_look(box)}, fillcolor="{_FILLS[_look(box)]}"'
+            look += ', color="#c92a2a", penwidth=3' * bool(box.blame)
+            lines.append(f"{name} [id={name}, {look}, label=<{label}>]")
         lines += [f"{tail} -> {head} [class={tail}_{head}]" for tail, head in self.edges]
         return "digraph autodiff {\n" + "".join(f"  {line}\n" for line in lines if line) + "}\n"
 
@@ -89,7 +95,7 @@ class Graph:
         lines = []
         for box, name in self.ids.items():
             lines.append(f'{name}("{"<br/>".join(map(_mermaid_text, _lines(box)))}")')
-            lines.append(f"style {name} fill:{_fill(box)},color:#000")
+            lines.append(f"style {name} fill:{_FILLS[_look(box)]},color:#000")
         lines += [f"{tail} --> {head}" for tail, head in self.edges]
         return "flowchart TB\n" + "".join(f"  {line}\n" for line in lines)
 
@@ -124,14 +130,15 @@ class Graph:
         file.write_bytes(content.encode() if isinstance(content, str) else content)
 
 
-def _fill(box: Box) -> str:
-    return _FLAWED if box.flawed else _FILLS[box.kind]
+def _look(box: Box) -> str:
+    return "culprit" if box.blame else "flawed" if box.flawed else box.kind
 
 
 def _lines(box: Box) -> list[str]:
     lines = [f"{box.name}  {box.shape.replace('()', '')}".strip() or " "]
     if box.kind in ("op", "module"):
         lines += textwrap.wrap(box.formula, 48, break_on_hyphens=False)
+    lines += textwrap.wrap(box.blame, 48)
     return lines + textwrap.wrap(box.value, 40) + [f"grad {box.grad}"] * bool(box.grad)
 
 

@@ -16,7 +16,7 @@ from ..core.tensor import array_of
 from ..core.walk import ancestors
 from ..functions import Tensor, as_tensor
 from ..ops import Primitive
-from .algebra import number
+from .algebra import number, origin
 from .copying import Copies
 from .lookback import op_name
 from .names import Distinct, Given, Names, printable
@@ -28,7 +28,7 @@ _NOUNS = {
     "add": "total", "sum": "total", "sub": "difference", "subtract": "difference", "mul": "product",
     "multiply": "product", "matmul": "product", "div": "quotient", "divide": "quotient",
     "pow": "power", "reduce": "reduced", "getitem": "part", "astype": "converted",
-    "reshape": "reshaped", "transpose": "transposed",
+    "reshape": "reshaped", "transpose": "transposed", "negative_log_likelihood": "nll",
 }  # fmt: skip
 _MODULE = '''\
 """The value and gradient of {title}, in plain NumPy."""
@@ -40,7 +40,7 @@ def checked(*arrays):
     """Sizes are written into this code, so it is right only for the shapes it was traced with."""
     shapes = {shapes}
     if [np.shape(array) for array in arrays] != shapes:
-        raise ValueError(f"Expected arrays of shapes {{shapes}}.")
+        raise ValueError(f"Expected arrays of shapes {{shapes}}."){checks}
     return map(np.asarray, arrays)
 
 
@@ -48,6 +48,9 @@ def checked(*arrays):
 def value_and_grad({inputs}):
 {body}
 '''
+_LABEL_CHECK = """
+    if np.min(arrays[{i}]) < 0 or np.max(arrays[{i}]) > {last}:
+        raise ValueError("The labels in {name} must be from 0 to {last}.")"""
 
 
 def source(fn: Callable[..., Tensor], *inputs: Any, names: Given = None) -> str:
@@ -132,7 +135,13 @@ class _Listing:
             part = "_part" * (value not in trace.complete)
             return f"grad_{self._noun(trace.gradient_of[value])}{part}"
         if value.op is INPUT:
-            return "constant"
+            return "classes" if value in trace.tidy.ranges and trace.tidy.labels else "constant"
+        if trace.tidy.is_one_hot(value):
+            return "one_hot"
+        if value.op is np.exp and trace.makers[value.args[0]] == "log_softmax":
+            return "softmax" if value.args[0] in trace.whole else "powers"
+        if value.op is np.subtract and origin(value.args[1]).op == np.maximum.reduce:
+            return "shifted"
         inner = getattr(value.op, "name", None) or value.op.__name__
         noun = _NOUNS.get(inner, inner)
         if value.op in (np.reshape, np.transpose) and value.args[0] in self.names:
@@ -140,8 +149,9 @@ class _Listing:
         if value.op in (np.reshape, np.transpose):
             return self._noun(value.args[0])
         maker = op_name(trace.rules[value]) if value in trace.rules else trace.makers[value]
+        maker = _NOUNS.get(maker, maker) if value in trace.whole or len(maker) > 12 else maker
         if value in trace.whole:
-            noun = identifier(_NOUNS.get(maker, maker))
+            noun = identifier(maker)
             return f"{noun}_out" if noun in self.copies.names.values() else noun
         return identifier(f"{maker}_{noun}")
 
@@ -155,6 +165,7 @@ class _Listing:
         pairs = [pair for pair in trace.gradient_of.items() if pair[0] in self.uses]
         notable = {value for pair in pairs for value in pair if not _is_view(value)}
         notable -= {x.args[0] for x in trace.labels if x.op is np.reshape}
+        notable |= {x for x in self.needed if x.op is np.exp and self._noun(x) == "softmax"}
         for value in (x for x in self.needed if x.op is not INPUT):
             code = spell(value, self.code, self.copies.call)
             is_free = number(value) is not None or (value.op in VIEWS and len(code.text) < 24)
@@ -245,6 +256,11 @@ class _Listing:
             title=title,
             top="\n\n\n".join(top),
             shapes=f"[{_listed(str(x.shape) for x in trace.inputs)}]".replace("\n", "\n    "),
+            checks="".join(
+                _LABEL_CHECK.format(i=i, name=self.names[x], last=trace.tidy.labels[x] - 1)
+                for i, x in enumerate(trace.inputs)
+                if x in trace.tidy.labels
+            ),
             inputs=_listed(inputs),
             body=textwrap.indent("\n".join(body), "    "),
         )

@@ -21,7 +21,7 @@ from ..core.walk import ancestors
 from ..functions import Tensor
 from ..nn import Parameter
 from ..ops import Array
-from .names import Distinct, Names, key_of, printable, subscript
+from .names import Distinct, Names, call_stacks, key_of, printable, subscript
 
 
 class Turn(NamedTuple):
@@ -47,6 +47,9 @@ class Lookback:
         self.tensor, self.root = tensor, required_node(tensor)
         self.nodes = ancestors([self.root])
         self.modules = names.modules(self.nodes)
+        self.stacks = call_stacks(self.nodes)
+        self.results = {call: node for node, stack in self.stacks.items() for call in stack}
+        self.is_freed = any(isinstance(node, OpNode) and node.is_freed for node in self.nodes)
         ranked = names.ranked(self.nodes)[::-1]
         self.named = _views(self.nodes, ranked) | {key_of(x): name for name, x in ranked}
         distinct = Distinct()
@@ -54,7 +57,17 @@ class Lookback:
         self.names = {key: distinct(self.named[key]) for key in keys if key in self.named}
         for key in keys:
             if key not in self.names:
-                self.names[key] = distinct(op_name(key) if isinstance(key, Node) else "constant")
+                self.names[key] = distinct(
+                    self._own_name(key) if isinstance(key, Node) else "constant"
+                )
+
+    def _own_name(self, node: Node) -> str:
+        """A layer's result is `linear2`, and an op inside one is `self_attn.softmax`."""
+        path = self.modules[stack[-1][0]] if (stack := self.stacks.get(node)) else ""
+        is_number = path.rpartition(".")[2].isdigit()  # Alone, it would read as a constant.
+        if stack and not is_number and self.results[stack[-1]] is node:
+            return path
+        return f"{path}.{op_name(node)}".removeprefix(".")
 
     @cached_property
     def values(self) -> dict[Node, Array]:

@@ -13,6 +13,7 @@ from ..nn import Module
 from ..nn.hooks import ModuleCall
 
 Given: TypeAlias = Mapping[str, Tensor | Module] | Module | None
+Call: TypeAlias = tuple[Module, int, int]
 
 
 class Names:
@@ -32,7 +33,7 @@ class Names:
 
     def modules(self, nodes: list[Node] | None) -> dict[Module, str]:
         """Return the path of each module in a graph. Only among several is a model named too."""
-        called = {module for node in nodes or () for module, _, _ in calls(node)}
+        called = {module for node in nodes or () for module, _, _ in _calls(node)}
         models = self.models + sorted(((type(x).__name__, x) for x in called), key=lambda x: x[0])
         models.sort(key=lambda pair: -len(list(pair[1].modules())))  # A whole before its parts.
         present = set(nodes or ())
@@ -63,10 +64,27 @@ class Names:
         return [(printable(name), x) for name, x in self.given + members + self.variables]
 
 
-def calls(node: Node) -> list[tuple[Module, int, int]]:
+def _calls(node: Node) -> list[Call]:
     """Return the modules that returned a node, each with the serial numbers of its call."""
     noted = [note for note in node.notes if isinstance(note, ModuleCall)]
     return [(module, start, end) for weak, start, end in noted if (module := weak()) is not None]
+
+
+def call_stacks(nodes: list[Node]) -> dict[Node, tuple[Call, ...]]:
+    """Return the module calls that were under way when each op ran, outermost first."""
+    by_start = {call[1]: call for node in nodes for call in _calls(node)}
+    pending = [by_start[start] for start in sorted(by_start, reverse=True)]
+    stacks: dict[Node, tuple[Call, ...]] = {}
+    stack: tuple[Call, ...] = ()
+    for node in (node for node in nodes if node.parents):
+        while pending and pending[-1][1] < node.serial:
+            stack += (pending.pop(),)
+        stacks[node] = stack = tuple(call for call in stack if node.serial < call[2])
+    if len({stack[0] for stack in stacks.values() if len(stack) > 1}) == 1:
+        # A model that holds all the others is the picture itself, and no box in it.
+        whole = next(stack[0] for stack in stacks.values() if len(stack) > 1)
+        stacks = {node: stack[stack[:1] == (whole,) :] for node, stack in stacks.items()}
+    return stacks
 
 
 def visible(variables: Mapping[str, Any]) -> list[tuple[str, Any]]:

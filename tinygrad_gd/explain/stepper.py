@@ -21,7 +21,8 @@ from ..core.anomaly import describe
 from ..core.node import Node, OpNode
 from ..functions import Tensor
 from ..ops import Array
-from .boxes import layout
+from .boxes import brief, layout
+from .causes import Inquiry
 from .drawing import Graph
 from .lookback import Lookback, op_name
 from .names import Given, Names, table
@@ -87,9 +88,11 @@ class Steps(Sequence[Step]):
 
     def __init__(self, lookback: Lookback, gradient: Tensor | None) -> None:
         self._steps: list[Step] = []
-        turns = lookback.walk(gradient)
+        inquiry = Inquiry(lookback, gradient)
+        if inquiry.failure:
+            raise inquiry.failure
         totals: dict[str, Array] = {}
-        for number, (node, grad, shares, sums) in enumerate(turns, 1):
+        for number, (node, grad, shares, sums) in enumerate(inquiry.turns, 1):
             name, grad = lookback.names[node], _own(grad)
             totals = totals | {name: grad} | {lookback.names[p]: _own(g) for p, g in sums.items()}
             if node.parents:
@@ -99,9 +102,16 @@ class Steps(Sequence[Step]):
             self._steps.append(
                 Step(number, name, op_name(node), formula, grad, rule, passes, totals)
             )
+        spoilt, story = inquiry.first_flaw()
         fold = len(lookback.nodes) > _MOST_UNFOLDED  # A step inside a folded box cannot be seen.
-        self._boxes = layout(lookback, {turn.node: turn.grad for turn in turns}, fold)
+        self._boxes = layout(lookback, inquiry.grads, inquiry.culprits, fold)
         self._names = lookback.names
+        order = {node: index for index, node in enumerate(inquiry.grads)}
+        self._flaw = spoilt and {"step": order[spoilt], "story": story}
+        self._layers = [
+            [lookback.modules[module] for module, _, _ in lookback.stacks.get(node, ())]
+            for node in order
+        ]
 
     def __len__(self) -> int:
         return len(self._steps)
@@ -127,12 +137,13 @@ class Steps(Sequence[Step]):
                 "grad": describe(step.grad),
                 "rule": step.rule,
                 "passes": _passed(step),
+                "layers": layers,
             }
-            for step in self
+            for step, layers in zip(self, self._layers)
         ]
-        widest = {step.name: describe(step.grad) for step in self}
+        widest = {step.name: brief(step.grad) for step in self}
         for share in (share for step in self for share in step.passes):
-            widest[share.to] = max(widest[share.to], describe(share.total), key=len)
+            widest[share.to] = max(widest[share.to], brief(share.total), key=len)
         picture, shown = Graph(self._boxes), {}
         places: dict[str, str] = {}
         for box, place in picture.ids.items():
@@ -140,7 +151,9 @@ class Steps(Sequence[Step]):
             if box.grad:  # The page rewrites this line as the gradient arrives: leave it room.
                 result = self._names[box.nodes[-1]]
                 box.grad, shown[place] = widest[result], result
-        data = json.dumps({"steps": records, "places": list(places.items()), "shown": shown})
+        data = json.dumps(
+            {"steps": records, "places": list(places.items()), "shown": shown, "flaw": self._flaw}
+        )
         parts = {"GRAPH": picture.svg(), "DATA": data.replace("<", "\\u003c")}
         page = files(__package__).joinpath("page.html").read_text("utf-8")
         return re.sub("<!--(GRAPH|DATA)-->", lambda match: parts[match[1]], page)

@@ -51,6 +51,8 @@ def constant(value: Any) -> str:
     if isinstance(value, np.ndarray):
         if not value.size:
             return f"np.zeros({value.shape}, {constant(value.dtype)})"
+        if value.dtype == np.int64 and np.array_equal(value, range(value.size)):
+            return f"np.arange({value.size})"
         formats = dict.fromkeys(("float_kind", "int_kind", "bool"), _bare_number)
         layout: Any = {"formatter": formats, "threshold": value.size, "prefix": "    "}
         text = np.array2string(value, 96, separator=", ", **layout)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from .. import ops
 from ..common.packages import users_frame
 from ..compiler.tracing.program import INPUT, Value
 from ..compiler.tracing.trace import Trace, look_inside
@@ -16,10 +17,11 @@ from ..core.node import Node, Shares
 from ..core.tensor import array_of, differentiate, node_of, required_node
 from ..functions import Tensor
 from ..ops import Array, Primitive
-from .algebra import Tidier
+from .algebra import Tidier, origin
 from .names import visible
 
 MOST_CALLS = 5_000
+_NOBODY = -100  # The default ignore_index.
 
 
 class AnnotatedTrace(Trace):
@@ -36,7 +38,7 @@ class AnnotatedTrace(Trace):
         self.labels: dict[Value, str] = {}
         self.inputs = [self._held(array_of(x)) for x in inputs]
         self.nodes = {n: value for x, value in zip(inputs, self.inputs) if (n := node_of(x))}
-        self._known = {id(array_of(x)): name for name, x in reversed(known)}
+        self._known = {id(array_of(x)): (name, array_of(x)) for name, x in reversed(known)}
         self._frame: FrameType | None = None
         self._calls = self._credited = 0
 
@@ -71,18 +73,29 @@ class AnnotatedTrace(Trace):
             )
         if op.has_effect:  # Checks are left out, and a random draw becomes a constant.
             out = np.asarray(op.compute(*args))
-            self._known[id(out)] = "random_draw"
+            self._known[id(out)] = "random_draw", out  # Held, so that no other array gets its id.
             self._remember(out, None)
             return out
         # The compiler would fold X.T into a new constant, and the reader would lose sight of X.
         for array in (x for x in args if isinstance(x, np.ndarray) and x.size > 1):
             is_new = self._varying(array) is None and self._held(array).op is INPUT
             if is_new and id(array) in self._known:
-                self.labels[self._held(array)] = self._known[id(array)]
+                self.labels[self._held(array)] = self._known[id(array)][0]
+            if is_new and array.dtype.kind == "i" and np.array_equal(array, range(len(array))):
+                self.tidy.ranges.add(self._held(array))
+        if op is ops.labels_fit and args[2] == _NOBODY:
+            self._assume_labels(*args[:2])
         out = super().compute(op, args)
         if self.refusal is None and self._varying(out) is not None:
             self._held(out, op.name)
         return out
+
+    def _assume_labels(self, array: Array, count: int) -> None:
+        """If no label is ignored, the code need not provide for that. It checks them instead."""
+        value = origin(self._held(array))
+        is_whole = value.op is INPUT and value.size == array.size and value.dtype.kind in "iu"
+        if is_whole and np.all(array >= 0):
+            self.tidy.labels.setdefault(value, count)
 
     def _expanded(self, whole: Value) -> Value:
         return look_inside(whole)
@@ -99,8 +112,15 @@ class AnnotatedTrace(Trace):
                     inner = self.tidy[value.args[0]]  # The reshape has merged into what made this.
                     self.makers[tidy] = self.makers[inner]
                     self.rules |= {tidy: self.rules[inner]} if inner in self.rules else {}
-                self.makers.setdefault(tidy, maker)
+                self._made(tidy, maker)
         return self.tidy[root]
+
+    def _made(self, value: Value, maker: str) -> None:
+        """Tidying may have given a value new operands, which come before it."""
+        for operand in value.operands:
+            if operand not in self.makers:
+                self._made(operand, maker)
+        self.makers.setdefault(value, maker)
 
     def _peek(self, tensor: object) -> Value | None:
         """Like `_held`, but the trace does not take it for a read, and constants give None."""
