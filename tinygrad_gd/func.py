@@ -1,20 +1,20 @@
 """Transforms that take a function and return one: `grad`, `vmap`, `jacrev` and their kin.
 
-Arguments and results may be nests of tuples, lists and dicts. The transforms can be nested too.
+Arguments and results may be nests of tuples, lists and dicts. The transforms nest in any order.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from . import ops
-from .autograd.functional import jacobian_blocks, pull_back, push_forward
+from .autograd.transforms import Argnums, Function, Reverse, forward_jacobian, push_forward
 from .common.restoring import remember
 from .common.trees import leaves, map_leaves, rebuild
-from .core.modes import enable_grad, mode, observing, set_grad_enabled
-from .core.tensor import node_of
-from .core.walk import ancestors
-from .functions import Tensor, stack
+from .core.arguments import axis_of
+from .core.batching import moved
+from .core.modes import mode
+from .core.vmap import vectorised
+from .functions import Tensor
 from .nn import Module
 
 __all__ = [
@@ -22,68 +22,19 @@ __all__ = [
     "functional_call",
 ]  # fmt: skip
 
-Function = Callable[..., Any]
-Argnums = int | tuple[int, ...]
-
-
-class _Run:
-    """One call of a function, on stand-ins for the arguments to differentiate by."""
-
-    def __init__(
-        self, func: Function, args: Sequence[Any], argnums: Argnums, has_aux: bool
-    ) -> None:
-        numbers = argnums if isinstance(argnums, tuple) else (argnums,)
-        if len({n % len(args) for n in numbers if -len(args) <= n < len(args)}) < len(numbers):
-            raise RuntimeError(f"argnums={argnums} must name distinct arguments of {len(args)}.")
-        args = list(args)
-        for number in numbers:
-            args[number] = map_leaves(_stand_in, args[number])
-        self.chosen = map_leaves(args.__getitem__, argnums)
-        self.inputs = leaves(self.chosen)
-        with enable_grad():
-            result = func(*args)
-        if has_aux and not (isinstance(result, tuple) and len(result) == 2):
-            raise RuntimeError("With has_aux=True, the function must return (output, aux).")
-        self.result = result[0] if has_aux else result
-        self.aux: tuple[Any, ...] = result[1:] if has_aux else ()
-        self.outputs = leaves(self.result)
-        if not all(isinstance(out, Tensor) for out in self.outputs):
-            raise RuntimeError(f"The function must return tensors, not {self.result!r}.")
-        # An outer transform, or backward(), can care only if the graph has other leaves than ours.
-        nodes = [node_of(x) for x in leaves(result) if isinstance(x, Tensor)]
-        ours = {node_of(x) for x in self.inputs}
-        self.nested = mode.grad_enabled and any(
-            not node.parents and node not in ours for node in ancestors(filter(None, nodes))
-        )
-
-    def keeps_graph(self, vectors: Iterable[Tensor]) -> bool:
-        return self.nested or (mode.grad_enabled and any(v.requires_grad for v in vectors))
-
-    def release(self, nest: Any) -> Any:
-        """Cut values loose from the stand-ins, unless someone outside needs their graph."""
-        if self.nested:
-            return nest
-        return map_leaves(lambda x: x.detach() if isinstance(x, Tensor) else x, nest)
-
-
-def _stand_in(x: Any) -> Tensor:
-    if not isinstance(x, Tensor):
-        raise ValueError(f"Only tensors can be differentiated by, not {type(x).__name__}.")
-    return x.clone() if mode.grad_enabled and x.requires_grad else x.detach().requires_grad_()
-
 
 def grad_and_value(func: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     """Return a function that gives (gradient, value), or (gradient, (value, aux))."""
 
     def transformed(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
-        run = _Run(partial(func, **kwargs), args, argnums, has_aux)
-        if not isinstance(run.result, Tensor) or run.result.ndim:
+        call = Reverse(partial(func, **kwargs), args, argnums, has_aux)
+        if not isinstance(call.result, Tensor) or call.result.ndim:
             raise RuntimeError(
                 "grad needs a function that returns a 0-d tensor, but got shape "
-                f"{map_leaves(lambda y: y.shape, run.result)}. Sum it, or use jacrev."
+                f"{map_leaves(lambda y: y.shape, call.result)}. Sum it, or use jacrev."
             )
-        slopes = rebuild(run.chosen, pull_back(run.outputs, run.inputs, [None], run.nested))
-        return slopes, run.release((run.result, *run.aux) if has_aux else run.result)
+        value = (call.result, *call.aux) if has_aux else call.result
+        return call.pull_back([None]), call.release(value)
 
     return transformed
 
@@ -104,50 +55,60 @@ def grad(func: Function, argnums: Argnums = 0, has_aux: bool = False) -> Functio
 
 def vjp(func: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     """Return the value, and a function that multiplies a vector by the Jacobian there."""
-    run = _Run(func, primals, tuple(range(len(primals))), has_aux)
+    call = Reverse(func, primals, None, has_aux)
 
     def multiply(cotangents: Any) -> Any:
-        vectors = leaves(map_leaves(lambda _, v: v, run.result, cotangents))
-        keep = run.keeps_graph(vectors)
-        return rebuild(run.chosen, pull_back(run.outputs, run.inputs, vectors, keep))
+        vectors = leaves(map_leaves(lambda _, v: v, call.result, cotangents))
+        return call.pull_back(vectors, mode.grad_enabled and any(v.requires_grad for v in vectors))
 
-    return run.release(run.result), multiply, *run.release(run.aux)
+    return call.release(call.result), multiply, *call.release(call.aux)
 
 
 def jvp(
     func: Function, primals: Any, tangents: Any, *, strict: bool = False, has_aux: bool = False
 ) -> tuple[Any, ...]:
-    """Return the value, and the Jacobian times `tangents`."""
+    """Return the value, and the Jacobian times `tangents`, from one call in forward mode.
+
+    >>> jvp(lambda x: x * x, (Tensor([3.0]),), (Tensor([1.0]),))
+    (tensor([9.]), tensor([6.]))
+    """
     if not isinstance(primals, tuple):
         raise RuntimeError(f"jvp takes a tuple of primals, not {type(primals).__name__}.")
-    run = _Run(func, primals, tuple(range(len(primals))), has_aux)
     vectors = leaves(map_leaves(lambda _, v: v, primals, tangents))
-    product = push_forward(run.outputs, run.inputs, vectors, run.keeps_graph(vectors), strict)
-    return run.release(run.result), rebuild(run.result, product), *run.release(run.aux)
+    value, product, *aux = push_forward(func, primals, None, vectors, has_aux, strict)
+    return value, map_leaves(Tensor.clone, product), *aux  # Several values may share one tangent.
 
 
 def jacrev(
     func: Function, argnums: Argnums = 0, *, has_aux: bool = False, chunk_size: int | None = None
 ) -> Function:
-    """Return a function that gives the Jacobian, nested as [output][input]. Chunks are one row."""
+    """Return a function that gives the Jacobian as [output][input]. Its cost follows the outputs.
+
+    `chunk_size` limits how many rows are in memory while they are computed.
+    """
 
     def transformed(*args: Any) -> Any:
-        run = _Run(func, args, argnums, has_aux)
-        with set_grad_enabled(run.nested):
-            blocks = [jacobian_blocks(out, run.inputs, run.nested) for out in run.outputs]
-        jacobian = rebuild(run.result, [rebuild(run.chosen, block) for block in blocks])
-        return (jacobian, *run.release(run.aux)) if has_aux else jacobian
+        call = Reverse(func, args, argnums, has_aux)
+        jacobian = call.jacobian(chunk_size)
+        return (jacobian, *call.release(call.aux)) if has_aux else jacobian
 
     return transformed
 
 
-def jacfwd(func: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
-    """Return the same Jacobian as `jacrev`, by the same means: there is no forward mode."""
-    return jacrev(func, argnums, has_aux=has_aux)
+def jacfwd(
+    func: Function, argnums: Argnums = 0, has_aux: bool = False, *, randomness: str = "same"
+) -> Function:
+    """Return a function that gives the Jacobian by forward mode. Its cost follows the inputs."""
+
+    def transformed(*args: Any) -> Any:
+        found = forward_jacobian(func, args, argnums, has_aux, randomness)
+        return found if has_aux else found[0]
+
+    return transformed
 
 
 def hessian(func: Function, argnums: Argnums = 0) -> Function:
-    return jacrev(jacrev(func, argnums), argnums)
+    return jacfwd(jacrev(func, argnums), argnums)
 
 
 def vmap(
@@ -158,64 +119,48 @@ def vmap(
     *,
     chunk_size: int | None = None,
 ) -> Function:
-    """Return a function that calls `func` on each slice along `in_dims` and stacks the results.
+    """Return a function that gives what `func` would for each slice along `in_dims`, stacked.
 
-    It is a Python loop, so every chunk is one slice.
+    `func` is called once, and its ops are then run on all slices together, or on `chunk_size` at a
+    time. One that reads values into Python, or keeps them, is called for each slice instead.
+
+    >>> vmap(lambda row: row @ row)(Tensor([[1.0, 2.0], [3.0, 4.0]]))
+    tensor([ 5., 25.])
     """
-    if randomness not in ("error", "different", "same"):
-        raise RuntimeError(f"randomness is 'error', 'different' or 'same', not {randomness!r}.")
 
     def transformed(*args: Any, **kwargs: Any) -> Any:
         parts, dims = leaves(args), _one_for_each_leaf(in_dims, args)
-        sizes = {_length(part, dim) for part, dim in zip(parts, dims) if dim is not None}
-        if len(sizes) != 1 or 0 in sizes:
+        batches = [_batch_first(x, dim) for x, dim in zip(parts, dims) if dim is not None]
+        if len(sizes := set(map(len, batches))) != 1 or 0 in sizes:
             raise ValueError(
                 f"vmap needs mapped axes of one length above 0, but got {sizes or None}."
             )
-        results, draws = [], _Draws(randomness)
-        for i in range(sizes.pop()):
-            row = [
-                x if d is None else x[(slice(None),) * (d % x.ndim) + (i,)]
-                for x, d in zip(parts, dims)
-            ]
-            with draws.for_slice(i):
-                results.append(func(*rebuild(args, row), **kwargs))
-        columns = zip(zip(*map(leaves, results)), _one_for_each_leaf(out_dims, results[0]))
-        return rebuild(results[0], [c[0] if d is None else stack(c, d) for c, d in columns])
+
+        def on_slice(*slices: Tensor) -> Any:
+            remaining = iter(slices)
+            row = [x if dim is None else next(remaining) for x, dim in zip(parts, dims)]
+            return func(*rebuild(args, row), **kwargs)
+
+        stacks = vectorised(on_slice, batches, randomness, chunk_size)
+        return rebuild(stacks, map(_batch_at, leaves(stacks), _one_for_each_leaf(out_dims, stacks)))
 
     return transformed
 
 
-class _Draws:
-    """Carries out vmap's `randomness` by watching the random draws of each slice."""
-
-    def __init__(self, randomness: str) -> None:
-        self.randomness = randomness
-        self.first: list[Tensor] = []
-
-    def for_slice(self, number: int) -> Any:
-        earlier = iter(self.first)
-
-        def watch(op: ops.Primitive, args: tuple[Any, ...], result: Tensor) -> None:
-            if op is not ops.draw or self.randomness == "different":
-                return
-            if self.randomness == "error":
-                raise RuntimeError(
-                    "The function under vmap draws random numbers. Pass randomness='different' "
-                    "for fresh ones in each slice, or randomness='same' to share them."
-                )
-            if number:
-                result.copy_(next(earlier))
-            else:
-                self.first.append(result.clone())
-
-        return observing(watch)
-
-
-def _length(part: Any, dim: int) -> int:
+def _batch_first(part: Any, dim: int) -> Tensor:
     if not isinstance(part, Tensor) or not -part.ndim <= dim < part.ndim:
         raise ValueError(f"vmap cannot map axis {dim} of {part!r}. Give None for it in in_dims.")
-    return int(part.shape[dim])
+    return moved(part, dim, 0)
+
+
+def _batch_at(stack: Any, dim: int | None) -> Any:
+    if dim is None:
+        return stack[0].clone() if isinstance(stack, Tensor) else stack
+    if not isinstance(stack, Tensor):
+        raise ValueError(
+            f"vmap can stack only tensors, not {stack!r}. Give None for it in out_dims."
+        )
+    return moved(stack, 0, axis_of(dim, stack.ndim)).contiguous()
 
 
 def _one_for_each_leaf(dims: Any, nest: Any) -> list[Any]:

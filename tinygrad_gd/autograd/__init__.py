@@ -3,12 +3,12 @@
 from typing import TYPE_CHECKING, Any
 
 from ..core.anomaly import detect_anomaly, set_detect_anomaly
-from . import function, functional
+from . import forward_ad, function, functional
 from .function import Function
 from .gradients import Variable, backward, grad
 
 __all__ = [
-    "backward", "grad", "Function", "function", "functional", "detect_anomaly",
+    "backward", "grad", "Function", "function", "functional", "forward_ad", "detect_anomaly",
     "set_detect_anomaly", "gradcheck", "gradgradcheck", "GradcheckError", "Variable",
 ]  # fmt: skip
 

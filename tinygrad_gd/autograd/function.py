@@ -4,13 +4,15 @@ import inspect
 from collections.abc import Callable
 from typing import Any, ClassVar, TypeVar
 
+from ..core.forward import levels, paused
 from ..core.inplace import write
 from ..core.modes import mode, set_grad_enabled
 from ..core.tensor import array_of, node_of, storage_of, wrap
 from ..functions import Tensor
 from ..ops import Primitive
+from .crossing import Crossing
 from .nodes import FunctionCtx as FunctionCtx
-from .nodes import FunctionNode, OutputNode, Saved
+from .nodes import FunctionNode, OutputNode, Saved, among
 
 Backward = TypeVar("Backward", bound=Callable[..., Any])
 
@@ -56,6 +58,11 @@ class Function:
     def backward(ctx: Any, *grad_outputs: Any) -> Any:
         raise NotImplementedError("A Function needs a static backward method to be differentiated.")
 
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Any) -> Any:
+        """Return the outputs' tangents. Without this, forward mode derives them from `backward`."""
+        raise NotImplementedError("This Function has no static jvp method.")
+
     @classmethod
     def apply(cls, *args: Any, **kwargs: Any) -> Any:
         """Run `forward`, and put the call in the graph as a single step."""
@@ -67,12 +74,14 @@ class Function:
             args, kwargs = bound.args[len(first) :], bound.kwargs
         inputs = [node_of(arg) if isinstance(arg, Tensor) else None for arg in args]
         ctx.needs_input_grad = tuple(node is not None for node in inputs)
+        crossing = Crossing(cls, ctx, args, cls.jvp is not Function.jvp) if levels() else None
         before = [_snapshot(arg) for arg in args] if mode.tool.observes else []
-        with set_grad_enabled(False):
+        with set_grad_enabled(False), paused(levels()):
             result = cls.forward(*first, *args, **kwargs)
             if not first:
                 cls.setup_context(ctx, args, result)
         outputs = list(result) if isinstance(result, tuple) else [result]
+        raw = outputs
         if mode.grad_enabled and any(inputs) and any(isinstance(x, Tensor) for x in outputs):
             outputs = _attach(cls._node_class(ctx, inputs, outputs), args, outputs)
             if mode.tool.observes:
@@ -83,8 +92,11 @@ class Function:
                     mode.tool.observe(call, tuple(before), outputs[position])
         else:
             outputs = [
-                x.detach() if _needs_grad(x) and not _among(x, ctx._dirty) else x for x in outputs
+                x.detach() if _needs_grad(x) and not among(x, ctx._dirty) else x for x in outputs
             ]
+        if crossing is not None:
+            outputs = crossing.finish(raw, outputs)
+        ctx._for_jvp = ctx._dirty = ctx._constant = ()
         return tuple(outputs) if isinstance(result, tuple) else outputs[0]
 
 
@@ -114,14 +126,10 @@ def _needs_grad(value: Any) -> bool:
     return isinstance(value, Tensor) and value.requires_grad
 
 
-def _among(tensor: Tensor, others: Any) -> bool:
-    return any(tensor is other for other in others)
-
-
 def _attach(call: FunctionNode, args: tuple[Any, ...], outputs: list[Any]) -> list[Any]:
     """Return the outputs with their places in the graph, and stamp what `forward` saved."""
     ctx, results = call.ctx, list(outputs)
-    if not all(_among(tensor, args) and _among(tensor, outputs) for tensor in ctx._dirty):
+    if not all(among(tensor, args) and among(tensor, outputs) for tensor in ctx._dirty):
         raise RuntimeError(f"{call.function.__name__} may mark_dirty only inputs that it returns.")
     taken = {storage_of(arg) for arg in args if isinstance(arg, Tensor)}
     positions = {}
@@ -129,14 +137,14 @@ def _attach(call: FunctionNode, args: tuple[Any, ...], outputs: list[Any]) -> li
         if not isinstance(out, Tensor):
             continue
         result = out.detach()
-        if out.is_floating_point() and not _among(out, ctx._constant):
+        if out.is_floating_point() and not among(out, ctx._constant):
             if storage_of(out) in taken:  # A write to shared memory would bypass `backward`.
                 result = result.clone()
             taken.add(storage_of(out))
             result = wrap(array_of(result), call.output(position), storage_of(result))
-            if _among(out, ctx._dirty) or not _among(out, args):
+            if among(out, ctx._dirty) or not among(out, args):
                 positions[id(out)] = position
-        results[position] = write(out, result) if _among(out, ctx._dirty) else result
+        results[position] = write(out, result) if among(out, ctx._dirty) else result
 
     def stamped(tensor: Tensor) -> Saved:
         position = positions.get(id(tensor))
@@ -147,7 +155,7 @@ def _attach(call: FunctionNode, args: tuple[Any, ...], outputs: list[Any]) -> li
 
     call.saved = [None if tensor is None else stamped(tensor) for tensor in ctx._to_save]
     call.kept_outputs = {k: positions[id(v)] for k, v in vars(ctx).items() if id(v) in positions}
-    ctx._to_save = ctx._dirty = ctx._constant = ()
+    ctx._to_save = ()
     return results
 
 

@@ -1,94 +1,18 @@
 """Jacobians, Hessians and their products with vectors, for functions of tensors."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from ..common.packages import is_users
-from ..common.trees import leaves
-from ..core.modes import enable_grad
-from ..core.node import Node, Shares
-from ..core.tensor import differentiate, node_of, required_node, wrap
-from ..core.walk import ancestors
-from ..functions import Tensor, ones_like, stack, zeros_like
-from .gradients import grad
+from ..common.trees import map_leaves
+from ..core.modes import set_grad_enabled
+from ..functions import Tensor, ones_like
+from .transforms import Function, Reverse, forward_jacobian, push_forward
 
 __all__ = ["jacobian", "hessian", "vjp", "jvp", "vhp", "hvp"]
 
-Function = Callable[..., Any]
 
-
-def pull_back(
-    outputs: Sequence[Tensor],
-    inputs: Sequence[Tensor],
-    vectors: Sequence[Tensor | None],
-    create_graph: bool,
-    strict: bool = False,
-) -> tuple[Tensor, ...]:
-    """Return vᵀJ for each input. It is zero for one that the outputs do not depend on."""
-    live = [(out, vector) for out, vector in zip(outputs, vectors) if out.requires_grad]
-    roots, seeds = [out for out, _ in live], [vector for _, vector in live]
-    found = grad(roots, inputs, seeds, True, create_graph, allow_unused=True) if live else ()
-    found = found or (None,) * len(inputs)
-    if strict and (len(live) < len(outputs) or any(g is None for g in found)):
-        raise RuntimeError(
-            "An output, or a derivative of one, is independent of an input. Pass strict=False to "
-            "get zeros for it."
-        )
-    return tuple(zeros_like(x) if g is None else g for x, g in zip(inputs, found))
-
-
-def jacobian_blocks(
-    output: Tensor, inputs: Sequence[Tensor], create_graph: bool, strict: bool = False
-) -> tuple[Tensor, ...]:
-    """Return ∂output/∂input for each input, by one backward pass for each output element."""
-    rows = []
-    for element in range(math.prod(output.shape)):
-        unit = np.zeros(output.shape, output.dtype)
-        unit.flat[element] = 1
-        rows.append(pull_back([output], inputs, [wrap(unit)], create_graph, strict))
-    if not rows:
-        return tuple(wrap(np.zeros((*output.shape, *x.shape), x.dtype)) for x in inputs)
-    return tuple(stack(r).reshape((*output.shape, *x.shape)) for r, x in zip(zip(*rows), inputs))
-
-
-def push_forward(
-    outputs: Sequence[Tensor],
-    inputs: Sequence[Tensor],
-    vectors: Sequence[Tensor | None],
-    create_graph: bool,
-    strict: bool = False,
-) -> tuple[Tensor, ...]:
-    """Return Jv for each output. uᵀJ is linear in u, so its own backward pass multiplies by J."""
-    probes = [ones_like(out, requires_grad=True) for out in outputs]
-    roots: Any = [pair for pair in zip(outputs, probes) if pair[0].requires_grad]
-    if any(map(_has_users_rule, ancestors(required_node(out) for out, _ in roots))):
-        differentiate(roots, {required_node(x): x for x in inputs}, True, True, _check_is_in_graph)
-    pulled = pull_back(outputs, inputs, probes, True, strict)
-    return pull_back(pulled, probes, vectors, create_graph, strict)
-
-
-def _has_users_rule(node: Node) -> bool:
-    if node.op is None:
-        return hasattr(node, "function")
-    return any(map(is_users, node.op.gradients.values()))
-
-
-def _check_is_in_graph(node: Node, grad: Any, shares: Shares, totals: object) -> None:
-    """A rule that leaves the graph would make its part of Jv come out as 0."""
-    arrived = {node_of(x) for x in leaves(grad)} - {None}
-    for _, share in shares if arrived and _has_users_rule(node) else ():
-        sources = ancestors([required_node(share)]) if share.requires_grad else []
-        if arrived.isdisjoint(sources) and share.any():
-            raise RuntimeError(
-                f"jvp differentiates the backward pass, but that of {node.name()} leaves the "
-                "graph. Write it with tensor operations, without detach() or numpy(), or use vjp."
-            )
-
-
-def _tensors(value: Any, role: str) -> tuple[Tensor, ...]:
+def _tensors(value: Any, role: str = "inputs") -> tuple[Tensor, ...]:
     parts = value if isinstance(value, tuple) else (value,)
     for part in parts:
         if not isinstance(part, Tensor):
@@ -96,40 +20,32 @@ def _tensors(value: Any, role: str) -> tuple[Tensor, ...]:
     return parts
 
 
-def _like(model: Any, parts: Sequence[Any]) -> Any:
-    return tuple(parts) if isinstance(model, tuple) else parts[0]
+def _all_of(inputs: Any) -> int | tuple[int, ...]:
+    return tuple(range(len(inputs))) if isinstance(inputs, tuple) else 0
 
 
-def _run(func: Function, inputs: Any, create_graph: bool) -> tuple[tuple[Tensor, ...], Any]:
-    """Call `func` on stand-ins, so that an input given twice, or closed over, counts once."""
-    fresh = tuple(
-        x.clone() if create_graph and x.requires_grad else x.detach().requires_grad_()
-        for x in _tensors(inputs, "inputs")
-    )
-    return fresh, func(*fresh)
+def _reverse(func: Function, inputs: Any, create_graph: bool, strict: bool) -> Reverse:
+    return Reverse(func, _tensors(inputs), _all_of(inputs), False, create_graph, strict)
 
 
-def _vectors(v: Any, partners: Sequence[Tensor]) -> Sequence[Tensor | None]:
+def _vectors(v: Any, partners: Sequence[Tensor]) -> Sequence[Tensor]:
     shapes = [tuple(partner.shape) for partner in partners]
     if v is None and len(shapes) == 1 == math.prod(shapes[0]):
-        return [None]
+        return [ones_like(partners[0])]
     given = None if v is None else [tuple(part.shape) for part in _tensors(v, "vector v")]
     if given != shapes:
         raise RuntimeError(f"v must hold tensors of shapes {shapes}, but got {given}.")
     return _tensors(v, "vector v")
 
 
-def _value(result: Any, create_graph: bool) -> Any:
-    return _like(result, [x if create_graph else x.detach() for x in _tensors(result, "outputs")])
-
-
-def _slopes(result: Any, inputs: Sequence[Tensor], strict: bool) -> tuple[Tensor, ...]:
-    if not isinstance(result, Tensor) or result.numel() != 1:
+def _slopes(func: Function, inputs: Any, args: Sequence[Tensor], strict: bool) -> tuple[Any, Any]:
+    """Return the gradient, which can be differentiated again, and the value."""
+    call = Reverse(func, args, _all_of(inputs), False, True, strict)
+    if not isinstance(call.result, Tensor) or call.result.numel() != 1:
         raise RuntimeError("A Hessian needs a function that returns one tensor of one element.")
-    return pull_back([result], inputs, [None], True, strict)
+    return call.pull_back([None]), call.result
 
 
-@enable_grad
 def jacobian(
     func: Function,
     inputs: Any,
@@ -140,17 +56,18 @@ def jacobian(
 ) -> Any:
     """Return ∂output/∂input with shape (*output.shape, *input.shape), nested as [output][input].
 
-    `vectorize` and `strategy` choose among ways to the same numbers. All are one loop here.
+    Reverse mode makes a backward pass for each row, or with `vectorize`, one for all of them.
 
     >>> jacobian(lambda x: x * x, Tensor([1.0, 3.0]))
     tensor([[2., 0.],
             [0., 6.]])
     """
-    if strategy not in ("reverse-mode", "forward-mode"):
+    if strategy == "reverse-mode":
+        return _reverse(func, inputs, create_graph, strict).jacobian(None, vectorize)
+    if strategy != "forward-mode":
         raise ValueError(f"The strategy is 'reverse-mode' or 'forward-mode', not {strategy!r}.")
-    fresh, result = _run(func, inputs, create_graph)
-    blocks = [jacobian_blocks(y, fresh, create_graph, strict) for y in _tensors(result, "outputs")]
-    return _like(result, [_like(inputs, block) for block in blocks])
+    with set_grad_enabled(create_graph):
+        return forward_jacobian(func, _tensors(inputs), _all_of(inputs), strict=strict)[0]
 
 
 def hessian(
@@ -163,43 +80,45 @@ def hessian(
 ) -> Any:
     """Return the second derivatives of a function that gives one number, as [input][input]."""
 
-    def gradient(*fresh: Tensor) -> Any:
-        return _like(inputs, _slopes(func(*fresh), fresh, strict))
+    def gradient(*args: Tensor) -> Any:
+        return _slopes(func, inputs, args, strict)[0]
 
     return jacobian(gradient, inputs, create_graph, strict, vectorize, outer_jacobian_strategy)
 
 
-@enable_grad
 def vjp(
     func: Function, inputs: Any, v: Any = None, create_graph: bool = False, strict: bool = False
 ) -> tuple[Any, Any]:
     """Return the function's value, and v times its Jacobian."""
-    fresh, result = _run(func, inputs, create_graph)
-    outputs = _tensors(result, "outputs")
-    product = pull_back(outputs, fresh, _vectors(v, outputs), create_graph, strict)
-    return _value(result, create_graph), _like(inputs, product)
+    call = _reverse(func, inputs, create_graph, strict)
+    return call.release(call.result), call.pull_back(_vectors(v, call.outputs))
 
 
-@enable_grad
 def jvp(
     func: Function, inputs: Any, v: Any = None, create_graph: bool = False, strict: bool = False
 ) -> tuple[Any, Any]:
     """Return the function's value, and its Jacobian times v."""
-    fresh, result = _run(func, inputs, create_graph)
-    outputs = _tensors(result, "outputs")
-    product = push_forward(outputs, fresh, _vectors(v, fresh), create_graph, strict)
-    return _value(result, create_graph), _like(result, product)
+    vectors = _vectors(v, _tensors(inputs))
+
+    def run(*args: Tensor) -> Any:  # The function may itself call `autograd.grad` on its arguments.
+        call = Reverse(func, args, None, False, create_graph)
+        return call.release(call.result)
+
+    with set_grad_enabled(create_graph):
+        value, product = push_forward(run, _tensors(inputs), None, vectors, strict=strict)
+        return value, map_leaves(Tensor.clone, product)
 
 
-@enable_grad
 def hvp(
     func: Function, inputs: Any, v: Any = None, create_graph: bool = False, strict: bool = False
 ) -> tuple[Any, Any]:
     """Return the function's value, and its Hessian times v, without forming the Hessian."""
-    fresh, result = _run(func, inputs, create_graph)
-    slopes = _slopes(result, fresh, strict)
-    product = pull_back(slopes, fresh, _vectors(v, fresh), create_graph, strict)
-    return _value(result, create_graph), _like(inputs, product)
+
+    def gradient(*args: Tensor) -> Any:
+        return _slopes(func, inputs, args, strict)
+
+    call = Reverse(gradient, _tensors(inputs), _all_of(inputs), True, create_graph, strict)
+    return call.release(call.aux[0]), call.pull_back(_vectors(v, call.inputs))
 
 
 vhp = hvp  # A Hessian is symmetric.

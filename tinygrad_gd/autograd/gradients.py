@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ..core.tensor import Tensors, accumulate, as_tuple, differentiate, required_node
+from ..core.modes import set_grad_enabled
+from ..core.tensor import Roots, Tensors, accumulate, as_tuple, differentiate, required_node
+from ..core.vmap import vectorised
 from ..functions import Tensor, zeros_like
 
 Seeds = Tensor | Sequence[Tensor | None] | None
@@ -46,18 +48,20 @@ def grad(
 ) -> tuple[Any, ...]:
     """Return the gradient for each input, leaving every `.grad` alone.
 
-    With `create_graph=True` the result can be differentiated again.
+    With `create_graph=True` the result can be differentiated again. With `is_grads_batched`, each
+    of `grad_outputs` is a stack of gradients, and so is each result.
 
     >>> x = Tensor([2.0], requires_grad=True)
     >>> (slope,) = grad(x**3, x, create_graph=True)
     >>> grad(slope, x)
     (tensor([12.]),)
     """
-    if is_grads_batched:
-        raise NotImplementedError("is_grads_batched is not implemented. Loop over the gradients.")
     inputs = as_tuple(inputs)
     nodes = [required_node(tensor) for tensor in inputs]
     roots = _roots(outputs, grad_outputs)
+    if is_grads_batched:
+        options = {"allow_unused": allow_unused, "materialize_grads": materialize_grads}
+        return _batched_grad(roots, inputs, create_graph, options)
     found = differentiate(roots, dict(zip(nodes, inputs)), retain_graph, create_graph)
     for position, (node, tensor) in enumerate(zip(nodes, inputs)):
         if node not in found and materialize_grads:
@@ -68,3 +72,20 @@ def grad(
                 "Pass allow_unused=True to get None for it."
             )
     return tuple(found.get(node) for node in nodes)
+
+
+def _batched_grad(
+    roots: Roots, inputs: Tensors, create_graph: bool, options: dict[str, Any]
+) -> tuple[Any, ...]:
+    stacks = [stack for _, stack in roots if stack is not None and stack.ndim]
+    if len(stacks) < len(roots) or len({len(stack) for stack in stacks} - {0}) != 1:
+        raise RuntimeError(
+            "With is_grads_batched=True, each output needs a stack of gradients in grad_outputs, "
+            "and the stacks need first axes of one length above 0."
+        )
+
+    def one(*seeds: Tensor) -> tuple[Any, ...]:
+        return grad([out for out, _ in roots], inputs, seeds, True, create_graph, **options)
+
+    with set_grad_enabled(create_graph):
+        return tuple(g if g is None else g.clone() for g in vectorised(one, stacks, "different"))

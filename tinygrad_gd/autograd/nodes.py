@@ -2,7 +2,7 @@
 
 import copy
 import weakref
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterable
 from typing import Any, ClassVar, NamedTuple, NoReturn
 
 import numpy as np
@@ -22,6 +22,8 @@ class FunctionCtx:
     needs_input_grad: tuple[bool, ...]
     _call: Callable[[], Any]
     _to_save: tuple[Tensor | None, ...] = ()
+    _for_jvp: tuple[Tensor | None, ...] = ()
+    _in_jvp = False
     _dirty: tuple[Tensor, ...] = ()
     _constant: tuple[Tensor, ...] = ()
     _materialize = True
@@ -36,8 +38,14 @@ class FunctionCtx:
                 )
         self._to_save = tensors
 
+    def save_for_forward(self, *tensors: Tensor | None) -> None:
+        """Keep tensors for `saved_tensors` inside `jvp`."""
+        self._for_jvp = tensors
+
     @property
     def saved_tensors(self) -> tuple[Any, ...]:
+        if self._in_jvp:
+            return self._for_jvp
         return tuple(self._call().unpack()) if hasattr(self, "_call") else self._to_save
 
     def mark_dirty(self, *tensors: Tensor) -> None:
@@ -50,6 +58,10 @@ class FunctionCtx:
     def set_materialize_grads(self, value: bool) -> None:
         """With False, `backward` gets None instead of zeros for an output that was not used."""
         self._materialize = value
+
+
+def among(tensor: Tensor, others: Iterable[object]) -> bool:
+    return any(tensor is other for other in others)
 
 
 class Saved(NamedTuple):

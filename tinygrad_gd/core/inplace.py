@@ -10,6 +10,7 @@ from .. import ops
 from . import views
 from .arguments import Flexible
 from .modes import mode
+from .shadows import transforms
 from .tensor import Operand, Tensor, apply, converted, node_of, operand, wrap
 
 P = ParamSpec("P")
@@ -43,22 +44,26 @@ def write(target: Tensor, result: Tensor) -> Tensor:
             "enabled, so its base's gradient would be wrong. Do both inside `with no_grad():` or "
             "both outside, or write to view.detach()."
         )
-    if mode.grad_enabled and (node_of(target) or result._node):
-        view = target._view
-        base = view.base if view else target
-        if base._node is not None and base._node.is_leaf:
-            raise RuntimeError(
-                "A leaf tensor that requires grad, or a view of one, is being used in an in-place "
-                "operation. Update parameters inside `with no_grad():`."
-            )
-        whole = result
-        if view:  # Writing to a view is writing to the elements of its base that it shows.
-            places = views.cut(wrap(np.arange(base.numel()).reshape(base.shape)), view.steps())
-            whole = apply(ops.index_put, base.reshape(-1), result, (ops.SLOT,), places)
-            whole = whole.reshape(base.shape)
-        writable(target)
-        views.move_to_node(base, whole._node)
+    in_graph = mode.grad_enabled and (node_of(target) or result._node)
+    view, whole = target._view, result
+    base = view.base if view else target
+    if in_graph and base._node is not None and base._node.is_leaf:
+        raise RuntimeError(
+            "A leaf tensor that requires grad, or a view of one, is being used in an in-place "
+            "operation. Update parameters inside `with no_grad():`."
+        )
+    followers = [tool for tool in transforms() if tool.is_changed_by(target, result)]
+    if view and (in_graph or followers):
+        # Writing to a view is writing to the elements of its base that it shows.
+        places = views.cut(wrap(np.arange(base.numel()).reshape(base.shape)), view.steps())
+        whole = apply(ops.index_put, base.reshape(-1), result, (ops.SLOT,), places)
+        whole = whole.reshape(base.shape)
+    shadows = [tool.get(whole) for tool in followers]
     np.copyto(writable(target), result._array)
+    if in_graph:
+        views.move_to_node(base, whole._node)
+    for tool, shadow in zip(followers, shadows):
+        tool.follow_write(base, shadow)
     if mode.tool.trace is not None:
         mode.tool.trace.write(target._array, result._array)
     return target

@@ -43,7 +43,11 @@ def checked_rule(rule: Callable[..., Any], title: str, argument: str) -> Callabl
 
     def run(*values: Any) -> Any:
         *given, shape = values
-        share = function(*(np.copy(x) if _is_array(x) or x is given[0] else x for x in given))
+        try:
+            share = function(*(np.copy(x) if _is_array(x) or x is given[0] else x for x in given))
+        except Exception as error:
+            vars(error)["rule_had_tensors"] = hasattr(type(given[0]), "__primitive__")
+            raise
         if not (_is_array(share) or isinstance(share, np.generic | int | float)):
             got = "nothing. Is a `return` missing?" if share is None else type(share).__name__
             raise RuntimeError(
@@ -60,6 +64,11 @@ def checked_rule(rule: Callable[..., Any], title: str, argument: str) -> Callabl
         return given[0].new_tensor(share) if hasattr(given[0], "new_tensor") else share
 
     return run
+
+
+def needs_arrays(error: Exception) -> bool:
+    """Say whether a rule of the user's failed on tensors. It may still work on arrays."""
+    return bool(vars(error).get("rule_had_tensors"))
 
 
 def _could_be_broadcast(shape: tuple[int, ...], larger: tuple[int, ...], others: list[Any]) -> bool:

@@ -1,0 +1,286 @@
+"""`vmap`: run a function on the first slice, note its ops, and run those on the whole batch.
+
+The first run is an ordinary call, so views, writes and inner transforms need nothing special. If it
+does something that the notes cannot repeat, it was simply the first turn of a loop.
+"""
+
+import weakref
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Literal, NamedTuple, Self
+
+import numpy as np
+
+from .. import ops
+from ..common.trees import leaves, map_leaves, rebuild
+from ..ops import Array, Primitive
+from ..ops.checks import needs_arrays
+from . import batching
+from .forward import levels
+from .modes import mode, observing, set_grad_enabled
+from .shadows import Transform, moved_in_graph, working_with
+from .storage import Storage
+from .tensor import Tensor, apply, become, node_of, wrap
+from .walk import ancestors
+
+
+class Step:
+    """How a value that differs from slice to slice is computed. One with no op is given."""
+
+    def __init__(self, op: Primitive | None, args: list[Any], first: Tensor) -> None:
+        self.op, self.args, self.shape = op, args, first._array.shape
+        self.node = first._node and weakref.ref(first._node)
+        self.grad_enabled = mode.grad_enabled
+
+
+class Use(NamedTuple):
+    """A step's value as an argument, and how a gradient would get back from there to the step."""
+
+    step: Step
+    route: Literal["direct", "cut", "custom"]
+
+
+class Tape(Transform[Step]):
+    """Notes the ops that depend on the slice. It hears of all else as the compiler does."""
+
+    def __init__(self, size: int, randomness: str) -> None:
+        super().__init__()
+        self.size, self.randomness = size, randomness
+        self.steps: list[Step] = []
+        self.given: dict[Step, Tensor] = {}  # With their values for the whole batch.
+        self.must_loop = False
+        self._constants: defaultdict[Storage, list[Tensor]] = defaultdict(list)
+        self._made: list[weakref.ref[Tensor]] = []
+
+    def __enter__(self) -> Self:
+        self.trace = self
+        return super().__enter__()
+
+    def __exit__(self, *exception: object) -> None:
+        self.trace = None
+        super().__exit__()
+
+    def give(self, first: Tensor, batch: Tensor) -> None:
+        step = Step(None, [], first)
+        self.given[step] = batch
+        self.put(first, step)
+
+    def use(self, value: Any) -> Any:
+        """Return a `Use`, or else the value as it is now."""
+        if not isinstance(value, Tensor):
+            return value
+        node, step = node_of(value), self.get(value)
+        if step is None:
+            constant = wrap(value._array, node, value._storage)
+            self._constants[value._storage].append(constant)
+            return constant
+        is_direct = (node and weakref.ref(node)) == step.node
+        return Use(step, "direct" if is_direct else "custom" if node and node.parents else "cut")
+
+    def compute(self, op: Primitive, arrays: list[Any]) -> Array:
+        if op is not ops.draw or self.randomness != "different":
+            return self.under.compute(op, arrays)
+        generator, method, count, *options = arrays
+        with working_with(self.under):
+            if method == "permutation":
+                batch = apply(ops.stack, 0, *(apply(op, *arrays) for _ in range(self.size)))
+            else:
+                batch = apply(op, generator, method, self.size * count, *options)
+                batch = batch.reshape(self.size, count)
+            first = batch[0].clone()
+        self.give(first, batch)
+        return first._array
+
+    def observe(self, op: Primitive, args: tuple[Any, ...], result: Tensor) -> None:
+        self.under.observe(op, args, result)
+        for arg in args:
+            if self.get(arg) is not None:
+                step = Step(op, list(map(self.use, args)), result)
+                self.steps.append(step)
+                self.put(result, step)
+                self._made.append(weakref.ref(result))
+                return
+
+    def is_changed_by(self, target: Tensor, result: Tensor) -> bool:
+        with working_with(self.under), set_grad_enabled(True):
+            for constant in self._constants.pop(target._storage, ()):  # Steps need the old values.
+                become(constant, constant.clone())
+        return super().is_changed_by(target, result)
+
+    def follow_write(self, base: Tensor, shadow: Step | None) -> None:
+        super().follow_write(base, shadow)
+        self._made.append(weakref.ref(base))
+
+    def after_write(self, tensor: Tensor, old: Step | None) -> Step | None:
+        self.must_loop |= tensor._view is None  # How it shares that memory is not known.
+        step = super().after_write(tensor, old)
+        if step and step.node and (node := node_of(tensor)):
+            step.node = weakref.ref(node)
+        return step
+
+    def write(self, target: Array, value: Array) -> None:
+        if self.under.trace is not None:
+            self.under.trace.write(target, value)
+
+    def setting(self, holder: dict[str, Any], key: str, index: int | None) -> Array:
+        self.refuse("takes an optimiser's step under vmap", "Take it outside vmap")
+        return np.array(holder[key] if index is None else holder[key][index], np.float64)
+
+    def refuse(self, deed: str, remedy: str) -> None:
+        self.must_loop = True
+        if self.under.trace is not None:
+            self.under.trace.refuse(deed, remedy)
+
+    def left_values_behind(self, results: list[Any]) -> bool:
+        """Say whether the function kept a slice's value somewhere, as in a list or a `.grad`."""
+        alive = {id(tensor) for made in self._made if (tensor := made()) is not None}
+        nodes = [x._node for x in results if isinstance(x, Tensor) and x._node]
+        for node in ancestors(nodes) if alive else ():  # Those that only the graph keeps are fine.
+            kept = [x for x in node.notes if isinstance(x, Tensor)]
+            alive -= {*map(id, kept), *(id(x._view.base) for x in kept if x._view)}
+        return bool(alive)
+
+
+class Replay:
+    """The steps that some results need, and which of those need a graph."""
+
+    def __init__(self, tape: Tape, results: list[Any]) -> None:
+        self.results, self.is_possible = results, True
+        self.last_user: dict[Step, Step | None] = {}
+        self.in_graph: set[Step] = set()
+        # An outer tangent may need a graph where its value does not.
+        tangents_need = mode.grad_enabled and any(level.has_graph for level in levels())
+        self._need(results, None, mode.grad_enabled)
+        self.steps = []
+        for step in reversed(tape.steps):
+            if step in self.last_user or (step.op and step.op.has_effect):
+                if not (step.grad_enabled and (step.node or tangents_need)):
+                    self.in_graph.discard(step)
+                self._need(step.args, step, step in self.in_graph)
+                self.steps.append(step)
+        self.steps.reverse()
+
+    def _need(self, args: list[Any], user: Step | None, in_graph: bool) -> None:
+        for use in args:
+            if type(use) is Use:
+                self.last_user.setdefault(use.step, user)
+                if in_graph and use.route != "cut":
+                    self.in_graph.add(use.step)
+                    # A Function's backward and a hook expect one slice's gradient.
+                    hooks = use.step.node and getattr(use.step.node(), "hooks", None)
+                    self.is_possible &= use.route == "direct" and not hooks
+
+    def run(self, values: dict[Step, Tensor], size: int) -> list[Any]:
+        def read(arg: Any) -> Any:
+            if type(arg) is not Use:
+                return arg
+            return values[arg.step] if arg.route == "direct" else moved_in_graph(values[arg.step])
+
+        with set_grad_enabled(False):
+            for step in self.steps:
+                assert step.op is not None
+                mode.grad_enabled = step in self.in_graph
+                is_mapped = [type(arg) is Use for arg in step.args]
+                call = batching.Call(
+                    step.op, [*map(read, step.args)], is_mapped, (size, *step.shape)
+                )
+                values[step] = batching.run(call)
+                for arg in step.args:
+                    if type(arg) is Use and self.last_user[arg.step] is step:
+                        values.pop(arg.step, None)
+        return [
+            x.expand(size, *x.shape) if isinstance(x, Tensor) else read(x) for x in self.results
+        ]
+
+
+def vectorised(
+    function: Callable[..., Any],
+    batches: Sequence[Tensor],
+    randomness: str,
+    chunk_size: int | None = None,
+    vectorize: bool = True,
+) -> Any:
+    """Return what `function` gives for each slice of some tensors, with every tensor stacked.
+
+    Slices and stacks are along the first axis. A result may be a view of anything.
+    """
+    if chunk_size is not None and chunk_size < 1:
+        raise ValueError(f"chunk_size must be None or at least 1, but got {chunk_size}.")
+    size, draws = batches[0]._array.shape[0], _Draws(randomness)
+    tape, turns = Tape(size, randomness), []
+    try:
+        if vectorize and size > 1:
+            rows = _slice(batches, 0)
+            with tape, draws.watching(0):
+                for row, batch in zip(rows, batches):
+                    tape.give(row, batch)
+                first = function(*rows)
+                results = list(map(tape.use, leaves(first)))
+                first = map_leaves(_unseen, first)
+            turns.append(first)
+    except Exception as error:
+        if not needs_arrays(error):
+            raise
+    if turns and not tape.must_loop and not tape.left_values_behind(leaves(first)):
+        replay = Replay(tape, results)
+        if replay.is_possible:
+            return rebuild(first, _in_chunks(replay, tape, chunk_size or size))
+    for number in range(len(turns), size):
+        with draws.watching(number):
+            turns.append(function(*_slice(batches, number)))
+    return map_leaves(_stacked, *turns)
+
+
+def _slice(batches: Sequence[Tensor], part: int | slice) -> list[Tensor]:
+    return [apply(ops.select, batch, (part, ...)) for batch in batches]
+
+
+def _unseen(value: Any) -> Any:
+    """Return the same value as a tensor that `left_values_behind` does not know."""
+    return moved_in_graph(value, node_of(value)) if isinstance(value, Tensor) else value
+
+
+def _stacked(*column: Any) -> Any:
+    if not isinstance(column[0], Tensor):
+        return column[0]
+    if len(shapes := {tuple(x.shape) for x in column}) > 1:
+        raise RuntimeError(f"vmap needs results of one shape, but the slices gave {shapes}.")
+    return apply(ops.stack, 0, *column)
+
+
+def _in_chunks(replay: Replay, tape: Tape, step: int) -> list[Any]:
+    if step >= tape.size:
+        return replay.run(dict(tape.given), tape.size)
+    chunks = []
+    for start in range(0, tape.size, step):
+        parts = _slice(list(tape.given.values()), slice(start, start + step))
+        chunks.append(replay.run(dict(zip(tape.given, parts)), len(parts[0])))
+    return [ops.joined(list(x), 0) if isinstance(x[0], Tensor) else x[0] for x in zip(*chunks)]
+
+
+class _Draws:
+    """Refuses random draws, or gives each turn of the loop those of the first."""
+
+    def __init__(self, randomness: str) -> None:
+        if randomness not in ("error", "different", "same"):
+            raise RuntimeError(f"randomness is 'error', 'different' or 'same', not {randomness!r}.")
+        self.randomness = randomness
+        self.first: list[Tensor] = []
+
+    def watching(self, number: int) -> observing:
+        earlier: Iterator[Tensor] = iter(self.first)
+
+        def watch(op: Primitive, args: tuple[Any, ...], result: Tensor) -> None:
+            if op is not ops.draw or self.randomness == "different":
+                return
+            if self.randomness == "error":
+                raise RuntimeError(
+                    "The function under vmap draws random numbers. Pass randomness='different' "
+                    "for fresh ones in each slice, or randomness='same' to share them."
+                )
+            if number:
+                result.copy_(next(earlier))
+            else:
+                self.first.append(result.clone())
+
+        return observing(watch)
