@@ -29,8 +29,8 @@ def of_some(op, args, places):
     return function
 
 
-def assert_near(got, expected):
-    tolerance = 1e-4 if got.dtype == tg.float32 else 1e-9
+def assert_near(got, expected, is_rounded=False):
+    tolerance = 1e-5 if got.dtype == tg.float32 or is_rounded else 1e-9
     tg.testing.assert_close(got, expected, rtol=tolerance, atol=tolerance, equal_nan=True)
 
 
@@ -45,7 +45,11 @@ def test_forward_mode_is_the_transpose_of_reverse_mode(op):
             u = noise(rng, out)
             ju = tg.func.vjp(function, *primals)[1](u)
             assert (jv.shape, jv.dtype, jv.requires_grad) == (out.shape, out.dtype, False)
-            assert_near((u * jv).sum(), sum((a * b).sum() for a, b in zip(ju, v)).to(out.dtype))
+            assert_near(
+                (u * jv).sum(),
+                sum((a * b).sum() for a, b in zip(ju, v)).to(out.dtype),
+                op is ops.cast,
+            )
 
 
 def varied(rng, x):

@@ -7,7 +7,7 @@ no rule, or whose rule returns None, runs on each slice in turn.
 import math
 import string
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -40,11 +40,14 @@ class Call(NamedTuple):
 
 
 BatchRule = Callable[[Call], Tensor | None]
+AnyRule = TypeVar("AnyRule", bound=BatchRule)
 RULES: dict[Primitive, BatchRule] = {}
 
 
 def run(call: Call) -> Tensor:
-    rule = RULES.get(call.op) or (_broadcast if is_elementwise(call.op, call.args) else None)
+    rule = RULES.get(call.op)
+    if rule is None and is_elementwise(call.op, call.args):
+        rule = _stretched if call.op.is_users else _broadcast
     result = rule(call) if rule else None
     return _slice_by_slice(call) if result is None else result
 
@@ -58,8 +61,8 @@ def _slice_by_slice(call: Call) -> Tensor:
     return apply(ops.stack, 0, *results)
 
 
-def _rule_for(*family: Primitive) -> Callable[[BatchRule], BatchRule]:
-    def register(rule: BatchRule) -> BatchRule:
+def _rule_for(*family: Primitive) -> Callable[[AnyRule], AnyRule]:
+    def register(rule: AnyRule) -> AnyRule:
         RULES.update(dict.fromkeys(family, rule))
         return rule
 
@@ -91,9 +94,11 @@ def _broadcast(call: Call) -> Tensor:
     return apply(call.op, *[call.aligned(i, len(call.shape)) for i in range(len(call.args))])
 
 
-@_rule_for(ops.overwrite)
-def _overwrite(call: Call) -> Tensor:
-    return apply(call.op, call.batched(0), call.aligned(1, len(call.shape)))
+@_rule_for(ops.overwrite, ops.scale_shift)
+def _stretched(call: Call) -> Tensor:
+    """For those that take the result's shape from some of their arguments, as `a += b` does."""
+    args = [call.aligned(i, len(call.shape)) for i in range(len(call.args))]
+    return apply(call.op, *[x.expand(call.shape) if isinstance(x, Tensor) else x for x in args])
 
 
 @_rule_for(ops.expand)
@@ -170,7 +175,8 @@ def _matmul(call: Call) -> Tensor:
 @_rule_for(ops.linear, ops.convolve, ops.convolve_transposed)
 def _layer(call: Call) -> Tensor | None:
     x, *others = call.args
-    if not any(call.is_mapped[1:]):  # The layer's own batch grows.
+    has_rows_of_bias = call.op is ops.linear and getattr(others[1], "ndim", 0) > 1
+    if not any(call.is_mapped[1:]) and not has_rows_of_bias:  # The layer's own batch grows.
         if call.op is ops.convolve_transposed:
             others[1] = (call.shape[0] * call.shape[1], *call.shape[2:])
         return _reshaped(apply(call.op, _merged(x), *others), call.shape)

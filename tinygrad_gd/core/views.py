@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ..ops import Primitive, detach
+from ..ops import Primitive, Shape, detach, reshape
 from .modes import Tool, mode
 from .node import Node
 
@@ -24,13 +24,16 @@ class View(NamedTuple):
     op: Primitive
     args: tuple[Any, ...]
     is_hidden: bool  # It was cut under no_grad, so the graph must not see a write to it.
+    base_shape: Shape  # squeeze_() and unsqueeze_() may have changed it since.
 
     def steps(self) -> list[tuple[Any, ...]]:
         """Return each op of the chain with its arguments, from the base on."""
         chain = [self]
         while chain[-1].previous is not None:
             chain.append(chain[-1].previous)
-        return [(link.op, *link.args) for link in reversed(chain)]
+        steps = [(link.op, *link.args) for link in reversed(chain)]
+        shape = chain[-1].base_shape
+        return steps if shape == self.base._array.shape else [(reshape, shape), *steps]
 
 
 def cut(tensor: Tensor, steps: list[tuple[Any, ...]]) -> Tensor:
@@ -48,7 +51,9 @@ def link(result: Tensor, op: Primitive, args: tuple[Any, ...]) -> None:
         base = previous.base if previous else source
         hidden = is_hidden(source) or (source._node is not None and not mode.grad_enabled)
         result._storage = storage
-        result._view = View(base, base._node, storage.version, previous, op, args[1:], hidden)
+        result._view = View(
+            base, base._node, storage.version, previous, op, args[1:], hidden, base._array.shape
+        )
 
 
 def detached(tensor: Tensor) -> Tensor:
