@@ -92,13 +92,13 @@ class OpNode(Node):
     """The result of a primitive. `inputs` are its arguments, with an edge for each tensor."""
 
     op: Primitive
-    is_freed = False
 
     def __init__(
         self, op: Primitive, array: Array, rules: list[Rule], inputs: list[Any], out: Edge | None
     ) -> None:
         self.shape, self.dtype, self.serial = array.shape, array.dtype, next_serial()
         self.op, self.rules, self.inputs, self.out = op, rules, inputs, out
+        self.is_freed = False
 
     @property
     def parents(self) -> Sequence[Node]:
@@ -109,23 +109,17 @@ class OpNode(Node):
     ) -> Shares:
         if self.is_freed:
             raise errors.freed(self)
-        shares = []
+        shares, derive = [], mode.tool.derive
         for rule in self.rules:
             parent = self.inputs[rule.position].parent
             if wanted is None or parent in wanted:
-                shares.append(
-                    (
-                        parent,
-                        mode.tool.derive(
-                            rule.function, [grad, *self._read(rule, revive)], parent.shape
-                        ),
-                    )
-                )
+                values = self._read(grad, rule, revive)
+                shares.append((parent, derive(rule.function, values, parent.shape)))
         return shares
 
-    def _read(self, rule: Rule, revive: Revive | None) -> list[Any]:
-        """Return the values that a rule names after `grad`."""
-        values = []
+    def _read(self, grad: Array, rule: Rule, revive: Revive | None) -> list[Any]:
+        """Return the values that a rule names."""
+        values = [grad]
         for position, shape_only in rule.reads:
             edge: Any = self.out if position == OUT else self.inputs[position]
             if shape_only:
@@ -134,17 +128,18 @@ class OpNode(Node):
                 values.append(edge)
             elif edge.storage.version != edge.version:
                 raise errors.overwritten(self, edge.shape)
+            elif revive is None:
+                values.append(edge.saved)
             else:
                 source = self if position == OUT else edge.parent
-                values.append(revive(edge.saved, source, edge.storage) if revive else edge.saved)
+                values.append(revive(edge.saved, source, edge.storage))
         return values
 
     def release(self) -> None:
+        for edge in (*self.inputs, self.out):
+            if type(edge) is Edge and edge.saved is not None:
+                edge.saved, self.is_freed = None, True
         for rule in self.rules:
-            for position in rule.saves:
-                edge = self.out if position == OUT else self.inputs[position]
-                if type(edge) is Edge:
-                    edge.saved, self.is_freed = None, True
             self.is_freed |= rule.reads_operand  # As in PyTorch, even if that is a number.
 
     def name(self) -> str:

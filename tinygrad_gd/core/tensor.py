@@ -219,10 +219,9 @@ def _record(
 ) -> Node | None:
     """Make the result's node, with an edge for each tensor. Save only what the rules will read."""
     rules, saved = op.rules_for(needs_grad)
-    inputs = list(args)
-    for position, arg in enumerate(args):
-        if isinstance(arg, Tensor):
-            inputs[position] = Edge(arg, position in saved)
+    inputs: list[Any] = []
+    for arg in args:
+        inputs.append(Edge(arg, len(inputs) in saved) if isinstance(arg, Tensor) else arg)
     out = Edge(result, True) if ops.OUT in saved else None
     return OpNode(op, result._array, rules, inputs, out) if rules else None
 

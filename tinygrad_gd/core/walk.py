@@ -6,7 +6,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ..ops import Array, sum_to
+from ..ops import Array, add, sum_to
+from .modes import mode
 from .node import Node, Revive, Shares
 
 # Sees each node's turn: its gradient, what it passed on, and the totals that are now waiting.
@@ -58,7 +59,7 @@ def _collect(shares: Shares, totals: dict[Node, Array], waiting: list[tuple[int,
         if share.dtype is not node.dtype and node.dtype != share.dtype:
             share = np.astype(share, node.dtype)
         if node in totals:
-            totals[node] = totals[node] + share
+            totals[node] = mode.tool.derive(add.forward, [totals[node], share], node.shape)
         else:
             totals[node] = share
             heappush(waiting, (-node.serial, node))

@@ -37,10 +37,12 @@ class ModuleCall(NamedTuple):
 
 
 def _noted(module: object, start: int, output: Any) -> Any:
-    for part in [output] if isinstance(output, Tensor) else leaves(output):
-        node = node_of(part) if isinstance(part, Tensor) else None
-        if node is not None and node.serial > start and not node.is_leaf:
-            node.notes += (_new_call(ModuleCall, (weakref.ref(module), start, next_serial())),)
+    if not isinstance(output, Tensor):
+        for part in leaves(output):
+            if isinstance(part, Tensor):
+                _noted(module, start, part)
+    elif (node := node_of(output)) is not None and node.serial > start and not node.is_leaf:
+        node.notes += (_new_call(ModuleCall, (weakref.ref(module), start, next_serial())),)
     return output
 
 

@@ -72,12 +72,13 @@ class FirstOrder(Optimizer):
             decay, shrink = setting(group, "weight_decay") if group["weight_decay"] else None, None
             if decay is not None and group.get("decoupled_weight_decay"):
                 decay, shrink = None, 1 - setting(group, "lr") * decay
+            options = group["maximize"], shrink, decay
             for param in group["params"]:
                 if (grad := param.grad) is None:
                     continue
                 pair = (param, grad) if on_tensors else (writable(param), array_of(grad))
-                args: Any = *pair, group["maximize"], shrink, decay, *self.formula(param, group)
-                if on_tensors or pair[0].size < kernels.LARGE:
+                args = pair + options + self.formula(param, group)
+                if on_tensors or args[0].size < kernels.LARGE:
                     descend(*args)
                 else:
                     kernels.run(descend, args, updates=True)
