@@ -11,6 +11,8 @@ import tinygrad_gd as tg
 from tinygrad_gd import nn, ops
 from tinygrad_gd.core import kernels, modes
 from tinygrad_gd.nn import functional as F
+from tinygrad_gd.nn.functional import classification
+from tinygrad_gd.nn.lstm_scan import LSTMScan
 
 pytest.importorskip("llvmlite")
 from tinygrad_gd.compiler import standalone
@@ -38,7 +40,7 @@ def made(monkeypatch):
 def at_once(made, monkeypatch):
     """Every second call, however small, runs a kernel."""
     monkeypatch.setattr(kernels, "_LEAST_CALLS", -(10**6))
-    for module in kernels, modes:
+    for module in kernels, modes, classification:
         monkeypatch.setattr(module, "LARGE", 2)
     return made
 
@@ -58,6 +60,7 @@ CASES = {
     "upward": (lambda x, w: F.conv_transpose2d(x, w, None, 2, 1), [(2, 3, 4, 5), (3, 2, 4, 4)]),
     "pooling": (lambda x: F.max_pool2d(x.round(), 3, 2, 1), [(2, 3, 9, 8)]),
     "norm": (lambda x, w, b: F.layer_norm(x, (19,), w, b), [(6, 19), (19,), (19,)]),
+    "lstm": (LSTMScan.apply, [(4, 3, 20), (3, 5), (3, 5), (20, 5)]),
     "gelu": (F.gelu, [(6, 19)]),
     "cross entropy": (lambda x: F.cross_entropy(x, LABELS), [(5, 19)]),
 }
@@ -108,6 +111,18 @@ def test_updates_keep_every_bit_while_the_rate_changes(at_once, name, options, d
     assert 1 <= at_once.count("descend") <= 2
     kernels.use_deterministic_algorithms(True)
     assert native == trained()
+
+
+@pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
+def test_cross_entropy_of_many_classes_matches_its_two_steps(reduction):
+    scores = (random(5, 4000) * 30 + 1e4).requires_grad_()
+    with tg.no_grad():
+        scores[:, 1] = -np.inf
+    whole = F.cross_entropy(scores, LABELS, reduction=reduction)
+    steps = F.nll_loss(scores.log_softmax(1), LABELS, reduction=reduction)
+    assert whole.grad_fn.name() == "CrossEntropyBackward0"
+    tg.testing.assert_close(whole, steps)
+    tg.testing.assert_close(*(tg.autograd.grad(x.sum(), scores) for x in (whole, steps)))
 
 
 def test_update_whose_gradient_shares_the_weights_memory_stays_right(at_once):

@@ -23,6 +23,7 @@ from .tracing.program import INPUT, Program, Source, Value, contiguous_strides, 
 from .tracing.trace import _in_order
 from .tracing.tracer import Tracer, Untraceable
 
+_MOST_VALUES = 4000  # A longer program, such as a long sequence unrolled, is too slow to compile.
 _DOUBLE = np.dtype(np.float64)
 
 
@@ -55,46 +56,52 @@ def kernel_for(
     function: ArrayFunction, args: Sequence[Any], result: Array, shape: Shape | None, updates: bool
 ) -> "Standalone | None":
     """Compile a call that has just given `result` in NumPy, unless nothing would be gained."""
+    outputs = [] if updates else list(result) if type(result) is tuple else [result]
+    if shape is not None and result.shape != shape:
+        outputs = [ops.sum_to(result, shape)]
     arrays = [arg for arg in args if isinstance(arg, np.ndarray)]
-    if not updates:
-        if shape is not None and result.shape != shape:
-            result = ops.sum_to(result, shape)
-        if not result.size or any(np.may_share_memory(result, x) for x in arrays):
-            return None
-        result = np.empty_like(result)  # A kernel's result must lie in memory as NumPy's does.
+    if any(not out.size or any(np.may_share_memory(out, x) for x in arrays) for out in outputs):
+        return None
+    likes = [np.empty_like(out) for out in outputs]  # Results must lie in memory as NumPy's do.
     try:
-        program = _traced(function, args, result, updates)
+        program = _traced(function, args, likes)
     except Exception:  # The real arrays gave no error, so this is the tracer's limit.
         return None
     plan = schedule(program, native.generates, native.thread_count())
-    if plan.calls:
+    buffers = [load.buffer for out in plan.results for load in loads(out.expr)]
+    if plan.calls or len(set(buffers)) < len(likes):
         return None
-    for load in loads(*(x.expr for x in plan.results)):
-        load.buffer.source = Source("state", len(args), contiguous_strides(load.buffer.shape))
+    for number, buffer in enumerate(buffers, len(args)):
+        buffer.source = Source("state", number, contiguous_strides(buffer.shape))
     written = [old.args[0].number for old, _ in program.stores]
-    return Standalone(function, Plan(plan.tasks, []), result, written)
+    return Standalone(function, Plan(plan.tasks, []), likes, written)
 
 
-def _traced(function: ArrayFunction, args: Sequence[Any], like: Array, updates: bool) -> Program:
-    stand_ins = [_stand_in(number, arg, updates) for number, arg in enumerate(args)]
+def _traced(function: ArrayFunction, args: Sequence[Any], likes: list[Array]) -> Program:
+    """Trace a function that returns arrays like these, or else updates its arguments."""
+    stand_ins = [_stand_in(number, arg, not likes) for number, arg in enumerate(args)]
     inputs = [(x, x.value) for x in stand_ins if isinstance(x, Tracer)]
-    out = function(*stand_ins)
+    returned = function(*stand_ins)
     stores = [(old, x.value) for x, old in inputs if x.value is not old]
-    if updates:
-        return Program(_in_order([value for store in stores for value in store]), stores, [])
-    out = out if out.shape == like.shape else ops.sum_to(out, like.shape)
-    if stores or (out.shape, out.dtype) != (like.shape, like.dtype):
+    results = []
+    for out, like in zip(returned if type(returned) is tuple else [returned], likes):
+        out = out if out.shape == like.shape else ops.sum_to(out, like.shape)
+        if stores or (out.shape, out.dtype) != (like.shape, like.dtype):
+            raise Untraceable
+        in_memory_order = np.argsort(np.negative(like.strides), stable=True).tolist()
+        results.append(out.transpose(tuple(in_memory_order)).value)
+    values = _in_order([*results, *(value for store in stores for value in store)])
+    if len(values) > _MOST_VALUES:
         raise Untraceable
-    stored = out.transpose(tuple(sorted(range(like.ndim), key=lambda a: -like.strides[a]))).value
-    return Program(_in_order([stored]), [], [stored])
+    return Program(values, stores, results)
 
 
 class Standalone(native.NativeReplay):
     """Machine code that is handed new arrays on each call, and holds on to none."""
 
-    def __init__(self, function: ArrayFunction, plan: Plan, like: Array, written: list[int]):
+    def __init__(self, function: ArrayFunction, plan: Plan, likes: list[Array], written: list[int]):
         self.plan, self._in_numpy, self._written = plan, function, written
-        self._result = None if like is None else (like.shape, like.dtype, None, 0, like.strides)
+        self._results = [(x.shape, x.dtype, None, 0, x.strides) for x in likes]
         self._function = native.compile_plan(plan, host())
         self._numbers = list(enumerate((source.number for source in plan.sources), 1))
         self._pointers = (POINTER * (len(plan.sources) + 1))()
@@ -105,16 +112,16 @@ class Standalone(native.NativeReplay):
     def __call__(self, args: Sequence[Any]) -> Array:
         if self._written and not self._can_write(args):
             return self._in_numpy(*args)
-        result = self._result and np.ndarray(*self._result)
-        arrays = [*args, result]
+        results = [np.ndarray(*layout) for layout in self._results]
+        arrays, pointers = [*args, *results], self._pointers
         for place, number in self._numbers:
             arrays[number] = array = np.asarray(arrays[number])
-            self._pointers[place] = _address(array)
+            pointers[place] = _address(array)
         if self.plan.arena_bytes:
             scratch = np.empty(self.plan.arena_bytes + ALIGNMENT, np.uint8)
-            self._pointers[0] = -(-_address(scratch) // ALIGNMENT) * ALIGNMENT
+            pointers[0] = -(-_address(scratch) // ALIGNMENT) * ALIGNMENT
         self._call(None, 1, None)
-        return result
+        return results[0] if len(results) == 1 else tuple(results)
 
     def _can_write(self, args: Sequence[Any]) -> bool:
         arrays = {i: x for i, x in enumerate(args) if type(x) is np.ndarray}
@@ -124,6 +131,5 @@ class Standalone(native.NativeReplay):
 
 
 def _address(array: Array) -> int:
-    if array.flags.carray:  # The same, three times as fast.
-        return ctypes.addressof(ctypes.c_char.from_buffer(array))
-    return int(array.ctypes.data)
+    """Return `array.ctypes.data` five times as fast: NumPy's C interface puts it first."""
+    return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value

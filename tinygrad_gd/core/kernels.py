@@ -4,14 +4,13 @@ Only shapes and counts decide, never the clock, so two runs of a program give th
 """
 
 import threading
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..common.extras import with_llvm
-from ..ops import Array, ArrayFunction, Shape, is_pure
+from ..ops import Array, ArrayFunction, Primitive, Shape, is_pure
 
 LARGE = 2**14  # Elements. On fewer, NumPy is done before a kernel has been handed its arguments.
 # Work is counted in the elements that calls read and write. NumPy gets through a few billion a
@@ -20,6 +19,8 @@ _WORK_BEFORE_LLVM = 2**29  # Loading the compiler.
 _WORK_BEFORE_KERNEL = 2**25  # Compiling one kernel.
 _LEAST_CALLS = 12
 _MOST_VARIANTS = 256  # Of one function. Past that, they are all forgotten.
+
+_UNKNOWN = object()  # The form of an argument that could change unseen.
 
 _deterministic = False
 
@@ -53,7 +54,7 @@ class _Tally(threading.local):
 
     def __init__(self) -> None:
         self.work = 0
-        self.variants: dict[ArrayFunction, dict[Hashable, _Variant]] = defaultdict(dict)
+        self.variants: dict[ArrayFunction, dict[Hashable, _Variant]] = {}
 
 
 _tally = _Tally()
@@ -67,13 +68,17 @@ def run(
     A kernel also sums the result down to `shape`. If the function `updates` its arguments in place,
     its floats may differ from call to call.
     """
-    if _deterministic:
+    variants = _tally.variants.get(function)
+    if variants is None and (isinstance(function, Primitive) or is_pure(function)):
+        variants = _tally.variants[function] = {}
+    if variants is None or _deterministic:
         return function(*args)
-    variants = _tally.variants[function]
-    try:
-        variant = variants.get(key := (shape, *[_form(arg, updates) for arg in args]))
-    except TypeError:  # Some argument has no form that could be compared.
+    forms = [
+        (x.dtype, x.shape, x.strides) if type(x) is np.ndarray else _form(x, updates) for x in args
+    ]
+    if _UNKNOWN in forms:
         return function(*args)
+    variant = variants.get(key := (shape, *forms))
     if variant is None:
         if len(variants) >= _MOST_VARIANTS:
             variants.clear()
@@ -96,19 +101,17 @@ def run(
 
 
 def _form(arg: object, floats_vary: bool) -> Hashable:
-    """Return all that a kernel may assume about an argument."""
-    if type(arg) is np.ndarray or isinstance(arg, np.generic):
-        return arg.dtype, arg.shape, arg.strides
+    """Return all that a kernel may assume about an argument that is not an array."""
     if type(arg) is float:
         return floats_vary or arg.hex()  # As numbers, −0.0 would equal 0.0.
-    if _is_literal(arg):
+    if arg is None or type(arg) is bool or _is_literal(arg):
         return (repr(arg),)  # So would True, 1 and 1.0.
-    if isinstance(arg, np.dtype) or is_pure(arg):
-        return arg
-    raise TypeError
+    if isinstance(arg, np.generic):
+        return arg.dtype, (), ()
+    return (arg,) if isinstance(arg, np.dtype) or is_pure(arg) else _UNKNOWN
 
 
 def _is_literal(arg: object) -> bool:
     if type(arg) is tuple:
-        return all(map(_is_literal, arg))
+        return {int}.issuperset(map(type, arg)) or all(map(_is_literal, arg))
     return type(arg) in (int, bool, str, slice) or arg is None or arg is ...

@@ -10,7 +10,7 @@ from typing import Any, Protocol, Self, TypeVar, cast
 import numpy as np
 from numpy import ndarray
 
-from ..ops import Array, ArrayFunction, Primitive, Shape, is_pure
+from ..ops import Array, ArrayFunction, Primitive, Shape
 from . import errors, kernels
 from .kernels import LARGE
 
@@ -45,10 +45,10 @@ class Tool:
         except ValueError as error:
             raise errors.op_failed(op.name, arrays, error) from None
 
-    def derive(self, rule: ArrayFunction, values: list[Any], shape: Shape) -> Array:
+    def derive(self, rule: ArrayFunction, values: list[Any], shape: Shape | None = None) -> Array:
         """Run a rule. Its result may come back summed down to `shape` already."""
         for x in values:
-            if type(x) is ndarray and x.size >= LARGE and is_pure(rule):
+            if type(x) is ndarray and x.size >= LARGE:
                 return kernels.run(rule, values, shape)
         return rule(*values)
 

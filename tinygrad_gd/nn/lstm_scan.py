@@ -70,4 +70,4 @@ class LSTMScan(Function):
         tensors = *grads, *ctx.saved_tensors
         if mode.grad_enabled or mode.tool.needs_tensors:  # Like a rule, it runs on either.
             return lstm_backward(*tensors)
-        return tuple(map(wrap, lstm_backward(*(array_of(tensor) for tensor in tensors))))
+        return tuple(map(wrap, mode.tool.derive(lstm_backward, list(map(array_of, tensors)))))

@@ -6,8 +6,9 @@ import numpy as np
 
 from .elementary import clamp
 from .pointwise import mask, relu, sigmoid
-from .primitives import Array, primitive
+from .primitives import Array, Shape, primitive
 from .reductions import amax, sum
+from .sliding import unfold, unfold_backward
 
 
 def _below_maximum(x: Array, axis: int) -> Array:
@@ -169,6 +170,21 @@ def is_first_max(x: Array, countdown: Array) -> Array:
 
 
 @primitive
+def max_pool(x: Array, countdown: Array, stride: Shape, dilation: Shape) -> Array:
+    """Return the maximum of each window. As one primitive, it keeps no copy of the windows."""
+    return first_max(unfold(x, tuple(countdown.shape), stride, dilation), countdown)
+
+
+@max_pool.gradient("x")
+def max_pool_backward(
+    grad: Array, x: Array, countdown: Array, stride: Shape, dilation: Shape
+) -> Array:
+    patches = unfold(x, tuple(countdown.shape), stride, dilation)
+    shares = first_max_backward(grad, patches, countdown)
+    return unfold_backward(shares, tuple(x.shape), stride, dilation)
+
+
+@primitive
 def huber(error: Array, delta: float) -> Array:
     slope = clamp(error, -delta, delta)
     return slope * (error - slope * 0.5)
@@ -194,11 +210,22 @@ def negative_log_likelihood(
         picked = log_p[np.arange(len(labels)), labels * counted]
     else:
         picked = sum(mask(log_p, labels[:, None] == classes), (1,), False)
-    losses = mask(-picked, counted)
+    return _over_rows(-picked, counted, reduction)
+
+
+def _over_rows(losses: Array, counted: Array, reduction: str) -> Array:
+    losses = mask(losses, counted)
     if reduction == "none":
         return losses
     total = np.add.reduce(losses)
-    return total / np.add.reduce(counted, 0, log_p.dtype) if reduction == "mean" else total
+    return total / np.add.reduce(counted, 0, losses.dtype) if reduction == "mean" else total
+
+
+def _row_shares(grad: Array, counted: Array, reduction: str) -> Array:
+    """Return the gradient of each row's log-probability."""
+    if reduction == "mean":
+        grad = grad / sum(np.astype(counted, grad.dtype), (0,), False)
+    return np.where(counted, -grad, 0)
 
 
 @negative_log_likelihood.gradient("log_p")
@@ -206,11 +233,27 @@ def negative_log_likelihood_backward(
     grad: Array, labels: Array, classes: Array, ignored: int, reduction: str
 ) -> Array:
     counted = labels != ignored
-    if reduction == "mean":
-        grad = grad / sum(np.astype(counted, grad.dtype), (0,), False)
-    shares = np.where(counted, -grad, 0)
+    shares = _row_shares(grad, counted, reduction)
     if isinstance(shares, np.ndarray) and classes.size:
         result = np.zeros((len(labels), len(classes)), shares.dtype)
         result[np.arange(len(labels)), labels * counted] = shares
         return result
     return np.where(labels[:, None] == classes, shares[:, None], 0)
+
+
+@primitive
+def cross_entropy(x: Array, labels: Array, classes: Array, ignored: int, reduction: str) -> Array:
+    """The negative log likelihood of softmax(x), without storing a table of log-probabilities."""
+    top = amax(x, (1,), False)
+    gap = top + negative_log_likelihood(x, labels, classes, ignored, "none")
+    total = sum(np.exp(x - top[:, None]), (1,), False)
+    return _over_rows(gap + np.log(total), labels != ignored, reduction)
+
+
+@cross_entropy.gradient("x")
+def cross_entropy_backward(
+    grad: Array, x: Array, labels: Array, classes: Array, ignored: int, reduction: str
+) -> Array:
+    shares = _row_shares(grad, labels != ignored, reduction)
+    at_labels = negative_log_likelihood_backward(grad, labels, classes, ignored, reduction)
+    return at_labels - softmax(x, 1) * shares[:, None]

@@ -3,6 +3,7 @@
 import numpy as np
 
 from ... import ops
+from ...core.kernels import LARGE
 from ...core.tensor import apply, array_of, converted, node_of, wrap
 from ...functions import Tensor, where
 from ...functions.promotion import floating
@@ -46,6 +47,7 @@ def _label_loss(
     ignore_index: int,
     reduction: str,
     smoothing: float = 0,
+    op: ops.Primitive = ops.negative_log_likelihood,
 ) -> Tensor:
     axis, shape = _class_axis(log_p), array_of(log_p).shape
     count, expected = shape[axis], shape[:axis] + shape[axis + 1 :]
@@ -57,13 +59,13 @@ def _label_loss(
         )
     if len(shape) != 2:
         rows = log_p.movedim(axis, -1).reshape(labels.numel(), count)
-        loss = _label_loss(rows, labels.reshape(-1), weight, ignore_index, reduction, smoothing)
+        loss = _label_loss(rows, labels.reshape(-1), weight, ignore_index, reduction, smoothing, op)
         return loss.reshape(expected) if reduction == "none" else loss
     check_indices("Class labels", labels, count, IndexError, ignore_index)
     labels = converted(labels, np.dtype(np.int64))  # ignore_index may not fit a narrower type.
     rest = labels, wrap(np.arange(count)), ignore_index
     if weight is None and not smoothing:
-        return _keeping(apply(ops.negative_log_likelihood, log_p, *rest, reduction), *rest[:2])
+        return _keeping(apply(op, log_p, *rest, reduction), *rest[:2])
 
     log_p, counted = _weighted(log_p, weight, 1), labels.ne(ignore_index)
     losses = _keeping(apply(ops.negative_log_likelihood, log_p, *rest, "none"), *rest[:2], counted)
@@ -109,8 +111,12 @@ def cross_entropy(
     if not 0 <= label_smoothing <= 1:
         raise RuntimeError(f"label_smoothing must be between 0 and 1, not {label_smoothing}.")
     axis = _class_axis(input)
+    has_labels = input_shape(target) != array_of(input).shape
+    if has_labels and weight is None and not label_smoothing and array_of(input).size >= LARGE:
+        scores = floating(input)
+        return _label_loss(scores, target, None, ignore_index, reduction, op=ops.cross_entropy)
     log_p = log_softmax(input, axis)
-    if input_shape(target) != array_of(input).shape:
+    if has_labels:
         return _label_loss(log_p, target, weight, ignore_index, reduction, label_smoothing)
     if not target.is_floating_point() or ignore_index >= 0:
         raise RuntimeError(

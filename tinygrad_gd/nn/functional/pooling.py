@@ -63,6 +63,17 @@ def _lay_out(
     return _Windows(kernel, stride, dilation, tuple(widths))
 
 
+def _lowest(input: Tensor) -> float:
+    dtype = array_of(input).dtype
+    return -math.inf if dtype.kind == "f" else int(np.iinfo(dtype).min)
+
+
+def _countdown(kernel: ops.Shape) -> Tensor:
+    count = math.prod(kernel)
+    numbers = np.arange(count, 0, -1).astype(np.uint8 if count < 256 else np.int32)
+    return wrap(numbers.reshape(kernel))
+
+
 def _maxima(
     windows_of: Callable[[Tensor, float], Tensor],
     input: Tensor,
@@ -70,12 +81,9 @@ def _maxima(
     return_indices: bool,
 ) -> Any:
     """Return each window's maximum, and perhaps its flat index. Of equals, the first is taken."""
-    dtype = array_of(input).dtype
-    patches = windows_of(input, -math.inf if dtype.kind == "f" else np.iinfo(dtype).min)
+    patches = windows_of(input, _lowest(input))
     kernel = array_of(patches).shape[: len(size)]
-    count = math.prod(kernel)
-    numbers = np.arange(count, 0, -1).astype(np.uint8 if count < 256 else np.int32)
-    countdown = wrap(numbers.reshape(kernel))
+    countdown = _countdown(kernel)
     top = apply(ops.first_max, patches, countdown)
     if not return_indices:
         return top
@@ -100,7 +108,11 @@ def _max_pool(rank: int) -> Callable[..., Any]:
         """Return the maximum of each window. Of equal elements, the first gets the gradient."""
         size = spatial_shape("max_pool", input, rank)
         windows = _windows(size, ceil_mode, kernel_size, stride, padding, dilation)
-        return _maxima(windows.of, input, size, return_indices)
+        if return_indices:
+            return _maxima(windows.of, input, size, True)
+        padded = pad_last_axes(input, windows.widths, _lowest(input))
+        countdown = _countdown(windows.kernel)
+        return apply(ops.max_pool, padded, countdown, windows.stride, windows.dilation)
 
     return max_pool
 
