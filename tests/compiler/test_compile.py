@@ -366,3 +366,20 @@ def test_resuming_is_bit_for_bit_when_algorithms_are_deterministic(path, monkeyp
     for _ in range(2):
         train(*(twins := copy.deepcopy(twins)), 4)
     assert all(map(tg.equal, model.parameters(), twins[0].parameters()))
+
+
+def test_pytorchs_tuning_options_change_nothing():
+    step = tg.compile(lambda x: x * 2, mode="max-autotune", fullgraph=True, dynamic=True)
+    assert [step(tg.ones(1)).item() for _ in range(3)] == [2, 2, 2]
+    assert step.backend != "eager"
+    with pytest.raises(TypeError, match="no option speed="):
+        tg.compile(step, speed=11)
+
+
+def test_transforms_see_through_a_compiled_function():
+    square = tg.compile(lambda x: x * x)
+    x = tg.tensor([1.0, 2.0])
+    for _ in range(3):
+        square(x)
+    assert tg.func.jvp(square, (x,), (tg.ones(2),))[1].tolist() == [2, 4]
+    assert tg.func.vmap(square)(tg.stack([x, 2 * x])).tolist() == [[1, 4], [4, 16]]

@@ -15,6 +15,9 @@ from .passes.plan import Call, Plan, Task, kernels_of
 from .step import CompiledStep
 from .tracing.program import name_of
 
+# They tune PyTorch's compiler, and change no result.
+_PYTORCHS_TUNING = {"backend", "dynamic", "fullgraph", "mode", "options"}
+
 
 def compile(model: Any = None, *, disable: bool = False, **options: Any) -> Any:
     """Return a training step, any function of tensors, or a module, compiled.
@@ -22,8 +25,8 @@ def compile(model: Any = None, *, disable: bool = False, **options: Any) -> Any:
     Each call gives what the original would give, up to rounding, whatever has changed since the
     last. What cannot be replayed runs as plain Python, with one warning that says why.
     """
-    if chosen := [name for name, value in options.items() if value not in (None, False)]:
-        raise NotImplementedError(f"compile() has no option {chosen[0]}=. Leave it out.")
+    if unknown := sorted(options.keys() - _PYTORCHS_TUNING):
+        raise TypeError(f"compile() has no option {unknown[0]}=. Leave it out.")
     if model is None:
         return functools.partial(compile, disable=disable)
     if not callable(model):
