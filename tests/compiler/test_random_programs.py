@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tinygrad_gd as tg
+from tinygrad_gd.common import cores
 from tinygrad_gd.common.machine import Target
 from tinygrad_gd.compiler.cpu import backends
 from tinygrad_gd.compiler.passes import partition
@@ -19,7 +20,7 @@ TARGETS = {
 }
 
 
-@pytest.fixture(params=["numpy", "host", "three threads", *TARGETS])
+@pytest.fixture(params=["numpy", "host", "eight threads", *TARGETS])
 def machine(request, monkeypatch):
     """Return the back end that is expected, having set the compiler up for one kind of machine."""
     monkeypatch.setattr(backends, "_plans", {})
@@ -32,8 +33,8 @@ def machine(request, monkeypatch):
         if platform.machine() not in ("x86_64", "AMD64") or "+avx2" not in features:
             pytest.skip("this processor cannot run that code")
         monkeypatch.setattr(native, "host", lambda: TARGETS[request.param])
-    if request.param == "three threads":
-        monkeypatch.setattr(native, "thread_count", lambda: 3)
+    if request.param == "eight threads":
+        monkeypatch.setattr(cores, "_threads", 8)
         monkeypatch.setattr(partition, "_LEAST_COST", 0)
     return "native"
 

@@ -112,7 +112,7 @@ def test_batches_are_the_same_before_and_after_the_switch_to_machine_code(monkey
     monkeypatch.setattr(tg.utils.data.rows, "with_llvm", lambda _: used.append(1) or native)
     for lost in -1.0, 1.0:
         assert not used
-        monkeypatch.setattr(tg.utils.data.rows, "_seconds_lost", lost)
+        monkeypatch.setattr(tg.utils.data.rows._native, "seconds_lost", lost)
         tg.manual_seed(0)
         epochs.append(tg.cat([batch for (batch,) in loader]))
     assert len(used) > len(loader) and tg.equal(*epochs)

@@ -8,7 +8,10 @@ from typing import Any, NamedTuple
 import llvmlite.binding as llvm
 
 POINTER, INTEGER = ctypes.c_void_p, ctypes.c_int64
-_PYTHON_API = "PyEval_SaveThread", "PyEval_RestoreThread", "PyObject_CallNoArgs", "Py_DecRef"
+_PYTHON_API = (
+    "PyEval_SaveThread", "PyEval_RestoreThread", "PyObject_CallNoArgs", "Py_DecRef",
+    "PyThread_acquire_lock", "PyThread_release_lock",
+)  # fmt: skip
 
 
 class Target(NamedTuple):
@@ -24,6 +27,8 @@ class Target(NamedTuple):
 def host() -> Target:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
+    for name in _PYTHON_API:
+        llvm.add_symbol(name, ctypes.cast(ctypes.pythonapi[name], POINTER).value)
     features = llvm.get_host_cpu_features()  # On Apple silicon, it lists none.
     width = 64 if features.get("avx512f") else 32 if features.get("avx2") else 16
     is_arm = llvm.get_process_triple().startswith(("arm64", "aarch64"))
@@ -35,8 +40,6 @@ def compile_text(
     text: str, target: Target, *signature: Any, optimise: bool = True, calls_python: bool = False
 ) -> Any:
     """Return the function `run` of an LLVM module. Its code lives as long as it does."""
-    for name in _PYTHON_API if calls_python else ():
-        llvm.add_symbol(name, ctypes.cast(ctypes.pythonapi[name], POINTER).value)
     machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
         target.name, target.features, opt=2 if optimise else 1, jit=True
     )

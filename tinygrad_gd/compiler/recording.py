@@ -9,7 +9,7 @@ from ..core.tensor import node_of
 from ..functions import Tensor
 from ..ops import Array
 from .cpu import backends
-from .cpu.replay import Replay
+from .cpu.replay import Replay, Workspace
 from .graph_replay import GraphReplay
 from .guards.arguments import Arguments
 from .guards.fingerprint import Pin, reference_counts
@@ -107,7 +107,7 @@ class Recording:
                 return False
         return all(self._essence(x, state.settings[x]) == old for x, old in self._values.items())
 
-    def attach(self, state: State, tables: list[Array]) -> bool:
+    def attach(self, state: State, tables: list[Array], workspace: Workspace) -> bool:
         """Make the replay work on a state that fits, unless its memory must not be written."""
         assert self.program is not None
         if state is not self._state or tables is not self.tables:
@@ -121,7 +121,9 @@ class Recording:
             if self.graph is not None:
                 self.backend = self.graph.attach(self.plan, state)
             elif self.replay is None or list(map(id, given)) != list(map(id, self._given)):
-                self.replay = backends.bind(self.plan, state.arrays, self.constants, tables)
+                self.replay = backends.bind(
+                    self.plan, state.arrays, self.constants, tables, workspace
+                )
                 self.backend = self.replay.backend
             self._state, self.tables, self._given = state, tables, given
             self._written_arrays = written

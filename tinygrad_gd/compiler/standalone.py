@@ -11,16 +11,15 @@ from typing import Any
 import numpy as np
 
 from .. import ops
-from ..common.machine import POINTER, host
+from ..common.machine import POINTER
 from ..ops import Array, ArrayFunction, Shape
 from .cpu import native
-from .cpu.threads import Pacer, new_slots
 from .guards.memory import can_write
 from .passes.formulas import loads
-from .passes.plan import ALIGNMENT, Plan, kernels_of
+from .passes.plan import ALIGNMENT, Plan
 from .passes.schedule import schedule
 from .tracing.program import INPUT, Program, Source, Value, contiguous_strides, element_strides
-from .tracing.trace import _in_order
+from .tracing.trace import in_order
 from .tracing.tracer import Tracer, Untraceable
 
 _MOST_VALUES = 4000  # A longer program, such as a long sequence unrolled, is too slow to compile.
@@ -67,7 +66,7 @@ def kernel_for(
         program = _traced(function, args, likes)
     except Exception:  # The real arrays gave no error, so this is the tracer's limit.
         return None
-    plan = schedule(program, native.generates, native.thread_count())
+    plan = schedule(program, native.generates)
     buffers = [load.buffer for out in plan.results for load in loads(out.expr)]
     if plan.calls or len(set(buffers)) < len(likes):
         return None
@@ -90,7 +89,7 @@ def _traced(function: ArrayFunction, args: Sequence[Any], likes: list[Array]) ->
             raise Untraceable
         in_memory_order = np.argsort(np.negative(like.strides), stable=True).tolist()
         results.append(out.transpose(tuple(in_memory_order)).value)
-    values = _in_order([*results, *(value for store in stores for value in store)])
+    values = in_order([*results, *(value for store in stores for value in store)])
     if len(values) > _MOST_VALUES:
         raise Untraceable
     return Program(values, stores, results)
@@ -102,11 +101,10 @@ class Standalone(native.NativeReplay):
     def __init__(self, function: ArrayFunction, plan: Plan, likes: list[Array], written: list[int]):
         self.plan, self._in_numpy, self._written = plan, function, written
         self._results = [(x.shape, x.dtype, None, 0, x.strides) for x in likes]
-        self._function = native.compile_plan(plan, host())
+        self._load()
         self._numbers = list(enumerate((source.number for source in plan.sources), 1))
         self._pointers = (POINTER * (len(plan.sources) + 1))()
-        self._threads = max(map(len, map(kernels_of, plan.tasks)), default=1)
-        self._unwatched, self._pacer, self._calls = new_slots(), Pacer(), (POINTER * 0)()
+        self._calls = (POINTER * 0)()
         self.completed = (ctypes.c_int64 * 1)()
 
     def __call__(self, args: Sequence[Any]) -> Array:

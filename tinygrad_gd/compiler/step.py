@@ -13,7 +13,7 @@ from ..core.modes import is_watched
 from ..core.tensor import FIELDS, node_of
 from ..functions import Tensor
 from ..ops import Array
-from .cpu.replay import Replay, StepFailed
+from .cpu.replay import Replay, StepFailed, Workspace
 from .guards.arguments import Arguments, is_plain_branch
 from .guards.bytecode import Read
 from .guards.fingerprint import pin
@@ -55,6 +55,7 @@ class CompiledStep(Transparent):
         self.states: list[State] = []  # The current one first.
         self._reads: dict[Read, Evidence] = {}  # By any call that was traced, in their order.
         self._objects: list[Any] = []  # Arguments other than tensors and constants.
+        self._workspace = Workspace()  # All shapes share it.
         self._busy = threading.Lock()
         self._ready: dict[object, Recording] = {}
         self._traces = self._unsettled = self._detours = self._replays = 0
@@ -85,6 +86,7 @@ class CompiledStep(Transparent):
 
     def _give_up(self, refusal: Refusal) -> None:
         self._reason = str(refusal._replace(line=refusal.line or users_line()))
+        self._workspace = Workspace()
         self.recordings, self.states, self._ready, self._reads = [], [], {}, {}
         message = f"Running eagerly, because {self.reason}."
         warnings.warn(message, EagerFallbackWarning, stacklevel=users_stack_level())
@@ -103,7 +105,7 @@ class CompiledStep(Transparent):
             for recorded, recording in self.recordings:
                 if recorded == signature and not state.refusal and recording.fits(state):
                     if recording.python_because is None:
-                        if not recording.attach(state, tables):
+                        if not recording.attach(state, tables, self._workspace):
                             return None
                         self._backend = recording.backend
                     self._ready[signature] = recording

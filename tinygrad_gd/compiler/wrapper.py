@@ -11,7 +11,7 @@ import numpy as np
 from ..nn import Module
 from .guards.kinds import Transparent
 from .passes.formulas import Apply, parts
-from .passes.plan import Call, Plan, Task, kernels_of
+from .passes.plan import Call, Parallel, Plan, Task, kernels_of
 from .step import CompiledStep
 from .tracing.program import name_of
 
@@ -102,7 +102,8 @@ def _tasks(plan: Plan) -> list[str]:
 
 def _task(task: Task) -> str:
     if isinstance(task, Call):
-        return f"NumPy {name_of(task.op).partition('@')[0]} {list(task.out.shape)}"
+        reason = f": it {task.reason}" if task.reason else ""
+        return f"NumPy {name_of(task.op).partition('@')[0]} {list(task.out.shape)}{reason}"
     if not (kernels := kernels_of(task)):
         return "check"
     kernel = kernels[0]
@@ -111,8 +112,11 @@ def _task(task: Task) -> str:
     counts = Counter(sorted(name_of(part.op) for part in applied))
     work = ", ".join(name if n == 1 else f"{name} ×{n}" for name, n in counts.items()) or "copy"
     over = kernel.reduction and f" {kernel.reduction.combine.__name__} over {list(kernel.extent)}"
-    threads = f" on each of {len(kernels)} threads" if len(kernels) > 1 else ""
-    return f"kernel {list(kernel.shape)}{over or ''}{threads}: {work}"
+    if isinstance(task, Parallel):
+        return (
+            f"{task.chunks} chunks of kernel {list(kernel.shape[task.depth :])}{over or ''}: {work}"
+        )
+    return f"kernel {list(kernel.shape)}{over or ''}: {work}"
 
 
 def _compiled_module(module: Module, function: CompiledFunction) -> Any:

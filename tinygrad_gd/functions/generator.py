@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from ..common.extras import Deferred
 from ..core import dtypes
 from ..core.modes import unreplayable
 from ..core.tensor import Tensor, values, wrap
@@ -25,6 +26,8 @@ STATE = np.dtype(
         "itemsize": 5056,
     }
 )
+_LEAST_NATIVE_DRAWS = 2**14  # Fewer do not repay taking the state from NumPy and handing it back.
+_native = Deferred(".functions.twister", 3e-9)
 
 
 class Generator:
@@ -74,6 +77,8 @@ class Generator:
 
     def words(self, count: int) -> NDArray[np.uint64]:
         """Return the next 32-bit draws."""
+        if count >= _LEAST_NATIVE_DRAWS and (native := _native.for_items(count)):
+            return np.asarray(native.draw(self.twister, count, np.dtype(np.uint64)))
         return self.twister.random_raw(count)
 
     def long_words(self, count: int) -> NDArray[Any]:
@@ -82,6 +87,9 @@ class Generator:
 
     def uniform(self, count: int, dtype: Any) -> NDArray[Any]:
         """Return numbers in [0, 1), from as many random bits as the dtype has digits."""
+        if count >= _LEAST_NATIVE_DRAWS and (native := _native.for_items(count)):
+            kind = np.dtype(np.float32 if dtype == np.float32 else np.float64)
+            return np.asarray(native.draw(self.twister, count, kind))
         if dtype == np.float32:
             return (self.words(count) & (2**24 - 1)).astype(np.float32) * 2.0**-24
         return np.asarray((self.long_words(count) & (2**53 - 1)) * 2.0**-53)
@@ -92,9 +100,10 @@ class Generator:
             return self.normal_singly(count, dtype)
         result = self.uniform(count, dtype)
         whole = count - count % 16
-        result[:whole] = _box_muller(result[:whole])
+        _box_muller(result[:whole])
         if whole < count:  # The last 16 are drawn again, overlapping the last whole block.
-            result[-16:] = _box_muller(self.uniform(16, dtype))
+            result[-16:] = self.uniform(16, dtype)
+            _box_muller(result[-16:])
         return result
 
     def normal_singly(self, count: int, dtype: Any) -> NDArray[Any]:
@@ -117,11 +126,14 @@ class Generator:
         return fisher_yates(self.words(count - 1)) if count else np.arange(0)
 
 
-def _box_muller(uniforms: NDArray[Any]) -> NDArray[Any]:
-    """In each block of 16, the first 8 give radii and the last 8 give angles."""
-    blocks = uniforms.reshape(-1, 2, 8)
-    radius, angle = np.sqrt(-2 * np.log(1 - blocks[:, 0])), 2 * math.pi * blocks[:, 1]
-    return np.concatenate([radius * np.cos(angle), radius * np.sin(angle)], axis=1).ravel()
+def _box_muller(uniforms: NDArray[Any]) -> None:
+    """Make them normals. In each block of 16, the first 8 give radii and the last 8 angles."""
+    # NumPy is slow on rows of 8, so each is moved as one item, to where all radii are adjacent.
+    eights = np.dtype((np.void, 8 * uniforms.itemsize))
+    blocks = uniforms.view(eights).reshape(-1, 2)
+    first, second = (blocks[:, half].copy().view(uniforms.dtype) for half in (0, 1))
+    radius, angle = np.sqrt(-2 * np.log(1 - first)), 2 * math.pi * second
+    blocks[:, 0], blocks[:, 1] = ((radius * wave(angle)).view(eights) for wave in (np.cos, np.sin))
 
 
 def fisher_yates(words: NDArray[Any]) -> NDArray[np.int64]:

@@ -8,10 +8,10 @@ from ...ops import Array
 from ..passes.plan import Plan
 from ..passes.schedule import schedule
 from ..tracing.program import Program
-from .replay import Replay
+from .replay import Replay, Workspace
 
 _MOST_PLANS = 32
-_plans: dict[tuple[str, int], tuple[Plan, Program]] = {}
+_plans: dict[tuple[str, bool], tuple[Plan, Program]] = {}
 _lock = threading.Lock()
 
 
@@ -22,18 +22,23 @@ def native_backend() -> ModuleType | None:
 def plan_for(program: Program) -> Plan:
     """Return a program's plan, from the cache if possible. Its machine code is cached in turn."""
     native = native_backend()
-    threads, generates = (native.thread_count(), native.generates) if native else (0, None)
-    key = str(program), threads
+    key, generates = (str(program), bool(native)), native.generates if native else None
     with _lock:
         # The program is kept because its listing names some objects by address.
-        found = _plans.pop(key, None) or (schedule(program, generates, max(threads, 1)), program)
+        found = _plans.pop(key, None) or (schedule(program, generates), program)
         _plans[key] = found
         if len(_plans) > _MOST_PLANS:
             del _plans[next(iter(_plans))]
     return found[0]
 
 
-def bind(plan: Plan, state: list[Array], constants: list[Array], tables: list[Array]) -> Replay:
+def bind(
+    plan: Plan,
+    state: list[Array],
+    constants: list[Array],
+    tables: list[Array],
+    workspace: Workspace | None = None,
+) -> Replay:
     native = native_backend()
     runner: type[Replay] = native.NativeReplay if native else Replay
-    return runner(plan, state, constants, tables)
+    return runner(plan, state, constants, tables, workspace or Workspace())

@@ -9,13 +9,16 @@ import numpy as np
 
 from ...common.machine import Target
 from ...ops import Shape
-from ..passes.formulas import Apply, Buffer, Expr, Literal, Load, Total
+from ..passes.formulas import Apply, Buffer, Expr, Literal, Load, Total, loads
 from ..passes.layout import Layout
-from ..passes.plan import Kernel, Reduction
+from ..passes.plan import ALIGNMENT, Kernel, Reduction
 from .elementary import FUNCTIONS, elementary
 from .llvm import Builder, Vector, constant, element_type
 from .prefetch import Fetch
-from .tiling import SHORT_STRIDES, Block, choose_tiling, loop_order
+from .tiling import SHORT_STRIDES, TURN, Block, choose_tiling, loop_order
+
+_LONG_SUM = 32
+_FAR_ROWS = 2048  # In bytes. The processor does not foresee longer strides.
 
 
 class Position(NamedTuple):
@@ -91,6 +94,8 @@ class _Writer:
 
     def _tile(self, points: list[Point], _: list[Vector]) -> list[Vector]:
         reduction = self.kernel.reduction
+        if math.prod(self.kernel.extent) >= _LONG_SUM and len(points) > 4:
+            self._request_operands(points)
         totals = self._totals(reduction, points) if reduction else None
         if not reduction:
             self.each_turn()
@@ -124,6 +129,8 @@ class _Writer:
 
         def accumulate(inner: list[Point], sums: list[Vector]) -> list[Vector]:
             self.each_turn()
+            if extent:
+                self._look_ahead(points[0] + inner[0])
             for way, rest in enumerate(inner):
                 for number, point in enumerate(points):
                     slot = number * ways + way % ways
@@ -161,8 +168,52 @@ class _Writer:
             return code.load(self._address(expr, point), expr.dtype, lanes, stride)
         if stride == 0:
             return code.shuffle(code.load(self._address(expr, point), expr.dtype, 1), [0] * lanes)
+        turned = self.tiling.turned
+        is_whole_tile = turned >= 0 and point[turned].span == TURN and lanes == self.tiling.lanes
+        if is_whole_tile and expr.at.strides[turned] == 1 and not expr.row:
+            return self._transposed(expr, point)
         each = [code.load(self._address(expr, p), expr.dtype, 1) for p in self._split(point)]
         return code.join([code.lane(x, 0) for x in each], expr.dtype)
+
+    def _transposed(self, load: Load, point: Point) -> Vector:
+        """Load four adjacent elements for each lane, and transpose each 4 × 4 block of them.
+
+        The tile's other three points need the same loads, which are written only once.
+        """
+        code, turned, lanes = self.code, self.tiling.turned, _lanes(point)
+        column = point[turned].offset
+        corner = (*point[:turned], point[turned]._replace(offset=0), *point[turned + 1 :])
+        fours = [code.load(self._address(load, p), load.dtype, TURN) for p in self._split(corner)]
+        a, b, c, d = (code.concatenate(fours[row::TURN]) for row in range(TURN))
+
+        def mixed(x: Vector, y: Vector, *picks: int) -> Vector:
+            return code.shuffle(x, [at + pick for at in range(0, lanes, TURN) for pick in picks], y)
+
+        half, pair = column & 2, 2 * (column & 1)
+        interleaved = half, lanes + half, half + 1, lanes + half + 1
+        upper, lower = mixed(a, b, *interleaved), mixed(c, d, *interleaved)
+        return mixed(upper, lower, pair, pair + 1, lanes + pair, lanes + pair + 1)
+
+    def _request_operands(self, points: list[Point]) -> None:
+        """What is used after a sum can arrive from memory while the sum is computed."""
+        operands = loads(*(formula for _, formula in self.kernel.stores))
+        for load in dict.fromkeys(operands):
+            is_far = max(load.at.strides, default=0) * load.dtype.itemsize >= _FAR_ROWS // 2
+            if is_far and load.buffer not in self.kernel.writes:
+                for point in points:
+                    self.code.prefetch(self._address(load, point))
+
+    def _look_ahead(self, point: Point) -> None:
+        """A sum down a column takes one cache line from each row. Ask for a later one too."""
+        for load in self.kernel.hot_loads:
+            step, row = (
+                load.at.strides[-1] * load.dtype.itemsize,
+                load.at.strides[: len(self.kernel.shape)],
+            )
+            if step >= _FAR_ROWS and 1 in row and not load.moves(self.tiling.axis):
+                self.code.prefetch(
+                    self.code.offset("i8", self._address(load, point), 2 * ALIGNMENT)
+                )
 
     def _store(self, target: Load, point: Point, value: Vector) -> None:
         if (stride := self._stride(target, point)) in SHORT_STRIDES:

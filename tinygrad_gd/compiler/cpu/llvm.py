@@ -1,8 +1,9 @@
 """Writing LLVM's intermediate representation as text: loops, vectors and NumPy's arithmetic."""
 
+import contextlib
 import itertools
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -161,6 +162,17 @@ class Builder:
         self.do(f"ret i64 {result}")
         self.begin(onward)
 
+    @contextlib.contextmanager
+    def returning_if(self, condition: str) -> Iterator[None]:
+        """Write a branch that ends the function."""
+        taken, onward, outer = self.fresh(), self.fresh(), self.known.copy()
+        self.do(f"br i1 {condition}, label %{taken}, label %{onward}")
+        self.begin(taken)
+        yield
+        self.do("ret void")
+        self.begin(onward)
+        self.known = outer
+
     def shuffle(self, a: Vector, lanes: Sequence[int], b: Vector | None = None) -> Vector:
         """Pick lanes from a, or beyond its length from b."""
         if list(lanes) == list(range(a.lanes)):
@@ -168,6 +180,21 @@ class Builder:
         picks = f"<{len(lanes)} x i32> <{', '.join(f'i32 {lane}' for lane in lanes)}>"
         other = b or a._replace(name="poison")
         return Vector(self.let(f"shufflevector {a}, {other}, {picks}"), a.dtype, len(lanes))
+
+    def concatenate(self, parts: Sequence[Vector]) -> Vector:
+        """Join vectors of one length, whose number is a power of two."""
+        if len(parts) == 1:
+            return parts[0]
+        a, b = (
+            self.concatenate(parts[: len(parts) // 2]),
+            self.concatenate(parts[len(parts) // 2 :]),
+        )
+        return self.shuffle(a, range(2 * a.lanes), b)
+
+    def prefetch(self, pointer: str) -> None:
+        """Ask for a cache line. Any address is harmless."""
+        hints = "i32 0", "i32 2", "i32 1"  # To be read, into the second-level cache, as data.
+        self.do(self.call("void", "llvm.prefetch.p0", f"ptr {pointer}", *hints))
 
     def widen(self, x: Vector, lanes: int, filler: Any) -> Vector:
         picks = [min(lane, x.lanes) for lane in range(lanes)]

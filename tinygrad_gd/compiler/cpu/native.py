@@ -8,28 +8,27 @@ from typing import Any
 
 import numpy as np
 
+from ...common.cores import get_num_threads
 from ...common.machine import INTEGER, POINTER, Target, address, compile_text, host
 from ...core.modes import QUIET
 from ...ops import Array
-from ..passes.plan import Plan, kernels_of
+from ..passes.plan import Plan
 from .codegen import generates as generates
-from .codegen import write_module
+from .codegen import is_one_piece, write_module
 from .replay import NO_ROWS, Replay, StepFailed
-from .threads import Pacer, Team, new_slots, protocol
-from .threads import thread_count as thread_count
+from .threads import Pacer, Team, task_runner
 
 
 @functools.lru_cache(maxsize=32)
 def compile_plan(plan: Plan, target: Target) -> Any:
-    signature = None, POINTER, POINTER, INTEGER, *[POINTER] * 4
+    signature = None, POINTER, POINTER, INTEGER, *[POINTER] * 4, INTEGER, POINTER
     return compile_text(write_module(plan, target), target, *signature, calls_python=True)
 
 
 @functools.cache
-def _team(threads: int, process: int) -> Team:
-    """Start the helper threads. A forked process has lost its parent's, and gets its own."""
-    watch = compile_text(protocol(host(), helper=True), host(), None, POINTER, optimise=False)
-    return Team(watch, threads - 1)
+def _team(process: int) -> Team:
+    """A forked process has lost its parent's helper threads, and gets its own."""
+    return Team()
 
 
 class NativeReplay(Replay):
@@ -38,40 +37,43 @@ class NativeReplay(Replay):
     backend = "native"
     gathers_itself = True
 
-    def _prepare(self) -> None:
+    def _load(self) -> None:
         self._function = compile_plan(self.plan, host())
+        self._runner = None if is_one_piece(self.plan) else task_runner()
+        self._pacer = Pacer()
+
+    def _prepare(self) -> None:
+        self._load()
         arrays = [self.arena, *(self.arrays[source] for source in self.plan.sources)]
         self._pointers = (POINTER * len(arrays))(*(array.ctypes.data for array in arrays))
-        self._threads = max(map(len, map(kernels_of, self.plan.tasks)), default=1)
-        self._unwatched, self._pacer = new_slots(), Pacer()
         self._unread = (ctypes.c_double * 1)()  # Takes a single step's loss.
         bound = {load.buffer.source for call in self.plan.calls for load in call.reads}
+        numbers = {source: number for number, source in enumerate(self.plan.sources, 1)}
         self._slots = [
-            (x.number, own, own.nbytes > 4096 and x not in bound and self.plan.sources.index(x) + 1)
+            (x.number, own, own.nbytes > 4096 and x not in bound and numbers[x])
             for x, own in self._arguments
         ]
         self._calls = (POINTER * len(self.calls))(*map(id, self.calls.values()))
 
     def _call(self, order: Any, count: int, losses: Any) -> None:
-        args = self._pointers, order, count, losses, self._calls
-        if self._threads == 1:
-            self._function(*args, None, self.completed)
+        args = self._pointers, order, count, losses, self._calls, self._runner
+        if not self.plan.is_parallel or (threads := get_num_threads()) == 1:
+            self._function(*args, None, 1, self.completed)
         else:
-            team, started = _team(self._threads, os.getpid()), time.perf_counter()
+            team, started = _team(os.getpid()), time.perf_counter()
             if self._pacer.together and not team.lock.locked():
                 with team.lock:
-                    team.wake()
-                    self._function(*args, team.slots, self.completed)
+                    self._function(*args, team.slots_for(threads), threads, self.completed)
             else:
-                self._function(*args, self._unwatched[1], self.completed)
+                self._function(*args, None, 1, self.completed)
             self._pacer.note(self.completed[0], started)
         if self.completed[0] < count:
             raise StepFailed("a check")
 
     def _run(self, order: Array, results: Array) -> None:
-        done = 0
+        done, shared = 0, self.plan.is_parallel and get_num_threads() > 1
         while done < len(order):
-            most = self._pacer.most_steps() if self._threads > 1 else len(order)
+            most = self._pacer.most_steps() if shared else len(order)
             count, self.completed[0] = min(len(order) - done, most), 0
             try:
                 self._call(address(order[done:]), count, address(results[done:]))

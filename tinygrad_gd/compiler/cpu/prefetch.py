@@ -5,14 +5,14 @@ lines at once. So the requests are spread evenly over the inner loops of the ste
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 from ..passes.formulas import Buffer
-from ..passes.plan import ALIGNMENT, Kernel, Plan, kernels_of
+from ..passes.plan import ALIGNMENT, Parallel, Plan, Task, kernels_of
 from .llvm import Builder
 
-_MOST_BYTES = 2**19  # More would push this batch out of a core's own cache.
+_MOST_BYTES = 2**20  # More would push this batch out of the cores' own caches.
 LINES_IN_FLIGHT = 32
 _MOST_WORK_PER_LINE = 2500  # Such a step hardly waits for memory, and needs the cache for itself.
 
@@ -58,54 +58,57 @@ class Fetch(NamedTuple):
         """Request one line of a row. A request beyond the table's end is harmless."""
         row = code.let(f"load i64, ptr {code.offset('i64', order, number)}")
         pointer = code.offset("i8", table, code.let(f"mul i64 {row}, {self.pitch}"))
-        pointer = code.offset(f"[{ALIGNMENT} x i8]", pointer, line)
-        hints = "i32 0", "i32 2", "i32 1"  # To be read, into the second-level cache, as data.
-        code.do(code.call("void", "llvm.prefetch.p0", f"ptr {pointer}", *hints))
+        code.prefetch(code.offset(f"[{ALIGNMENT} x i8]", pointer, line))
 
 
 class Region(NamedTuple):
-    """Where in a table a `Fetch` starts."""
+    """Where in a table a `Fetch` starts, and how much further on it does for each chunk."""
 
     table: Buffer
     first_row: int
     first_element: int
     fetch: Fetch
+    row_step: int = 0
+    element_step: int = 0
 
 
-def _regions(plan: Plan, table: Buffer) -> Iterator[Region]:
-    """Yield the part of a batch that each thread reads, in the first task that reads any."""
+def _region(plan: Plan, table: Buffer, chunks: int = 1) -> Region:
+    """Return the part of a batch that the first task to read any reads, cut as that task is."""
     assert table.source is not None
     size = table.dtype.itemsize
     task = next(task for task in plan.tasks if any(x.buffer is table for x in task.reads))
-    for kernel in kernels_of(task):
-        load = next(x for x in kernel.reads if x.buffer is table)
-        assert load.row is not None
-        (row, last_row), (first, last) = (
-            layout.bounds(kernel.shape + kernel.extent) for layout in (load.row, load.at)
-        )
-        lines = ((last - first) * size + ALIGNMENT - 1) // ALIGNMENT + 1
-        rows = min(last_row + 1 - row, _MOST_BYTES // (lines * ALIGNMENT))
-        if rows:
-            yield Region(table, row, first, Fetch(rows, lines, table.source.strides[0] * size))
+    reads = [
+        (x, k.shape + k.extent) for k in kernels_of(task) for x in k.reads if x.buffer is table
+    ]
+    ends = [end for load, sizes in reads for end in load.at.bounds(sizes)]
+    rows, elements = table.shape[0], max(ends) + 1 - min(ends)
+    if isinstance(task, Parallel) and reads[0][0].at.strides[0]:
+        row_step, element_step = 0, (elements := -(-elements // chunks))
+    else:
+        row_step, element_step = (rows := rows // chunks), 0
+    lines = ((elements - 1) * size + ALIGNMENT - 1) // ALIGNMENT + 1
+    rows = min(rows, _MOST_BYTES // (chunks * lines * ALIGNMENT))
+    fetch = Fetch(rows, lines, table.source.strides[0] * size)
+    return Region(table, 0, min(ends), fetch, row_step, element_step)
 
 
-def plan_fetches(plan: Plan) -> tuple[list[Region], dict[Kernel, Region]]:
-    """Return what to request at the start of a step, and what each busy kernel requests."""
+def plan_fetches(plan: Plan) -> tuple[list[Region], dict[Task, Region]]:
+    """Return what to request at the start of a step, and what each busy task requests."""
     tables = sorted((x for x in plan.last_use if x.source and x.source.far), key=lambda x: x.nbytes)
-    shares = [kernels_of(task) for task in plan.tasks]
-    total = sum(kernel.cost for share in shares for kernel in share[:1])
-    busy = [share for share in shares if share and share[0].cost >= max(total / 8, 1000)]
-    spread = {}
-    for thread, region in enumerate(_regions(plan, tables.pop()) if busy and tables else ()):
-        if total > _MOST_WORK_PER_LINE * region.fetch.rows * region.fetch.lines:
-            continue
-        kernels = [share[thread] for share in busy if thread < len(share)]
-        start = done = 0
-        for kernel in kernels:
-            done += kernel.cost
-            end = region.fetch.rows * done // sum(other.cost for other in kernels)
+    costs = {task: sum(x.cost for x in kernels_of(task)) for task in plan.tasks if tables}
+    total = sum(costs.values())
+    busy = {task: cost for task, cost in costs.items() if cost >= max(total / 8, 1000)}
+    spread, done = {}, 0
+    if busy:
+        table = tables.pop()
+        whole = _region(plan, table).fetch
+        for task, cost in (
+            busy.items() if total <= _MOST_WORK_PER_LINE * whole.rows * whole.lines else ()
+        ):
+            region = _region(plan, table, task.chunks if isinstance(task, Parallel) else 1)
+            start, end = (region.fetch.rows * x // sum(busy.values()) for x in (done, done + cost))
             if end > start:
                 fetch = region.fetch._replace(rows=end - start)
-                spread[kernel] = region._replace(first_row=region.first_row + start, fetch=fetch)
-            start = end
-    return [region for table in tables for region in _regions(plan, table)], spread
+                spread[task] = region._replace(first_row=start, fetch=fetch)
+            done += cost
+    return [x for table in tables if (x := _region(plan, table)).fetch.rows], spread

@@ -7,6 +7,7 @@ last, are all calls into C, and are run by a loop in C: a step is done wholly or
 import ctypes
 import itertools
 import operator
+import weakref
 from collections import deque
 from collections.abc import Callable
 from functools import partial
@@ -30,6 +31,25 @@ class StepFailed(Exception):
     """A replay met values that it cannot handle, and has left the step undone."""
 
 
+class Workspace:
+    """Memory for temporaries, shared by replays that never run at once, as for one step's shapes.
+
+    A replay's results lie in it, so they stand only until another one runs or is bound.
+    """
+
+    def __init__(self) -> None:
+        self._memory = _aligned(0)
+        self._replays = weakref.WeakSet["Replay"]()
+
+    def admit(self, replay: "Replay") -> None:
+        if replay.plan.arena_bytes > self._memory.nbytes:
+            self._memory = _aligned(max(replay.plan.arena_bytes, 2 * self._memory.nbytes))
+            for other in self._replays:
+                other.move_to(self._memory)
+        replay.move_to(self._memory)
+        self._replays.add(replay)
+
+
 class Replay:
     """A plan, bound to the arrays of one state."""
 
@@ -37,11 +57,15 @@ class Replay:
     gathers_itself = False
 
     def __init__(
-        self, plan: Plan, state: list[Array], constants: list[Array], tables: list[Array]
+        self,
+        plan: Plan,
+        state: list[Array],
+        constants: list[Array],
+        tables: list[Array],
+        workspace: Workspace,
     ) -> None:
         self.plan, self.tables = plan, tables
         self.completed = (ctypes.c_int64 * 1)()  # Steps of the latest run, however that ended.
-        self.arena = _aligned(plan.arena_bytes)
         given = {"state": state, "constant": constants} | (
             {"rows": tables} if self.gathers_itself else {}
         )
@@ -53,9 +77,13 @@ class Replay:
             if x.source
         }
         self._settings, self._arguments = self._of_kind("setting"), self._of_kind("argument")
+        self._generators = {task.args[0] for task in plan.calls if task.op is ops.draw}
+        workspace.admit(self)
+
+    def move_to(self, arena: Array) -> None:
+        self.arena, plan = arena, self.plan
         self.calls = {task: self._bind(task) for task in plan.calls}
         self._draws = [self.calls[task] for task in plan.calls if task.op is ops.draw]
-        self._generators = {task.args[0] for task in plan.calls if task.op is ops.draw}
         self.results = [self._view(result) for result in plan.results]
         self._prepare()
 

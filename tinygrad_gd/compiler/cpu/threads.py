@@ -1,38 +1,69 @@
-"""How threads share a kernel: through one slot in memory for each helper thread.
+"""How threads share a task: through one slot in memory for each.
 
-The main thread posts a job in each slot and does its own share. A helper that is watching claims
-its job. The main thread takes back any that is still unclaimed, so a helper that is asleep, or has
-no core to run on, is not waited for, and no result depends on who computed it.
+The main thread deals the task's chunks out to the slots. Each thread claims chunks from its own
+slot, and then from the others. So a helper that is asleep, slow, or has no core to run on is hardly
+waited for. The plan fixes the chunks, so no result depends on who computed it, or on how many did.
 """
 
-import contextlib
+import ctypes
+import functools
 import math
 import os
 import threading
 import time
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from ...common.machine import Target
-from ..passes.plan import ALIGNMENT
+from ...common.cores import MOST_THREADS
+from ...common.machine import INTEGER, POINTER, compile_text, host
 
-_MOST_THREADS = 4  # The models in question are too small to feed more.
 _TRIAL_SECONDS = 0.004
+_LONG_STEP_SECONDS = 0.002
+_SLOT_WORDS, _BELL = 16, 9
 
-# A slot is {state, job, its three arguments}. The state is 0 (empty), 1 (posted) or 2 (claimed).
-_SLOT = """
-%slot = type {i64, ptr, ptr, ptr, ptr}
-define internal void @work(ptr %at) nounwind {
-  %slot = load %slot, ptr %at
-  %job = extractvalue %slot %slot, 1
-  %a = extractvalue %slot %slot, 2
-  %b = extractvalue %slot %slot, 3
-  %c = extractvalue %slot %slot, 4
-  call void %job(ptr %a, ptr %b, ptr %c)
+# A slot's state is 0 (empty), 1 (posted) or 2 (claimed by its helper). Its cursor holds the end of
+# its chunks in the high half, and the next one in the low half. `visits` is how many slots to try.
+_BOTH = """
+%job = type {ptr, ptr, ptr, ptr, ptr, i64} ; function, operands, pointers, order, later, visits
+%slot = type {i64, i64, %job, i64, ptr, [6 x i64]} ; state, cursor, job, asleep, bell
+
+define internal void @work(ptr %slots, i64 %own, %job %job) nounwind {
+entry:
+  %function = extractvalue %job %job, 0
+  %operands = extractvalue %job %job, 1
+  %pointers = extractvalue %job %job, 2
+  %order = extractvalue %job %job, 3
+  %later = extractvalue %job %job, 4
+  %visits = extractvalue %job %job, 5
+  br label %visit
+visit:
+  %visited = phi i64 [0, %entry], [%more, %empty]
+  %number = phi i64 [%own, %entry], [%wrapped, %empty]
+  %cursor = getelementptr %slot, ptr %slots, i64 %number, i32 1
+  br label %claim
+claim:
+  %both = atomicrmw add ptr %cursor, i64 1 monotonic
+  %chunk = and i64 %both, 4294967295
+  %end = lshr i64 %both, 32
+  %exists = icmp ult i64 %chunk, %end
+  br i1 %exists, label %compute, label %empty
+compute:
+  call void %function(ptr %operands, ptr %pointers, ptr %order, ptr %later, i64 %chunk)
+  %following = add i64 %chunk, 1
+  %remains = icmp ult i64 %following, %end
+  br i1 %remains, label %claim, label %empty
+empty:
+  %more = add i64 %visited, 1
+  %next = add i64 %number, 1
+  %within = icmp ult i64 %next, %visits
+  %wrapped = select i1 %within, i64 %next, i64 0
+  %again = icmp ult i64 %more, %visits
+  br i1 %again, label %visit, label %done
+done:
   ret void
 }
+
 declare i32 @sched_yield()
 define internal void @idle(i64 %turns) nounwind {
   PAUSE
@@ -47,41 +78,118 @@ done:
 }
 """
 _MAIN = """
-define internal void @post(ptr %at, ptr %job, ptr %a, ptr %b, ptr %c) nounwind noinline {
-  %1 = insertvalue [4 x ptr] poison, ptr %job, 0
-  %2 = insertvalue [4 x ptr] %1, ptr %a, 1
-  %3 = insertvalue [4 x ptr] %2, ptr %b, 2
-  %4 = insertvalue [4 x ptr] %3, ptr %c, 3
-  %fields = getelementptr i64, ptr %at, i64 1
-  store [4 x ptr] %4, ptr %fields
+declare void @PyThread_release_lock(ptr)
+declare i64 @llvm.umin.i64(i64, i64)
+
+define internal void @share(ptr %slots, i64 %threads, i64 %chunks, %job %job) nounwind {
+entry:
+  %few = icmp eq i64 %chunks, %threads
+  %visits = select i1 %few, i64 1, i64 %threads
+  %theirs = insertvalue %job %job, i64 %visits, 5
+  %ours = insertvalue %job %job, i64 %threads, 5
+  br label %deal
+deal:
+  %above = phi i64 [%threads, %entry], [%i, %post], [%i, %ring]
+  %end = phi i64 [%chunks, %entry], [%start, %post], [%start, %ring]
+  %i = sub i64 %above, 1
+  %scaled = mul i64 %chunks, %i
+  %start = udiv i64 %scaled, %threads
+  %high = shl i64 %end, 32
+  %both = or i64 %high, %start
+  %cursor = getelementptr %slot, ptr %slots, i64 %i, i32 1
+  store atomic i64 %both, ptr %cursor monotonic, align 8
+  %dealt = icmp eq i64 %i, 0
+  br i1 %dealt, label %work, label %post
+post:
+  %at = getelementptr %slot, ptr %slots, i64 %i
+  %job.at = getelementptr %slot, ptr %at, i64 0, i32 2
+  store %job %theirs, ptr %job.at
   store atomic i64 1, ptr %at release, align 8
+  %asleep.at = getelementptr %slot, ptr %at, i64 0, i32 3
+  %asleep = load atomic i64, ptr %asleep.at acquire, align 8
+  %awake = icmp eq i64 %asleep, 0
+  br i1 %awake, label %deal, label %ring
+ring:
+  store atomic i64 0, ptr %asleep.at monotonic, align 8
+  %bell.at = getelementptr %slot, ptr %at, i64 0, i32 4
+  %bell = load ptr, ptr %bell.at
+  call void @PyThread_release_lock(ptr %bell)
+  br label %deal
+work:
+  call void @work(ptr %slots, i64 0, %job %ours)
+  br label %withdraw
+withdraw:
+  %j = phi i64 [1, %work], [%j.next, %finished]
+  %state.at = getelementptr %slot, ptr %slots, i64 %j
+  %tried = cmpxchg ptr %state.at, i64 1, i64 0 acquire acquire
+  br label %check
+check:
+  %turns = phi i64 [0, %withdraw], [%more, %wait]
+  %state = load atomic i64, ptr %state.at acquire, align 8
+  %busy = icmp ne i64 %state, 0
+  br i1 %busy, label %wait, label %finished
+wait:
+  call void @idle(i64 %turns)
+  %more = add i64 %turns, 1
+  br label %check
+finished:
+  %j.next = add i64 %j, 1
+  %others = icmp ult i64 %j.next, %threads
+  br i1 %others, label %withdraw, label %done
+done:
   ret void
 }
-define internal void @finish(ptr %at) nounwind noinline {
+
+; Runs a table of tasks, each {function, operands, chunks}.
+define void @run(
+    ptr %tasks, i64 %count, ptr %pointers, ptr %order, ptr %later, ptr %slots, i64 %most) nounwind {
 entry:
-  %tried = cmpxchg ptr %at, i64 1, i64 0 acquire acquire
-  %unclaimed = extractvalue {i64, i1} %tried, 1
-  br i1 %unclaimed, label %alone, label %wait
+  br label %task
+task:
+  %i = phi i64 [0, %entry], [%i.next, %finished]
+  %at = getelementptr {ptr, ptr, i64}, ptr %tasks, i64 %i
+  %task.i = load {ptr, ptr, i64}, ptr %at
+  %function = extractvalue {ptr, ptr, i64} %task.i, 0
+  %operands = extractvalue {ptr, ptr, i64} %task.i, 1
+  %chunks = extractvalue {ptr, ptr, i64} %task.i, 2
+  %threads = call i64 @llvm.umin.i64(i64 %most, i64 %chunks)
+  %single = icmp eq i64 %threads, 1
+  br i1 %single, label %alone, label %together
 alone:
-  call void @work(ptr %at)
-  ret void
-wait:
-  %turns = phi i64 [0, %entry], [%more, %wait]
-  %more = add i64 %turns, 1
-  call void @idle(i64 %turns)
-  %state = load atomic i64, ptr %at acquire, align 8
-  %busy = icmp ne i64 %state, 0
-  br i1 %busy, label %wait, label %done
+  %chunk = phi i64 [0, %task], [%chunk.next, %alone]
+  call void %function(ptr %operands, ptr %pointers, ptr %order, ptr %later, i64 %chunk)
+  %chunk.next = add i64 %chunk, 1
+  %remains = icmp ult i64 %chunk.next, %chunks
+  br i1 %remains, label %alone, label %finished
+together:
+  %job.0 = insertvalue %job poison, ptr %function, 0
+  %job.1 = insertvalue %job %job.0, ptr %operands, 1
+  %job.2 = insertvalue %job %job.1, ptr %pointers, 2
+  %job.3 = insertvalue %job %job.2, ptr %order, 3
+  %job.4 = insertvalue %job %job.3, ptr %later, 4
+  call void @share(ptr %slots, i64 %threads, i64 %chunks, %job %job.4)
+  br label %finished
+finished:
+  %i.next = add i64 %i, 1
+  %more = icmp ult i64 %i.next, %count
+  br i1 %more, label %task, label %done
 done:
   ret void
 }
 """
+# After about a millisecond idle, a helper sleeps until its bell is rung. It never takes the GIL.
 _HELPER = """
-define void @run(ptr %at) nounwind {
+declare i32 @PyThread_acquire_lock(ptr, i32)
+
+define void @run(ptr %slots, i64 %own) nounwind {
 entry:
+  %at = getelementptr %slot, ptr %slots, i64 %own
+  %job.at = getelementptr %slot, ptr %at, i64 0, i32 2
+  %asleep.at = getelementptr %slot, ptr %at, i64 0, i32 3
+  %bell.at = getelementptr %slot, ptr %at, i64 0, i32 4
   br label %watch
 watch:
-  %idle = phi i64 [0, %entry], [0, %claimed], [0, %claim], [%longer, %nothing]
+  %idle = phi i64 [0, %entry], [0, %claimed], [0, %claim], [%longer, %nothing], [0, %sleep]
   %state = load atomic i64, ptr %at monotonic, align 8
   %posted = icmp eq i64 %state, 1
   br i1 %posted, label %claim, label %nothing
@@ -90,69 +198,68 @@ claim:
   %won = extractvalue {i64, i1} %tried, 1
   br i1 %won, label %claimed, label %watch
 claimed:
-  call void @work(ptr %at)
+  %job = load %job, ptr %job.at
+  call void @work(ptr %slots, i64 %own, %job %job)
   store atomic i64 0, ptr %at release, align 8
   br label %watch
 nothing:
   call void @idle(i64 %idle)
   %longer = add i64 %idle, 1
   %patient = icmp ult i64 %longer, PATIENCE
-  br i1 %patient, label %watch, label %rest
-rest:
-  ret void
+  br i1 %patient, label %watch, label %sleep
+sleep:
+  %bell = load ptr, ptr %bell.at
+  store atomic i64 1, ptr %asleep.at release, align 8
+  call i32 @PyThread_acquire_lock(ptr %bell, i32 1)
+  br label %watch
 }
 """
 
 
-def protocol(target: Target, helper: bool) -> str:
-    """Return one side's LLVM text. A helper's `run` returns after about a millisecond idle."""
-    can_pause = "+sse2" in target.features
-    text = _SLOT + (_HELPER if helper else _MAIN)
-    text = text.replace("PAUSE", "call void @llvm.x86.sse2.pause()" if can_pause else "")
+def _compiled(side: str, *signature: Any) -> Any:
+    can_pause = "+sse2" in host().features
+    text = (_BOTH + side).replace("PAUSE", "call void @llvm.x86.sse2.pause()" if can_pause else "")
     # With more threads than cores, the one that is being waited for may need this very core.
     text = text.replace("YIELD", "call i32 @sched_yield()" if os.name == "posix" else "")
-    return text.replace("PATIENCE", "30000" if can_pause else "500000")
+    text = text.replace("PATIENCE", "30000" if can_pause else "500000")
+    return compile_text(text, host(), None, *signature, optimise=False)
 
 
-def thread_count() -> int:
-    """Return how many threads to use: one a core, within the limit that OMP_NUM_THREADS sets."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    asked = os.environ.get("OMP_NUM_THREADS", "")
-    return max(1, min(cores or 1, int(asked) if asked.isdigit() else _MOST_THREADS, _MOST_THREADS))
-
-
-def new_slots() -> tuple[Any, int]:
-    """Return memory for the slots, each in a cache line of its own, and the first one's address."""
-    memory = np.zeros((_MOST_THREADS + 1) * ALIGNMENT, np.uint8)
-    return memory, memory.ctypes.data + -memory.ctypes.data % ALIGNMENT
+@functools.cache
+def task_runner() -> Any:
+    """Return the function to which generated code hands its tables of tasks."""
+    return _compiled(_MAIN)
 
 
 class Team:
     """The helper threads. Whoever holds `lock` may post jobs to them."""
 
-    def __init__(self, watch: Callable[[int], None], helpers: int) -> None:
-        self.lock = threading.Lock()
-        self.memory, self.slots = new_slots()
-        self._bells = [threading.Lock() for _ in range(helpers)]
-        for number, bell in enumerate(self._bells):
-            args = watch, self.slots + number * ALIGNMENT, bell
+    def __init__(self) -> None:
+        self.lock, self._size = threading.Lock(), 1
+        self._watch = _compiled(_HELPER, POINTER, INTEGER)
+        memory = np.zeros((MOST_THREADS + 1) * _SLOT_WORDS, np.uintp)
+        self._slots = memory[-memory.ctypes.data // memory.itemsize % _SLOT_WORDS :]
+        self._address: int = self._slots.ctypes.data
+
+    def slots_for(self, threads: int) -> int:
+        """Return the address of the slots, having started any helper that is missing."""
+        while (number := self._size) < threads:
+            self._size += 1
+            bell = ctypes.PYFUNCTYPE(POINTER)(("PyThread_allocate_lock", ctypes.pythonapi))()
+            ctypes.pythonapi.PyThread_acquire_lock(POINTER(bell), 1)
+            self._slots[number * _SLOT_WORDS + _BELL] = bell
+            args = self._address, number
             threading.Thread(target=self._serve, args=args, name="tinygrad_gd", daemon=True).start()
+        return self._address
 
-    def _serve(self, watch: Callable[[int], None], slot: int, bell: threading.Lock) -> None:
-        while bell.acquire():
-            watch(slot)
-
-    def wake(self) -> None:
-        for bell in self._bells:
-            if bell.locked():
-                with contextlib.suppress(RuntimeError):
-                    bell.release()
+    def _serve(self, slots: int, number: int) -> None:
+        self._watch(slots, number)  # This frame keeps the slots and the code alive.
 
 
 class Pacer:
     """Finds out by timing whether the helpers are speeding a step up, and now and then checks.
 
-    They can slow it down: on a busy machine, or when the cores share no cache.
+    They can slow a short step down: on a busy machine, or when the cores share no cache.
     """
 
     def __init__(self) -> None:
@@ -171,6 +278,9 @@ class Pacer:
         if self._seconds < self._due or self._steps < 3:
             return
         pace = self._seconds / self._steps
+        if self.together and not self._on_trial and pace > _LONG_STEP_SECONDS:
+            self._pace, self._seconds, self._steps = pace, 0.0, 0
+            return
         if not self._on_trial:
             self.together, self._pace, self._due = not self.together, pace, _TRIAL_SECONDS
         elif pace < self._pace:

@@ -10,6 +10,8 @@ from ..passes.formulas import Load, effort, parts
 from ..passes.plan import Kernel
 
 SHORT_STRIDES = (1, 2, 3)  # A vector with such gaps is loaded whole, and then shuffled.
+TURN = 4  # So many adjacent elements are loaded together, to be transposed in registers.
+_MOST_TURNED_EFFORT = 24  # The formula is then written out as many times.
 _LATENCY = 8  # Additions that must be in flight to keep two pipelines of four cycles busy.
 
 
@@ -35,6 +37,7 @@ class Tiling(NamedTuple):
     axis: int
     lanes: int
     tile: Shape
+    turned: int = -1  # An axis along which some operand is loaded, and then transposed.
 
     def blocks(self, axis: int, length: int) -> list[Block]:
         """Cut an axis into whole turns, and a shorter one for what is left."""
@@ -72,6 +75,8 @@ def loop_order(kernel: Kernel) -> list[int]:
         return list(axes)
     # The largest operand passes by once, while the smaller ones stay in the cache.
     largest = max(kernel.hot_loads, key=lambda load: load.footprint(sizes))
+    if math.prod(kernel.shape) * len(kernel.stores) > 2 * largest.footprint(sizes):
+        return list(axes)  # The results are larger still.
     return sorted(axes, key=lambda axis: not largest.moves(axis))
 
 
@@ -83,6 +88,8 @@ def choose_tiling(kernel: Kernel, target: Target) -> Tiling:
     widest = max(part.dtype.itemsize for expr in kernel.hot for part in parts(expr))
     lanes = target.vector_bytes // widest
     arithmetic, reads = effort(*kernel.hot) or 1, list(set(kernel.hot_loads))
+    if arithmetic <= _MOST_TURNED_EFFORT and (tiling := _transposing(kernel, lanes)):
+        return tiling
     registers = target.registers // (1 + arithmetic // 3)
     # Only the most promising axes for vectors: those with the least loading for each element.
     effort_along = {
@@ -96,6 +103,21 @@ def choose_tiling(kernel: Kernel, target: Target) -> Tiling:
         for tile in _tiles(kernel, axis, lanes, registers, arithmetic)
     ]
     return min(candidates, key=lambda tiling: _cost(tiling, kernel, reads, arithmetic))
+
+
+def _transposing(kernel: Kernel, lanes: int) -> Tiling | None:
+    """Return a tiling for a kernel that reads along one axis and writes along another."""
+    written = kernel.stores[-1][0].at.strides
+    if kernel.reduction or kernel.overlaps or 1 not in written or lanes % TURN:
+        return None
+    axis = written.index(1)
+    for load in kernel.reads:
+        if not load.row and load.at.strides[axis] > max(SHORT_STRIDES) and 1 in load.at.strides:
+            turned = load.at.strides.index(1)
+            if kernel.shape[axis] >= lanes and kernel.shape[turned] >= TURN:
+                tile = tuple(TURN if a == turned else 1 for a in range(len(written)))
+                return Tiling(axis, lanes, tile, turned)
+    return None
 
 
 def _loading(load: Load, axis: int, lanes: int) -> int:

@@ -1,7 +1,8 @@
 """Buffers, and formulas for one element in terms of loads from them."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
@@ -55,6 +56,24 @@ def whole(buffer: Buffer) -> Load:
     return Load(buffer, Layout(0, contiguous_strides(buffer.shape)))
 
 
+def laid_out(dtype: np.dtype[Any], shape: Shape, order: Sequence[int]) -> Load:
+    """Return a new buffer whose axes lie in memory in some order, the slowest first."""
+    stored = tuple(shape[axis] for axis in order)
+    strides = dict(zip(order, contiguous_strides(stored)))
+    return Load(Buffer(dtype, stored), Layout(0, tuple(strides[a] for a in range(len(shape)))))
+
+
+def memory_order(shape: Shape, *exprs: "Expr") -> list[int]:
+    """Return the order of axes in which most of the elements that some formulas load are lying."""
+    plain, votes = tuple(range(len(shape))), Counter[Shape]()
+    for load in loads(*exprs):
+        strides = load.at.strides
+        # Axes along which it does not move stay where they are.
+        moving = iter(sorted((a for a in plain if strides[a]), key=lambda a: -abs(strides[a])))
+        votes[tuple(next(moving) if strides[a] else a for a in plain)] += load.footprint(shape)
+    return list(max([*votes, plain], key=lambda order: (votes[order], order != plain)))
+
+
 class Literal(NamedTuple):
     bits: bytes  # As a number, −0.0 would equal 0.0, and NaN nothing at all.
     dtype: np.dtype[Any]
@@ -77,10 +96,12 @@ Expr: TypeAlias = Load | Literal | Apply | Total
 E = TypeVar("E", bound=Expr)
 
 
-def parts(expr: Expr) -> Iterator[Expr]:
-    yield expr
-    for arg in expr.args if isinstance(expr, Apply) else ():
-        yield from parts(arg)
+def parts(expr: Expr) -> list[Expr]:
+    found = [expr]
+    for part in found:
+        if isinstance(part, Apply):
+            found += part.args
+    return found
 
 
 def loads(*exprs: Expr) -> list[Load]:
@@ -98,7 +119,7 @@ _COSTLY = {np.exp, np.expm1, np.tanh, np.log, np.log1p, np.sin, np.cos, np.power
 
 def replace_loads(expr: Expr, change: Callable[[Load], Expr]) -> Expr:
     if isinstance(expr, Apply):
-        return expr._replace(args=tuple(replace_loads(arg, change) for arg in expr.args))
+        return Apply(expr.op, tuple([replace_loads(arg, change) for arg in expr.args]), expr.dtype)
     return change(expr) if isinstance(expr, Load) else expr
 
 

@@ -1,34 +1,47 @@
 """A growing list of tasks, in which a new loop joins an earlier one wherever it can."""
 
 import math
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
 
 from ...ops import Shape
-from .formulas import Buffer, Expr, Load, effort, loads, viewed
+from .formulas import Buffer, Expr, Load, effort, loads, memory_order, viewed, whole
 from .layout import NeedsCopy
 from .plan import Call, Kernel, Shaped, Task, can_fail
 
 _MOST_EPILOGUE = 24  # The work after a reduction is written out for every element of its tile.
 _MOST_FUSED = 400
 
+Rank = tuple[int, ...]  # Tasks run in the order of their ranks, so a new one moves no other.
+_START: Rank = (-1, -1, 0)
+
 
 class TaskList:
     def __init__(self, native: bool) -> None:
         self.native = native
-        self.tasks: list[Task] = []
+        self.ranks: dict[Task, Rank] = {}
         self.producer: dict[Buffer, Task] = {}  # The last task to write each temporary.
         self.pieced: set[Buffer] = set()  # Those that several tasks write.
 
-    def append(self, task: Task, position: int | None = None) -> None:
-        self.tasks.insert(len(self.tasks) if position is None else position, task)
-        self.pieced |= self.producer.keys() & task.writes
-        self.producer |= dict.fromkeys(task.writes, task)
+    @property
+    def tasks(self) -> list[Task]:
+        return sorted(self.ranks, key=self.ranks.__getitem__)
 
-    def _ready_after(self, *exprs: Expr) -> int:
-        producers = {self.producer.get(load.buffer) for load in loads(*exprs)}
-        return next((i for i in reversed(range(len(self.tasks))) if self.tasks[i] in producers), -1)
+    def append(self, task: Task, rank: Rank | None = None) -> None:
+        self.ranks[task] = rank or (len(self.ranks), 0, 0)
+        for buffer in task.writes:
+            self._note(buffer, task)
+
+    def _note(self, buffer: Buffer, producer: Task) -> None:
+        if buffer in self.producer:
+            self.pieced.add(buffer)
+        self.producer[buffer] = producer
+
+    def last_producer(self, *exprs: Expr) -> Task | None:
+        producers = [self.producer[x.buffer] for x in loads(*exprs) if x.buffer in self.producer]
+        return max(producers, key=self.ranks.__getitem__, default=None)
 
     def store(self, shape: Shape, target: Load, formula: Expr) -> None:
         """Write a formula's elements as soon as its operands are ready."""
@@ -36,16 +49,18 @@ class TaskList:
             assert isinstance(formula, Load) or not loads(formula)
             self.append(Call(np.copy, (Shaped(formula, shape),), Shaped(target, shape)))  # type: ignore[arg-type]
             return
-        latest = self._ready_after(target, formula)
-        if latest >= 0 and self._fuse(self.tasks[latest], shape, target, formula):
-            self.pieced |= self.producer.keys() & {target.buffer}
-            self.producer[target.buffer] = self.tasks[latest]
+        latest = self.last_producer(target, formula)
+        if latest and self._fuse(latest, shape, target, formula):
+            self._note(target.buffer, latest)
         else:
-            self.append(Kernel(shape, [(target, formula)]), latest + 1)
+            kernel = Kernel(shape, [(target, formula)]).reordered(memory_order(shape, target))
+            self.append(kernel, (self.ranks[latest][0] if latest else -1, len(self.ranks), 0))
 
-    def fill_before(self, shape: Shape, target: Load, value: Expr, later: Expr) -> None:
+    def fill_before(self, target: Buffer, value: Expr, later: Expr) -> None:
         """Fill a buffer, just ahead of the task with which `later` could be fused."""
-        self.append(Kernel(shape, [(target, value)]), max(0, self._ready_after(later)))
+        latest = self.last_producer(later)
+        *place, turn = self.ranks[latest] if latest else _START
+        self.append(Kernel(target.shape, [(whole(target), value)]), (*place, turn - 1))
 
     def _fuse(self, task: Task, shape: Shape, target: Load, formula: Expr) -> bool:
         """Add a store to a kernel, if it needs the kernel's results only where each arises."""
@@ -80,9 +95,14 @@ class TaskList:
 
     def write_state(self, moves: list[tuple[Load, Load, Shape]]) -> None:
         """Have each new state computed straight into the old one's place, or copied at the end."""
-        self._sources_read = {task: {x.buffer.source for x in task.reads} for task in self.tasks}
-        for old, new, _ in moves:
-            self._delay(self.producer[new.buffer], old.buffer)
+        tasks = self.tasks
+        self._last_failure = max((self.ranks[x] for x in tasks if can_fail(x)), default=_START)
+        self._readers: dict[object, set[Task]] = defaultdict(set)  # By source, or else by buffer.
+        for task in tasks:
+            for load in task.reads:
+                self._readers[load.buffer.source or load.buffer].add(task)
+        for turn, (old, new, _) in enumerate(moves):
+            self._delay(self.producer[new.buffer], old.buffer, turn)
         direct: dict[Buffer, Buffer] = {}
         copies: list[Task] = []
         for old, new, shape in moves:
@@ -94,29 +114,26 @@ class TaskList:
                 copies.append(Call(np.copy, (Shaped(new, shape),), Shaped(old, shape)))
         for temporary, state in direct.items():
             temporary.source = state.source
-        self.tasks += copies
+        for copy in copies:
+            self.append(copy)
 
-    def _last_obstacle(self, state: Buffer) -> int:
+    def _last_obstacle(self, state: Buffer) -> Rank:
         """Return the last task that needs the old state: by reading it, or by possibly failing."""
-        for position in reversed(range(len(self.tasks))):
-            task = self.tasks[position]
-            if can_fail(task) or state.source in self._sources_read[task]:
-                return position
-        return -1
+        return max([self._last_failure, *(self.ranks[x] for x in self._readers[state.source])])
 
-    def _delay(self, task: Task, state: Buffer) -> None:
+    def _delay(self, task: Task, state: Buffer, turn: int) -> None:
         """Move a task behind its obstacles, unless something on the way needs its results."""
-        start, end = self.tasks.index(task), self._last_obstacle(state)
-        needed = {load.buffer for other in self.tasks[start + 1 : end + 1] for load in other.reads}
+        start, end = self.ranks[task], self._last_obstacle(state)
+        readers = (self.ranks[x] for buffer in task.writes for x in self._readers[buffer])
         movable = not can_fail(task) and self.pieced.isdisjoint(task.writes)
-        if start < end and movable and needed.isdisjoint(task.writes):
-            self.tasks.insert(end, self.tasks.pop(start))
+        if start < end and movable and not any(start < reader <= end for reader in readers):
+            self.ranks[task] = (*end, -turn)
 
     def _may_overwrite(self, old: Load, new: Load) -> bool:
         task = self.producer[new.buffer]
         if can_fail(task) or new.buffer in self.pieced:
             return False
-        if self.tasks.index(task) < self._last_obstacle(old.buffer):
+        if self.ranks[task] < self._last_obstacle(old.buffer):
             return False
         if not isinstance(task, Kernel):
             return True  # NumPy itself copes with a result that overlaps an operand.

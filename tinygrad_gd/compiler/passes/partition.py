@@ -1,76 +1,185 @@
-"""Dividing a large kernel among threads, so that each touches as little memory as it can."""
+"""Cutting a large kernel into chunks that fit the cache, and that threads can share.
 
+The cuts depend on the kernel alone, so results are the same on any number of threads.
+"""
+
+import itertools
 import math
-import operator
+from collections.abc import Iterator
 
-import numpy as np
-
-from .formulas import Buffer, Total, viewed, whole
+from ...ops import Shape
+from .formulas import Load, Total, laid_out, replace_loads
+from .layout import Layout
 from .plan import Kernel, Parallel, Reduction, Task
+from .products import PANEL_BYTES, Packer, Panels, factors_of, vector_axis
 
 _LEAST_COST = 30_000  # Handing work to another core and waiting for it must be worth it.
+_CHUNK_COST, _MOST_CHUNKS = 2**19, 32
 _LINE = 16  # Cuts fall between cache lines, and so between vectors.
+_LEAST_ROWS = 12  # Of a product's chunk, to fill some tiles of registers.
+_CACHED_BYTES = 2**19  # What a panel may take of a core's own cache.
+_LONGEST_SUM = 2**14  # A chunk adds its products one by one, which loses digits.
+
+Cuts = dict[int, int]  # The length of a chunk along each axis that is cut, the outermost first.
 
 
-def divide(kernel: Kernel, threads: int) -> list[Task]:
+def divide(kernel: Kernel, packer: Packer) -> list[Task]:
     """Return tasks that do what the kernel does."""
+    copies, kernel, panels = packer.pack(kernel)
+    return [task for work in (*copies, (kernel, panels)) for task in _divided(*work)]
+
+
+def _divided(kernel: Kernel, panels: Panels | None = None) -> list[Task]:
     # A second core also doubles how many rows can be on their way from memory.
     far = any(load.buffer.source and load.buffer.source.far for load in kernel.reads)
-    if threads == 1 or kernel.cost * (4 if far else 1) < _LEAST_COST:
+    if panels is None:
+        if kernel.cost * (4 if far else 1) < _LEAST_COST:
+            return [kernel]
+        kernel = kernel.simplified()
+    cuts = _cuts_for_cache(kernel, panels)
+    wanted = min(_MOST_CHUNKS, 2 ** max(1, (kernel.cost // _CHUNK_COST).bit_length() - 1))
+    while (more := wanted // math.prod(_counts(kernel, cuts))) > 1:
+        if not (cut := _cheapest_cut(kernel, cuts, more, is_first=more == wanted == 2)):
+            break
+        cuts |= cut
+    if not cuts:
         return [kernel]
-    kernel = kernel.simplified()
-    sizes, outputs = kernel.shape + kernel.extent, math.prod(kernel.shape)
-    accesses = set(kernel.hot_loads)
+    # Each thread starts on a run of chunks, which should share what they load most of.
+    sizes = kernel.shape + kernel.extent
     largest = max(kernel.hot_loads, key=lambda load: load.footprint(sizes), default=None)
+    cuts = dict(
+        sorted(cuts.items(), key=lambda cut: (not (largest and largest.moves(cut[0])), cut))
+    )
+    summed = {axis: size for axis, size in cuts.items() if axis >= len(kernel.shape)}
+    if kernel.reduction is None or not summed:
+        return [Parallel(list(_pieces(kernel, cuts, panels)), len(cuts))]
 
-    def traffic(axis: int) -> float:
-        """Elements that one thread touches. Partial sums must also be written, then read."""
-        share = max(b - a for a, b in _cuts(kernel, axis, threads)) / sizes[axis]
+    # Each chunk reduces its share of the terms, and a second kernel combines their results.
+    combine, dtype, counts = (
+        kernel.reduction.combine,
+        kernel.reduction.term.dtype,
+        _counts(kernel, summed),
+    )
+    along, rank = vector_axis(kernel), len(kernel.shape)
+    order = sorted(range(-len(counts), rank), key=lambda axis: 0 <= axis == along)
+    partial = laid_out(dtype, (*counts, *kernel.shape), [axis + len(counts) for axis in order])
+    between, within = partial.at.strides[: len(counts)], partial.at.strides[len(counts) :]
+    target = Load(partial.buffer, Layout(0, within))
+    shares = Kernel(kernel.shape, [(target, Total(dtype))], kernel.reduction)
+    pieces = _pieces(shares, cuts, panels, dict(zip(summed, between)))
+    term = Load(partial.buffer, Layout(0, within + between))
+    final = Kernel(kernel.shape, kernel.stores, Reduction(combine, term, counts))
+    is_large = math.prod(kernel.shape) > 128
+    return [Parallel(list(pieces), len(cuts)), *(_divided(final) if is_large else [final])]
+
+
+def _counts(kernel: Kernel, cuts: Cuts) -> Shape:
+    return tuple(-(-(kernel.shape + kernel.extent)[axis] // size) for axis, size in cuts.items())
+
+
+def _cuts_for_cache(kernel: Kernel, panels: Panels | None) -> Cuts:
+    """Cut a product into its panels, and shorten the sum until one of them fits the cache."""
+    cuts = {panels.axis: panels.width} if panels else {}
+    if not (factors := factors_of(kernel)) or kernel.overlaps:
+        return cuts
+    terms, sizes = math.prod(kernel.extent), kernel.shape + kernel.extent
+    row = min(x.footprint(sizes) * x.dtype.itemsize // terms for x in factors)
+    most = min(
+        _LONGEST_SUM, _CACHED_BYTES // (PANEL_BYTES if panels else max(1, min(row, PANEL_BYTES)))
+    )
+    for axis, n in enumerate(kernel.extent, len(kernel.shape)):
+        if terms > most and _can_cut(kernel, axis):
+            cuts[axis] = _chunk_length(n, min(n, -(-2 * terms // most)), 1)
+            terms = terms // n * cuts[axis]
+    return cuts
+
+
+def _cheapest_cut(kernel: Kernel, cuts: Cuts, count: int, is_first: bool) -> Cuts:
+    """Return the next cut, into up to `count` parts, after which a chunk touches least memory."""
+    sizes = tuple(cuts.get(axis, n) for axis, n in enumerate(kernel.shape + kernel.extent))
+    rank, accesses, factors = len(kernel.shape), set(kernel.hot_loads), factors_of(kernel)
+    largest = max(kernel.hot_loads, key=lambda load: load.footprint(sizes), default=None)
+    large = factors or [x for x in accesses if 8 * x.footprint(sizes) > math.prod(sizes)]
+    options = []
+    for axis, n in enumerate(sizes):
+        adjacent = any(load.at.strides[axis] == 1 for load in large)
+        least = 4 * _LINE if adjacent or (axis >= rank and math.prod(sizes[rank:]) == n) else 1
+        if factors and axis < rank and not all(x.moves(axis) for x in factors):
+            alike = (a for a in range(rank) if all(x.moves(a) == x.moves(axis) for x in factors))
+            least = max(least, -(-_LEAST_ROWS * n // math.prod(sizes[a] for a in alike)))
+        parts = min(count, n if is_first else n // least)
+        if parts < 2 or axis in cuts or not _can_cut(kernel, axis):
+            continue
+        length = _chunk_length(n, parts, _LINE if adjacent and n >= 4 * _LINE * parts else 1)
+        share = length / n
         touched = sum(x.footprint(sizes) * (share if x.moves(axis) else 1) for x in accesses)
-        touched += outputs * (2 if axis >= len(kernel.shape) else share)
+        # Partial sums must also be written, then read.
+        touched += math.prod(sizes[:rank]) * (2 if axis >= rank else share)
         # Neighbouring kernels agree on who holds what if all cut their data the same way.
-        outermost = largest is not None and axis == largest.outermost_axis()
-        return touched * share * (0.9 if outermost else 1)
-
-    axes = [a for a, n in enumerate(sizes) if n >= threads and _is_independent(kernel, a)]
-    if not axes:
-        return [kernel]
-    axis = min(axes, key=traffic)
-    cuts = _cuts(kernel, axis, threads)
-    if axis < len(kernel.shape) or kernel.reduction is None:
-        return [Parallel([kernel.sliced(axis, *cut) for cut in cuts])]
-
-    # Each thread reduces its share of the terms, and a second kernel combines their results.
-    combine, dtype = kernel.reduction.combine, kernel.reduction.term.dtype
-    shape = threads, *kernel.shape
-    partial = whole(Buffer(dtype, shape))
-    shares = [
-        Kernel(
-            kernel.shape,
-            [(viewed(partial, shape, operator.getitem, (thread,)), Total(dtype))],
-            kernel.sliced(axis, *cut).reduction,
-        )
-        for thread, cut in enumerate(cuts)
-    ]
-    term = viewed(partial, shape, np.transpose, (*range(1, len(shape)), 0))
-    final = Kernel(kernel.shape, kernel.stores, Reduction(combine, term, (threads,)))
-    return [Parallel(shares), *(divide(final, threads) if outputs > 64 * threads else [final])]
+        if largest is not None and axis == largest.outermost_axis():
+            touched *= 0.9
+        elif adjacent and not factors and count > 2:
+            touched *= 2  # Memory is slow to deliver short pieces of rows.
+        # Of two threads, the slower one counts. Among more chunks, a further cut can follow.
+        if length < n:
+            options.append((touched * share ** (1 if is_first else -0.75), axis, length))
+    return dict([min(options)[1:]]) if options else {}
 
 
-def _cuts(kernel: Kernel, axis: int, threads: int) -> list[tuple[int, int]]:
-    n = (kernel.shape + kernel.extent)[axis]
-    adjacent = any(load.at.strides[axis] == 1 for load in kernel.hot_loads)
-    unit = _LINE if adjacent and n >= 4 * _LINE * threads else 1
-    ends = [round(n * thread / threads / unit) * unit for thread in range(threads)]
-    return list(zip(ends, [*ends[1:], n]))
+def _chunk_length(n: int, parts: int, unit: int) -> int:
+    """Prefer a length that leaves nothing over, since what is left needs code of its own."""
+    for count in range(parts, parts * 2 // 3, -1):
+        if n % (count * unit) == 0 and (count % 2 == 0 or count == parts):
+            return n // count
+    return -(-n // (parts * unit)) * unit
 
 
-def _is_independent(kernel: Kernel, axis: int) -> bool:
+def _can_cut(kernel: Kernel, axis: int) -> bool:
     """Say whether different indices of an axis never add into the same element."""
+    if len({(x.row.strides + (0,) * axis)[axis] for x in kernel.reads if x.row}) > 1:
+        return False  # A chunk has one pointer to the numbers of its rows.
     if axis >= len(kernel.shape):
         return not kernel.overlaps
     for target in kernel.overlaps:
-        spans = [(n - 1) * abs(stride) for n, stride in zip(kernel.shape, target.at.strides)]
-        if abs(target.at.strides[axis]) <= sum(spans) - spans[axis]:
+        strides = [abs(stride) for stride in target.at.strides]
+        period = max(1, kernel.shape[axis] * strides[axis])
+        others = (pair for a, pair in enumerate(zip(kernel.shape, strides)) if a != axis)
+        if strides[axis] <= sum((n - 1) * stride for n, stride in others if stride % period):
             return False
     return True
+
+
+def _pieces(
+    kernel: Kernel, cuts: Cuts, panels: Panels | None, partial_pitches: dict[int, int] | None = None
+) -> Iterator[Kernel]:
+    """Yield a kernel for the chunks of full size, and one for each kind of chunk at an edge."""
+    sizes, rank = kernel.shape + kernel.extent, len(kernel.shape)
+    runs = [  # (first chunk, how many, their length)
+        [
+            run
+            for run in ((0, sizes[a] // size, size), (sizes[a] // size, 1, sizes[a] % size))
+            if all(run[1:])
+        ]
+        for a, size in cuts.items()
+    ]
+    for chosen in itertools.product(*runs):
+        firsts, counts, lengths = zip(*chosen)
+
+        def moved(layout: Layout, pitches: dict[int, int], firsts: Shape = firsts) -> Layout:
+            strides = (*layout.strides, *[0] * len(kernel.extent))
+            steps = [pitches.get(axis, strides[axis] * size) for axis, size in cuts.items()]
+            offset = layout.offset + sum(first * step for first, step in zip(firsts, steps))
+            return Layout(offset, (*steps, *layout.strides))
+
+        def chunked(load: Load) -> Load:
+            pitches = partial_pitches or {} if load.buffer in kernel.writes else {}
+            if panels and load.buffer is panels.buffer:
+                pitches = {panels.axis: panels.pitch}
+            return Load(load.buffer, moved(load.at, pitches), load.row and moved(load.row, {}))
+
+        shape = tuple(dict(zip(cuts, lengths)).get(axis, n) for axis, n in enumerate(sizes))
+        stores = [(chunked(target), replace_loads(x, chunked)) for target, x in kernel.stores]
+        reduction = kernel.reduction and Reduction(
+            kernel.reduction.combine, replace_loads(kernel.reduction.term, chunked), shape[rank:]
+        )
+        yield Kernel((*counts, *shape[:rank]), stores, reduction)

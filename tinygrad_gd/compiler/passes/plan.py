@@ -1,7 +1,8 @@
 """A step as a list of tasks over buffers: what both back ends run."""
 
+import bisect
 import math
-import operator
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
@@ -77,18 +78,12 @@ class Kernel:
         term = viewed(self.reduction.term, self.shape + self.extent, view, (*outer, *inner))
         return Kernel(shape, stores, Reduction(self.reduction.combine, term, extent))
 
-    def sliced(self, axis: int, start: int, stop: int) -> "Kernel":
-        """Return the kernel for part of one axis. The axes of the extent follow the shape's."""
-        sizes, count = list(self.shape + self.extent), len(self.shape)
-        key = [slice(start, stop) if i == axis else slice(None) for i in range(len(sizes))]
-        sizes[axis] = stop - start
-        shapes = tuple(sizes[:count]), tuple(sizes[count:])
-        return self._viewed(operator.getitem, tuple(key[:count]), key[count:], *shapes)
-
-    def reordered(self, order: list[int]) -> "Kernel":
-        inner = range(len(order), len(order) + len(self.extent))
-        shape = tuple(self.shape[axis] for axis in order)
-        return self._viewed(np.transpose, order, inner, shape, self.extent)
+    def reordered(self, order: Sequence[int]) -> "Kernel":
+        """Reorder the axes. Those of the extent follow the shape's, and may be left out."""
+        sizes, count = self.shape + self.extent, len(self.shape)
+        outer, inner = order[:count], order[count:] or range(count, len(sizes))
+        shapes = (tuple(sizes[axis] for axis in axes) for axes in (outer, inner))
+        return self._viewed(np.transpose, outer, inner, *shapes)
 
     def simplified(self) -> "Kernel":
         """Return the same kernel with as few axes as possible."""
@@ -114,9 +109,17 @@ def _merged(shape: Shape, layouts: list[Shape]) -> Shape:
 
 @dataclass(eq=False)
 class Parallel:
-    """Kernels that may run at the same time, one on each thread."""
+    """Work in chunks, which threads claim. Each kernel's first `depth` axes number its chunks.
+
+    The first kernel has the chunks of full size, and any others have what is left over.
+    """
 
     kernels: list[Kernel]
+    depth: int
+
+    @property
+    def chunks(self) -> int:
+        return sum(math.prod(kernel.shape[: self.depth]) for kernel in self.kernels)
 
     @property
     def reads(self) -> list[Load]:
@@ -194,23 +197,60 @@ class Plan:
         used.append([load.buffer for result in results for load in loads(result.expr)])
         self.last_use = {buffer: time for time, buffers in enumerate(used) for buffer in buffers}
         self.sources = sorted({buffer.source for buffer in self.last_use if buffer.source})
-        self.arena_bytes = self._place_temporaries(used)
-
-    def _place_temporaries(self, used: list[list[Buffer]]) -> int:
-        """Give each temporary a place in the arena, reusing those that are done with."""
-        end, placed = 0, set()
-        free: dict[int, list[int]] = {}
+        first_use = {x: time for time in reversed(range(len(used))) for x in used[time]}
+        # What one kernel makes and uses up never leaves the registers.
+        self.unstored = {
+            x
+            for time, task in enumerate(tasks)
+            for x in (task.writes if kernels_of(task) else ())
+            if x.source is None and first_use[x] == self.last_use[x] == time
+        }
+        arena = _Arena()
         for time, buffers in enumerate(used):
-            temporaries = [buffer for buffer in dict.fromkeys(buffers) if buffer.source is None]
-            sizes = [-(-buffer.nbytes // ALIGNMENT) * ALIGNMENT for buffer in temporaries]
-            for buffer, size in zip(temporaries, sizes):
-                if buffer not in placed:
-                    placed.add(buffer)
-                    if free.get(size):
-                        buffer.arena_offset = free[size].pop()
-                    else:
-                        buffer.arena_offset, end = end, end + size
-            for buffer, size in zip(temporaries, sizes):
+            stored = [x for x in dict.fromkeys(buffers) if not x.source and x not in self.unstored]
+            for buffer in stored:
+                if first_use[buffer] == time:
+                    arena.place(buffer)
+            for buffer in stored:
                 if self.last_use[buffer] == time:
-                    free.setdefault(size, []).append(buffer.arena_offset)
+                    arena.release(buffer)
+        self.arena_bytes = arena.end
+
+
+class _Arena:
+    """Gives each temporary the smallest hole that it fits, among those that others have left."""
+
+    def __init__(self) -> None:
+        self.end = 0
+        self.holes: list[tuple[int, int]] = []  # (size, start), sorted.
+        self.end_of: dict[int, int] = {}  # The same holes, by their starts and by their ends.
+        self.start_of: dict[int, int] = {}
+
+    def place(self, buffer: Buffer) -> None:
+        size = _whole_lines(buffer)
+        found = bisect.bisect_left(self.holes, (size, 0))
+        start = self.holes[found][1] if found < len(self.holes) else None
+        start = self.start_of.get(self.end, self.end) if start is None else start
+        if (end := self._fill(start)) > start + size:
+            self._open(start + size, end)
+        buffer.arena_offset, self.end = start, max(self.end, start + size)
+
+    def release(self, buffer: Buffer) -> None:
+        start = self.start_of.get(buffer.arena_offset, buffer.arena_offset)
+        self._fill(start)
+        self._open(start, self._fill(buffer.arena_offset + _whole_lines(buffer)))
+
+    def _open(self, start: int, end: int) -> None:
+        bisect.insort(self.holes, (end - start, start))
+        self.end_of[start], self.start_of[end] = end, start
+
+    def _fill(self, start: int) -> int:
+        """Remove the hole that starts here, if there is one, and return where it ended."""
+        end = self.end_of.pop(start, start)
+        if end > start:
+            del self.start_of[end], self.holes[bisect.bisect_left(self.holes, (end - start, start))]
         return end
+
+
+def _whole_lines(buffer: Buffer) -> int:
+    return max(1, -(-buffer.nbytes // ALIGNMENT)) * ALIGNMENT

@@ -9,18 +9,34 @@ from typing import Any
 import numpy as np
 
 from ... import ops
-from ...ops import SHORT_SUM, Shape
+from ...ops import SHORT_SUM, Array, Shape
 from ..tracing.program import INPUT, LITERAL, REDUCTIONS, VIEWS, Program, Value, contiguous_strides
-from .formulas import Apply, Buffer, Expr, Literal, Load, Total, parts, viewed, whole
+from .formulas import (
+    Apply,
+    Buffer,
+    Expr,
+    Literal,
+    Load,
+    Total,
+    effort,
+    laid_out,
+    loads,
+    memory_order,
+    parts,
+    viewed,
+    whole,
+)
 from .fusion import TaskList
 from .layout import Layout, NeedsCopy
 from .partition import divide
 from .plan import Call, Check, Kernel, Plan, Reduction, Shaped
+from .products import Packer, vector_axis
 
 _LONGEST_FORMULA = 48
+_LEAST_REPEATED, _MOST_REPEATED_EFFORT = 2**16, 3
 
 
-def schedule(program: Program, generates: Callable[[Value], bool] | None, threads: int) -> Plan:
+def schedule(program: Program, generates: Callable[[Value], bool] | None) -> Plan:
     """Plan a program. Values that the back end `generates` become kernels, and the rest calls."""
     scheduler = _Scheduler(program, generates)
     for value in program.values:
@@ -30,12 +46,22 @@ def schedule(program: Program, generates: Callable[[Value], bool] | None, thread
         (scheduler.input(old), scheduler.own_buffer(new), new.shape) for old, new in program.stores
     ]
     scheduler.list.write_state(moves)
-    divided = [divide(x, threads) if isinstance(x, Kernel) else [x] for x in scheduler.list.tasks]
+    tasks = scheduler.list.tasks
+    packer = Packer(tasks)
+    divided = [divide(x, packer) if isinstance(x, Kernel) else [x] for x in tasks]
     return Plan([task for tasks in divided for task in tasks], results)
 
 
 def _literal(number: Any, dtype: np.dtype[Any]) -> Literal:
     return Literal(np.array(number, dtype).tobytes(), dtype)
+
+
+def add_to_rows(zeros: Array, values: Array, rows: Array) -> Array:
+    """An embedding's gradient names few rows of a large table, so touch no others."""
+    named, places = np.unique(np.arange(len(zeros))[rows], return_inverse=True)
+    shape = len(named), *zeros.shape[1:]
+    zeros[named] = ops.scatter_add(values, shape, (ops.SLOT,), places.reshape(rows.shape))
+    return zeros
 
 
 class _Scheduler:
@@ -46,7 +72,14 @@ class _Scheduler:
         self.views: dict[Value, Expr] = {}  # The others', until what they show is stored anew.
         self.viewed: set[Value] = set()
         self.uses = Counter([*program.results, *(value for _, value in program.stores)])
+        self.row_major = set(self.uses)  # Any other value may lie in memory in any order.
+        self.folded = {value.args[0] for value in program.values if value.op is ops.fold}
         for value in reversed(program.values):
+            if value in self.row_major and value.op not in (np.transpose, *_PIECEWISE):
+                is_elementwise = value.op not in (np.matmul, ops.contract, *REDUCTIONS)
+                self.row_major |= {
+                    x for x in value.operands if is_elementwise and x.size == value.size
+                }
             for operand in set(value.operands):
                 self.uses[operand] += self.uses[value] if value.op in VIEWS else 1
 
@@ -76,16 +109,27 @@ class _Scheduler:
             x, axes = args
             order = (*(axis for axis in range(len(x.shape)) if axis not in axes), *axes)
             term = viewed(self._formula(x), x.shape, np.transpose, order)
+            lying = memory_order(tuple(x.shape[axis] for axis in order), term)
             if op == np.add.reduce and x.dtype == np.float32 and x.size > SHORT_SUM * value.size:
                 term = Apply(np.astype, (term,), np.dtype(np.float64))  # Or it would lose digits.
-            self._reduce(value, REDUCTIONS[op], term, tuple(x.shape[axis] for axis in axes))
+            extent = tuple(x.shape[axis] for axis in axes)
+            self._reduce(value, Reduction(REDUCTIONS[op], term, extent), lying)
         elif op in _PIECEWISE:
             _PIECEWISE[op](self, value, *args)
         else:
             formula = Apply(op, tuple(map(self._formula, value.operands)), value.dtype)
             self.formulas[value] = formula
-            if self.uses[value] > 1 or len(list(parts(formula))) > _LONGEST_FORMULA:
+            is_shared = self.uses[value] > 1 and not self._is_cheap_to_repeat(value, formula)
+            if is_shared or len(parts(formula)) > _LONGEST_FORMULA:
                 self._store(value, formula)
+
+    def _is_cheap_to_repeat(self, value: Value, formula: Expr) -> bool:
+        """Reading a large x and its means again costs less than another pass to store x − mean."""
+        if value.size < _LEAST_REPEATED or effort(formula) > _MOST_REPEATED_EFFORT:
+            return False
+        large = {load for load in loads(formula) if 4 * load.footprint(value.shape) > value.size}
+        latest = self.list.last_producer(formula)
+        return len(large) <= 1 and latest is not self.list.last_producer(*large)
 
     def input(self, value: Value) -> Load:
         (source,) = value.args
@@ -110,7 +154,8 @@ class _Scheduler:
             try:
                 formula = viewed(formula, base.shape, view.op, *view.args[1:])
             except NeedsCopy:
-                formula = viewed(self._store(base, formula), base.shape, view.op, *view.args[1:])
+                copy = self._store(base, formula, row_major=True)
+                formula = viewed(copy, base.shape, view.op, *view.args[1:])
             self.viewed.add(base)
             self.views[view], base = formula, view
         return formula
@@ -142,21 +187,28 @@ class _Scheduler:
             fills = math.prod(formula.buffer.shape) == value.size
             if fills and formula.at == Layout(0, contiguous_strides(value.shape)):
                 return formula
-        return self._store(value, formula)
+        return self._store(value, formula, row_major=True)
 
-    def _new_buffer(self, value: Value) -> Load:
-        return self._define(value, whole(Buffer(value.dtype, value.shape)))
+    def _new_buffer(self, value: Value, order: list[int] | None = None) -> Load:
+        order = order or list(range(len(value.shape)))
+        return self._define(value, laid_out(value.dtype, value.shape, order))
 
-    def _store(self, value: Value, formula: Expr) -> Load:
-        target = self._new_buffer(value)
+    def _store(self, value: Value, formula: Expr, row_major: bool = False) -> Load:
+        """Give a value a buffer. It lies as its operands do, so that one loop suits them all."""
+        is_free = not (row_major or value in self.row_major) and self.generates
+        target = self._new_buffer(value, memory_order(value.shape, formula) if is_free else None)
         self.list.store(value.shape, target, formula)
         return target
 
-    def _reduce(self, value: Value, combine: np.ufunc, term: Expr, extent: Shape) -> None:
-        total: Expr = Total(term.dtype)
-        total = total if term.dtype == value.dtype else Apply(np.astype, (total,), value.dtype)
-        stores = [(self._new_buffer(value), total)]
-        self.list.append(Kernel(value.shape, stores, Reduction(combine, term, extent)))
+    def _reduce(self, value: Value, reduction: Reduction, order: list[int]) -> None:
+        """Add a kernel whose loops have some order. Those of the extent go innermost."""
+        count, dtype = len(value.shape), reduction.term.dtype
+        outer = [axis for axis in order if axis < count]
+        outer = sorted(outer) if value in self.row_major else outer
+        total: Expr = Total(dtype)
+        total = total if dtype == value.dtype else Apply(np.astype, (total,), value.dtype)
+        kernel = Kernel(value.shape, [(self._new_buffer(value, outer), total)], reduction)
+        self.list.append(kernel.reordered([*outer, *(axis for axis in order if axis >= count)]))
 
     def _contract(self, value: Value, a: Value, b: Value, subscripts: str) -> None:
         """A sum of products, over the letters that the result lacks."""
@@ -168,37 +220,24 @@ class _Scheduler:
         for x, term in (a, terms[0]), (b, terms[1]):
             uses = math.prod(shape) // x.size
             factor = self._in_memory(x, gathered=True) if uses > 1 else self._formula(x)
-            # Vectors can run along the result's rows only where this factor's elements are adjacent
-            # along them. Otherwise they run along the sum, and must be added across at the end.
-            # When the sum is short, a copy in a better layout costs less than that.
-            along = term.find(result[-1:] or "-")
-            if isinstance(factor, Load) and along >= 0 and factor.at.strides[along] != 1:
-                depth = math.prod(shape) // value.size
-                if x.shape[along] >= 8 and uses >= 4 and depth < 2 * uses:
-                    factor = self._relaid(x, factor, along)
             order = [term.index(letter) for letter in letters if letter in term]
             factor = viewed(factor, x.shape, np.transpose, order)
             spaced = tuple(sizes[letter] if letter in term else 1 for letter in letters)
             factors.append(viewed(factor, tuple(x.shape[i] for i in order), np.reshape, spaced))
         product = Apply(np.multiply, tuple(factors), value.dtype)
-        self._reduce(value, np.add, product, shape[len(result) :])
-
-    def _relaid(self, value: Value, old: Load, last: int) -> Load:
-        """Copy a value so that its elements are adjacent along the axis `last`."""
-        order = [*(axis for axis in range(len(value.shape)) if axis != last), last]
-        shape = tuple(value.shape[axis] for axis in order)
-        target = whole(Buffer(value.dtype, shape))
-        self.list.append(Kernel(shape, [(target, viewed(old, value.shape, np.transpose, order))]))
-        return self._define(value, viewed(target, shape, np.transpose, np.argsort(order).tolist()))
+        reduction = Reduction(np.add, product, shape[len(result) :])
+        # The axis that suits vectors best goes last. In a convolution, that is often the channels.
+        last = vector_axis(Kernel(value.shape, [], reduction), joins=value not in self.folded)
+        self._reduce(value, reduction, sorted(range(len(shape)), key=lambda axis: axis == last))
 
     def _place(self, value: Value, background: Any, pieces: list[tuple[Value, Any]]) -> None:
         """Make a value from a background number, if any, and from parts written at given keys."""
         formulas = [self._formula(part) for part, _ in pieces]
-        target = self._new_buffer(value)
+        first = pieces[0][0].shape
+        is_alike = len(first) == len(value.shape) and value not in self.row_major
+        target = self._new_buffer(value, memory_order(first, formulas[0]) if is_alike else None)
         if background is not None:
-            self.list.fill_before(
-                value.shape, target, _literal(background, value.dtype), formulas[0]
-            )
+            self.list.fill_before(target.buffer, _literal(background, value.dtype), formulas[0])
         for (part, key), formula in zip(pieces, formulas):
             self.list.store(part.shape, viewed(target, value.shape, operator.getitem, key), formula)
 
@@ -206,8 +245,14 @@ class _Scheduler:
         key = tuple(slice(before, before + n) for (before, _), n in zip(widths, x.shape))
         self._place(value, number, [(x, key)])
 
-    def _scatter(self, value: Value, x: Value, shape: Shape, key: Any) -> None:
-        self._place(value, 0, [(x, key)])
+    def _scatter(self, value: Value, x: Value, shape: Shape, key: Any, *rows: Value) -> None:
+        if not rows:
+            self._place(value, 0, [(x, key)])
+            return
+        given = [Shaped(self._in_memory(operand), operand.shape) for operand in (x, *rows)]
+        table = Shaped(target := self._new_buffer(value), shape)
+        self.list.append(Kernel(shape, [(target, _literal(0, value.dtype))]))
+        self.list.append(Call(add_to_rows, (table, *given), table, "indexes by an array"))
 
     def _cat(self, value: Value, axis: int, starts: Shape, *pieces: Value) -> None:
         keys = [(*[slice(None)] * axis, slice(*ends)) for ends in zip(starts, starts[1:])]  # noqa: RUF007
@@ -215,12 +260,14 @@ class _Scheduler:
 
     def _fold(self, value: Value, columns: Value, shape: Shape, stride: Any, dilation: Any) -> None:
         """Add each window back to where it came from, without first storing them all."""
-        formula, target = self._formula(columns), self._new_buffer(value)
+        formula = self._formula(columns)
+        order = [axis for axis in memory_order(columns.shape, formula) if axis < len(shape)]
+        target = self._new_buffer(value, order)
         kernel = columns.shape[-len(stride) :]
         windows = viewed(target, value.shape, ops.windows, kernel, stride, dilation)
         apart = all((k - 1) * d < s for k, s, d in zip(kernel, stride, dilation))
         if not (apart and columns.size == value.size):
-            self.list.fill_before(value.shape, target, _literal(0, value.dtype), formula)
+            self.list.fill_before(target.buffer, _literal(0, value.dtype), formula)
         total = formula if apart else Apply(np.add, (windows, formula), value.dtype)
         self.list.store(columns.shape, windows, total)
 

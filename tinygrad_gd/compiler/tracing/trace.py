@@ -49,7 +49,6 @@ class Trace(Overlay):
         self.constants: list[Array] = []
         self.settings: list[Setting] = []
         self.batch = [array_of(x) for x in tensors]
-        self.had_gradients = [x.requires_grad or x.grad is not None for x in tensors]
         self._entries: dict[int, _Entry] = {}
         self._written: list[Array] = []
         self._effects: list[Value] = []
@@ -184,14 +183,14 @@ class Trace(Overlay):
         if self.refusal is not None:
             return None
         roots = [*outputs, *(value for store in stores for value in store)]
-        needed = set(_in_order([*self._effects, *roots]))
+        needed = set(in_order([*self._effects, *roots]))
         steps = [value for value in self._results if value in needed]
         inner: dict[Value, Value] = {}
-        for value in _in_order([*steps, *roots]):
+        for value in in_order([*steps, *roots]):
             value.args = tuple(inner[x] if isinstance(x, Value) else x for x in value.args)
             inner[value] = look_inside(value) if isinstance(value.op, Primitive) else value
         return Program(
-            _in_order([inner[value] for value in (*steps, *roots)]),
+            in_order([inner[value] for value in (*steps, *roots)]),
             [(old, inner[new]) for old, new in stores],
             [inner[value] for value in outputs],
         )
@@ -222,7 +221,7 @@ def look_inside(whole: Value) -> Value:
     return whole
 
 
-def _in_order(roots: list[Value]) -> list[Value]:
+def in_order(roots: list[Value]) -> list[Value]:
     """Return the roots in their order, each preceded by whatever it still needs."""
     ordered: dict[Value, None] = {}
     stack = roots[::-1]

@@ -1,35 +1,23 @@
 """Shuffling and gathering rows: in NumPy, or with the same results in machine code.
 
-Machine code can swap one pair after another, and ask memory for a row before it is needed. But
-loading LLVM takes a twentieth of a second, so that waits until NumPy has lost about as much.
+Machine code can swap one pair after another, and ask memory for a row before it is needed.
 """
-
-import sys
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ...common.extras import with_llvm
+from ...common.extras import Deferred
 from ...functions.generator import fisher_yates
 from ...ops import Array
 
 _CACHE_BYTES = 2**23  # A smaller table is in the cache already.
 _LEAST_ROW_BYTES, _LEAST_ROWS = 256, 32
-_SECONDS_LOST_PER_ROW = 6e-8
-_seconds_lost = 0.0
-
-
-def _native_for(rows: int) -> Any:
-    global _seconds_lost
-    _seconds_lost += rows * _SECONDS_LOST_PER_ROW
-    pays = _seconds_lost > (0.005 if "llvmlite" in sys.modules else 0.05)
-    return pays and with_llvm(".utils.data.native")
+_native = Deferred(".utils.data.native", 6e-8)
 
 
 def shuffled(words: Array) -> NDArray[np.int64]:
     """Return `fisher_yates` of each row of a contiguous uint32 matrix."""
-    native = _native_for(words.size)
+    native = _native.for_items(words.size)
     return native.shuffled(words) if native else np.array([fisher_yates(row) for row in words])
 
 
@@ -37,6 +25,6 @@ def taken(table: Array, rows: Array) -> Array:
     """Return some rows of a contiguous array."""
     if table.nbytes > _CACHE_BYTES and table.nbytes >= _LEAST_ROW_BYTES * len(table):
         plain = rows.dtype == np.int64 and rows.ndim == 1 and rows.flags.carray
-        if plain and len(rows) >= _LEAST_ROWS and (native := _native_for(len(rows))):
+        if plain and len(rows) >= _LEAST_ROWS and (native := _native.for_items(len(rows))):
             return native.taken(table, rows)
     return table.take(rows, 0)

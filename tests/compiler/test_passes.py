@@ -1,0 +1,162 @@
+"""Each pass shows in the plan that it makes. Results alone would not miss one that did nothing."""
+
+import math
+
+import numpy as np
+import pytest
+
+import tinygrad_gd as tg
+from tinygrad_gd import nn
+from tinygrad_gd.common import cores
+from tinygrad_gd.compiler.cpu import backends
+from tinygrad_gd.compiler.cpu.replay import Workspace
+from tinygrad_gd.compiler.passes.plan import Parallel, kernels_of
+from tinygrad_gd.compiler.passes.schedule import schedule
+from tinygrad_gd.compiler.tracing import trace
+from tinygrad_gd.core.tensor import array_of
+from tinygrad_gd.nn import functional as F
+
+pytest.importorskip("llvmlite")
+from tinygrad_gd.common.machine import Target
+from tinygrad_gd.compiler.cpu import codegen, prefetch, tiling
+
+WIDE = Target("any", "", 64, 32)
+
+
+def traced(function, *shapes, tables=None):
+    tensors = [tg.randn(shape) for shape in shapes]
+    with trace.Trace(tensors, tables) as recorder:
+        result = function(*tensors)
+    return recorder.finish([array_of(result)], [], [])
+
+
+def planned(function, *shapes, tables=None):
+    return schedule(traced(function, *shapes, tables=tables), codegen.generates)
+
+
+def products(plan):
+    return [task for task in plan.tasks if kernels_of(task)[0].reduction]
+
+
+def test_elementwise_work_joins_the_product_before_it():
+    def layer(x, w, b):
+        hidden = (x @ w + b).relu()
+        return hidden * hidden + hidden
+
+    plan = planned(layer, (8, 4), (4, 16), (16,))
+    assert len(plan.tasks) == 1
+    assert plan.arena_bytes == 8 * 16 * 4  # Only the result reaches memory.
+
+
+def test_a_chain_of_any_sizes_needs_room_for_two_neighbours():
+    def chain(x, w):
+        for width in range(64, 16, -4):
+            x = x[:, :width] @ w[:width, :width]
+        return x
+
+    plan = planned(chain, (4, 64), (64, 64))
+    assert len(plan.tasks) == 12
+    assert plan.arena_bytes == 4 * (64 + 60) * 4
+
+
+def test_a_large_centred_array_is_not_stored():
+    plan = planned(lambda x: x.log_softmax(1), (256, 512))
+    assert plan.arena_bytes < 1.1 * 256 * 512 * 4
+
+
+@pytest.mark.parametrize(("rows", "chunks"), [(4, 1), (256, 2), (2**16, 32)])
+def test_larger_kernels_have_more_chunks(rows, chunks):
+    (task,) = planned(lambda x: x + 1, (rows, 64)).tasks
+    assert getattr(task, "chunks", 1) == chunks
+    assert sum(math.prod(kernel.shape) for kernel in kernels_of(task)) == rows * 64
+
+
+def test_a_chunk_of_a_large_product_reads_a_panel_that_fits_the_cache():
+    task = products(planned(lambda a, b: a @ b.T, (600, 5000), (512, 5000)))[0]
+    kernel = task.kernels[0]
+    panel = kernel.hot_loads[1]
+    sizes = (1,) * task.depth + kernel.shape[task.depth :] + kernel.extent
+    low, high = panel.at.bounds(sizes)
+    assert (
+        panel.buffer.source is None and 4 * (high + 1 - low) == 4 * panel.footprint(sizes) <= 2**19
+    )
+
+
+def test_convolutions_keep_their_channels_last_between_layers():
+    def layers(x, w):
+        return F.conv2d(F.conv2d(x, w).relu(), w).sum()
+
+    second = products(planned(layers, (2, 32, 9, 9), (32, 32, 3, 3)))[1]
+    assert kernels_of(second)[0].extent[-1] == 3 * 32  # One row of a window is one run of memory.
+
+
+def test_a_transposition_loads_several_elements_at_once():
+    (kernel,) = planned(lambda x: x.T + 1, (32, 32)).tasks
+    assert tiling.choose_tiling(kernel, WIDE) == (1, 16, (4, 1), 0)
+
+
+@pytest.mark.parametrize(("height", "rows"), [(100, 0), (10_000, 64)])
+def test_rows_of_a_large_table_are_fetched_ahead(height, rows):
+    table, w = np.zeros((height, 128), np.float32), tg.randn(128, 16)
+    plan = planned(lambda x: x @ w, (64, 128), tables=[table])
+    at_start, spread = prefetch.plan_fetches(plan)
+    assert sum(x.fetch.rows * task.chunks for task, x in spread.items()) == rows and not at_start
+    assert ("call void @llvm.prefetch" in codegen.write_module(plan, WIDE)) == bool(rows)
+
+
+def test_further_layers_of_one_kind_add_no_code():
+    def functions(depth):
+        def chain(x, w):
+            for _ in range(depth):
+                x = (x @ w).tanh()
+            return x
+
+        text = codegen.write_module(planned(chain, (8, 8), (8, 8)), WIDE)
+        return [line for line in text.splitlines() if not line.startswith("@table")]
+
+    assert len(functions(20)) == len(functions(200))
+
+
+def test_replays_in_one_workspace_share_their_memory():
+    workspace, lengths = Workspace(), [10, 300, 20, 5000]
+    plans = [backends.plan_for(traced(lambda x: x.cumsum(0) * 2, (n,))) for n in lengths]
+    replays = [backends.bind(plan, [], [], [], workspace) for plan in plans]
+    assert len({id(replay.arena) for replay in replays}) == 1
+    for n, replay in zip(lengths, replays):
+        replay.run_once([np.ones(n, np.float32)])
+        assert replay.results[0].tolist() == list(range(2, 2 * n + 1, 2))
+
+
+def test_results_do_not_depend_on_the_number_of_threads(monkeypatch):
+    monkeypatch.setattr(cores, "_threads", 1)
+
+    def trained(threads):
+        cores.set_num_threads(threads)
+        tg.manual_seed(0)
+        model = nn.Sequential(
+            nn.Conv2d(3, 16, 3), nn.BatchNorm2d(16), nn.Flatten(), nn.Linear(3136, 70)
+        )
+        optimizer, x = tg.optim.SGD(model.parameters(), 0.001), tg.randn(50, 3, 16, 16)
+
+        @tg.compile
+        def step():
+            optimizer.zero_grad()
+            model(x).square().mean().backward()
+            optimizer.step()
+
+        for _ in range(12):
+            step()
+        tasks = step._compiled.recordings[0][1].plan.tasks
+        assert max(task.chunks for task in tasks if isinstance(task, Parallel)) > 8
+        return [x.detach().numpy().tobytes() for x in model.parameters()]
+
+    assert trained(1) == trained(3) == trained(8) and cores.get_num_threads() == 8
+    with pytest.raises(RuntimeError, match="positive"):
+        cores.set_num_threads(0)
+
+
+def test_a_step_of_too_many_ops_runs_as_python(monkeypatch):
+    monkeypatch.setattr(trace, "MOST_OPS", 10)
+    step = tg.compile(lambda x: sum([x] * 12))
+    with pytest.warns(tg.compiler.EagerFallbackWarning, match="more than 10 ops"):
+        assert [step(tg.ones(())).item() for _ in range(2)] == [12, 12]
