@@ -167,6 +167,13 @@ def test_a_kernel_takes_over_only_from_a_call_that_keeps_coming(made):
     assert made == ["tanh"]
 
 
+def test_a_vector_times_a_matrix_stays_with_numpy(made):
+    layer, x = nn.Linear(200, 100), tg.ones(1, 200)
+    for _ in range(50):
+        layer(x)
+    assert not made
+
+
 def test_another_threads_calls_do_not_count(made):
     x = tg.ones(200, 100)
     for _ in range(4):

@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from .. import ops
 from ..common.extras import with_llvm
 from ..ops import Array, ArrayFunction, Primitive, Shape, is_pure
 
 LARGE = 2**14  # Elements. On fewer, NumPy is done before a kernel has been handed its arguments.
 # Work is counted in the elements that calls read and write. NumPy gets through a few billion a
 # second, so each of these is of the order of the time that it has to repay.
-_WORK_BEFORE_LLVM = 2**29  # Loading the compiler.
+_WORK_BEFORE_LLVM = 2**30  # Loading the compiler.
 _WORK_BEFORE_KERNEL = 2**25  # Compiling one kernel.
 _LEAST_CALLS = 12
 _MOST_VARIANTS = 256  # Of one function. Past that, they are all forgotten.
@@ -87,17 +88,25 @@ def run(
         return variant.kernel(args)
     result = function(*args)
     if not variant.is_settled:
-        work = sum(x.size for x in (*args, result) if type(x) is np.ndarray)
+        work = _work(function, [*args, result])
         variant.calls += 1
         _tally.work += work
         # Where shapes keep changing, as in generating text, each must prove itself for longer.
         recurs = variant.calls >= _LEAST_CALLS + 2 * len(variants)
         repays = variant.calls * work >= _WORK_BEFORE_KERNEL and _tally.work >= _WORK_BEFORE_LLVM
-        if recurs and repays:
+        if work < LARGE:
+            variant.is_settled = True
+        elif recurs and repays:
             variant.is_settled = True
             if compiler := with_llvm(".compiler.standalone"):
                 variant.kernel = compiler.kernel_for(function, args, result, shape, updates)
     return result
+
+
+def _work(function: ArrayFunction, values: list[Any]) -> int:
+    """Count the elements of a call, but not those of a table that NumPy reads as fast as we can."""
+    sizes = [x.size for x in values if type(x) is np.ndarray]
+    return sum(sizes) - max(sizes) * (function in (ops.linear, ops.matmul, ops.index))
 
 
 def _form(arg: object, floats_vary: bool) -> Hashable:

@@ -65,13 +65,13 @@ def _collect(shares: Shares, totals: dict[Node, Array], waiting: list[tuple[int,
             heappush(waiting, (-node.serial, node))
 
 
-def ancestors(roots: Iterable[Node]) -> list[Node]:
-    """Return the roots and every node that they were computed from, oldest first."""
+def ancestors(roots: Iterable[Node], since: int = -1) -> list[Node]:
+    """Return the roots and the nodes that they came from, from serial `since` on, oldest first."""
     seen = set(roots)
     stack = list(seen)
     while stack:
         for parent in stack.pop().parents:
-            if parent not in seen:
+            if parent not in seen and parent.serial >= since:
                 seen.add(parent)
                 stack.append(parent)
     return sorted(seen, key=lambda node: node.serial)
@@ -80,7 +80,7 @@ def ancestors(roots: Iterable[Node]) -> list[Node]:
 def _leading_to(targets: Collection[Node], roots: list[Node]) -> set[Node]:
     """Return the nodes through which a gradient can reach a target. No other rule need run."""
     leading = set(targets)
-    for node in ancestors(roots):
+    for node in ancestors(roots, min((target.serial for target in targets), default=0)):
         if not leading.isdisjoint(node.parents):
             leading.add(node)
     return leading

@@ -153,6 +153,14 @@ def _output_size(size: ops.Shape, wanted: OutputSize) -> ops.Shape:
     return per_axis("output_size", wanted, len(size), 0)
 
 
+def _evenly_spaced(size: ops.Shape, wanted: ops.Shape) -> tuple[ops.Shape, ops.Shape] | None:
+    """Return the kernel and the stride of the plain pool that has the same windows, if any has."""
+    pairs = list(zip(size, wanted))
+    if not all(0 < m <= n and n % m <= 1 for n, m in pairs):
+        return None
+    return tuple(n // m + n % m for n, m in pairs), tuple(n // m for n, m in pairs)
+
+
 @functools.lru_cache(maxsize=64)
 def _side_by_side(n: int, m: int) -> tuple[ops.Stencil | None, int]:
     """Return a stencil, if one is needed, that lays m parts end to end; and their length."""
@@ -161,6 +169,8 @@ def _side_by_side(n: int, m: int) -> tuple[ops.Stencil | None, int]:
 
 
 def _adaptive_max_pool(rank: int) -> Callable[..., Any]:
+    maximum = _max_pool(rank)
+
     def adaptive_max_pool(
         input: Tensor, output_size: OutputSize, return_indices: bool = False
     ) -> Any:
@@ -170,6 +180,8 @@ def _adaptive_max_pool(rank: int) -> Callable[..., Any]:
         if 0 in wanted:
             empty = pad_last_axes(input, tuple((0, m - n) for n, m in zip(size, wanted))).clone()
             return (empty, empty.long()) if return_indices else empty
+        if even := _evenly_spaced(size, wanted):
+            return maximum(input, *even, return_indices=return_indices)
         stencils, kernel = zip(*map(_side_by_side, size, wanted))
 
         def parts(x: Tensor, fill: float) -> Tensor:
@@ -191,8 +203,8 @@ def _adaptive_avg_pool(rank: int) -> Callable[..., Tensor]:
         wanted = _output_size(size, output_size)
         if wanted == (1,) * rank:
             return input.contiguous().mean(tuple(range(-rank, 0)), True)
-        if all(m and n % m == 0 for n, m in zip(size, wanted)):
-            return average(input, [n // m for n, m in zip(size, wanted)])
+        if even := _evenly_spaced(size, wanted):
+            return average(input, *even)
         for axis, (n, m) in enumerate(zip(size, wanted), input.ndim - rank):
             input = apply(ops.resample, floating(input), resizing_stencil("area", n, m), axis)
         return input
