@@ -17,7 +17,8 @@ import safetensors.numpy
 from support import assert_same, hand_written_loop, regression_loader
 
 import tinygrad_gd as tg
-from tinygrad_gd import nn, serialization
+from tinygrad_gd import nn
+from tinygrad_gd.serialization.structure import STRUCTURE_KEY, VERSION_KEY
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX files and signals")
 
@@ -80,6 +81,16 @@ def test_version_1_file_still_opens():
     assert loaded == {"epoch": 3, "best": tg.inf, "sizes": (2, 1), "losses": {0: np.float32(0.5)}}
 
 
+def test_anything_but_a_module_is_still_written_as_version_1():
+    def contents(data):  # safetensors writes the two entries of the metadata in either order.
+        end = 8 + int.from_bytes(data[:8], "little")
+        return len(data), json.loads(data[8:end]), data[end:]
+
+    original = (Path(__file__).parent / "data" / "checkpoint_v1.safetensors").read_bytes()
+    tg.save(tg.load(io.BytesIO(original)), file := io.BytesIO())
+    assert contents(file.getvalue()) == contents(original)
+
+
 @pytest.mark.parametrize(
     "name", ["SGD", "Adam", "AdamW", "RMSprop", "Adagrad", "Adadelta", "LBFGS"]
 )
@@ -134,23 +145,15 @@ def test_state_dict_goes_to_and_from_pytorch(torch, path):
     assert_same(ours.state_dict(), theirs.state_dict())
 
 
-@pytest.mark.parametrize("zipped", [True, False])
-def test_pytorch_pickle_is_refused_with_the_way_forward(torch, path, zipped):
-    torch.save({"weight": torch.ones(2)}, path, _use_new_zipfile_serialization=zipped)
-    with pytest.raises(RuntimeError, match=r"pickle.*safetensors\.torch\.save_file"):
-        tg.load(path)
-
-
-def test_half_precision_is_widened_and_bfloat16_is_refused(torch):
+@pytest.mark.parametrize("name", ["float16", "bfloat16"])
+def test_every_half_precision_number_is_widened_exactly(torch, name):
     import safetensors.torch
 
-    half, brain = (
-        io.BytesIO(safetensors.torch.save({"x": torch.full((2,), 1.5, dtype=dtype)}))
-        for dtype in (torch.float16, torch.bfloat16)
-    )
-    assert_same(tg.load(half)["x"], tg.full((2,), 1.5))
-    with pytest.raises(RuntimeError, match=r"BF16.*float32"):
-        tg.load(brain)
+    every = torch.arange(-(2**15), 2**15).short().view(getattr(torch, name)).reshape(256, 256)
+    torch.save({"x": every}, pickled := io.BytesIO())
+    for data in safetensors.torch.save({"x": every}), pickled.getvalue():
+        loaded = tg.load(io.BytesIO(data))["x"].numpy()
+        np.testing.assert_array_equal(loaded, every.float().numpy(), strict=True)
 
 
 def test_pickle_is_not_run(path):
@@ -173,7 +176,7 @@ def test_file_cut_anywhere_is_called_truncated():
 
 
 def with_metadata(version, structure):
-    keys = serialization.VERSION_KEY, serialization.STRUCTURE_KEY
+    keys = VERSION_KEY, STRUCTURE_KEY
     return safetensors.numpy.save({}, dict(zip(keys, (version, json.dumps(structure)))))
 
 
@@ -184,8 +187,10 @@ def with_metadata(version, structure):
         (lambda data: data[:-1], "truncated"),
         (lambda data: data + b"\n", "damaged"),
         (lambda data: b"version https://git-lfs", "not a safetensors file.*git-lfs"),
-        (lambda data: with_metadata("2", None), "version 2.*Upgrade"),
+        (lambda data: with_metadata("3", None), "version 3.*Upgrade"),
         (lambda data: with_metadata("1", {"tensor": ["absent", False]}), "damaged"),
+        (lambda data: safetensors.numpy.save({"x": np.ones(1, "u8")}), "no dtype U64"),
+        (lambda data: safetensors.numpy.save({"x": np.ones(1, "c8")}), "no dtype C64"),
         (lambda data: with_metadata("1", {"eval": "1"}), "damaged"),
         (lambda data: with_metadata("1", {"bytes": 10**12}), "damaged"),
     ],
@@ -199,7 +204,7 @@ def test_unreadable_file_is_named_with_its_fault(path, spoil, words):
 @pytest.mark.parametrize(
     ("value", "words"),
     [
-        (nn.Linear(1, 1), r"Linear.*state_dict\(\)"),
+        (tg.optim.SGD([table]), r"SGD.*state_dict\(\)"),
         ({"args": [1, Path("data")]}, r"obj\['args'\]\[1\]"),
         (np.array(["text"]), "numeric arrays"),
     ],
