@@ -12,12 +12,15 @@ from . import linalg as linalg
 from . import nn as nn
 from . import optim as optim
 from . import utils as utils
-from .compat import accelerator as accelerator
-from .compat import backends as backends
-from .compat import cuda as cuda
-from .compat import left_out as _left_out
+from .common.cores import get_num_threads as get_num_threads
+from .common.cores import set_num_threads as set_num_threads
+from .compat import paths as _paths
 from .core.anomaly import is_anomaly_enabled as is_anomaly_enabled
 from .core.dtypes import *
+from .core.kernels import (
+    are_deterministic_algorithms_enabled as are_deterministic_algorithms_enabled,
+)
+from .core.kernels import use_deterministic_algorithms as use_deterministic_algorithms
 from .core.modes import enable_grad as enable_grad
 from .core.modes import inference_mode as inference_mode
 from .core.modes import is_grad_enabled as is_grad_enabled
@@ -40,6 +43,7 @@ from .functions.printing import *
 from .functions.random import *
 from .functions.reductions import *
 from .functions.shapes import *
+from .functions.shorthands import *
 from .functions.sorting import *
 from .functions.statistics import *
 from .functions.unary import *
@@ -53,6 +57,7 @@ _LAZY_MODULES = {
 }  # fmt: skip
 _LAZY_NAMES = {
     "compile": "compiler",
+    "vmap": "func",
     "save": "serialization",
     "load": "serialization",
     "fit": "training",
@@ -69,16 +74,22 @@ if _typing.TYPE_CHECKING:
     from . import serialization as serialization
     from . import testing as testing
     from . import training as training
+    from .compat import backends as backends
+    from .compat import devices
     from .compiler import compile as compile
+    from .func import vmap as vmap
     from .serialization import load as load
     from .serialization import save as save
     from .training import History as History
     from .training import fit as fit
+
+    cuda = accelerator = devices
 else:
 
     def __getattr__(name: str) -> _typing.Any:
         if name in _LAZY_MODULES:
-            return _importlib.import_module(f".{name}", __name__)
+            _paths.extend(module := _importlib.import_module(f".{name}", __name__))
+            return module
         if name in _LAZY_NAMES:
             return getattr(__getattr__(_LAZY_NAMES[name]), name)
-        _left_out.missing(__name__, name)
+        return _paths.look_up(__name__, name)

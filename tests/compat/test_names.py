@@ -1,10 +1,14 @@
 """Probes for hardware, import paths, and the names that are left out."""
 
+import functools
+import importlib
 import pickle
+import pkgutil
 
 import pytest
 
 import tinygrad_gd as tg
+from tinygrad_gd.compat import paths
 
 
 def test_there_is_no_accelerator():
@@ -32,6 +36,11 @@ def test_gpu_settings_leave_the_stream_alone(monkeypatch):
         ("import tinygrad_gd.backends.cudnn as found", "backends.cudnn"),
         ("from tinygrad_gd.distributions.normal import Normal as found", "distributions.Normal"),
         ("from tinygrad_gd.linalg import solve as found", "linalg.solve"),
+        ("from tinygrad_gd.nn.modules.module import Module as found", "nn.Module"),
+        ("from tinygrad_gd.nn.modules.loss import _Loss as found", "nn.MSELoss.__base__"),
+        ("from tinygrad_gd.optim.adamw import AdamW as found", "optim.AdamW"),
+        ("from tinygrad_gd.autograd import no_grad as found", "no_grad"),
+        ("from tinygrad_gd.nn.init import xavier_normal as found", "nn.init.xavier_normal_"),
     ],
 )
 def test_import_paths(statement, attribute):
@@ -39,20 +48,102 @@ def test_import_paths(statement, attribute):
     assert scope["found"] is eval(f"tg.{attribute}")
 
 
+@pytest.mark.parametrize("path", [*paths.VIEWS, *paths.NAMES])
+def test_every_listed_path_is_pytorchs_and_leads_somewhere(path, torch):
+    owner, _, name = f"tinygrad_gd.{path}".rpartition(".")
+    if path in paths.VIEWS:
+        assert importlib.import_module(f"{owner}.{name}").__name__ == f"{owner}.{name}"
+        assert path.startswith(("ops.", "utils.tensorboard")) or pkgutil.resolve_name(
+            f"torch.{path}"
+        )
+    else:
+        assert paths.look_up(importlib.import_module(owner).__name__, name) is not None
+        assert pkgutil.resolve_name(f"torch.{path}") is not None
+
+
 @pytest.mark.parametrize(
-    "statement",
+    ("mention", "use"),
     [
-        "tg.jit", "tg.float16", "tg.linalg.eig", "tg.cuda.Stream", "tg.ones(1).half()",
-        "import tinygrad_gd.fx", "from tinygrad_gd import amp", "import tinygrad_gd.onnx.utils",
-        "from tinygrad_gd.utils.tensorboard import SummaryWriter",
-        "from tinygrad_gd.nn import DataParallel",
+        ("x = tg.float16", "tg.ones(1, dtype=x)"),
+        ("from tinygrad_gd import bfloat16 as x", "tg.nn.Linear(1, 1).to(x)"),
+        ("x = {tg.complex64: 8, tg.uint16: 2}", "tg.ones(1).to(tg.uint16)"),
+        ("x = tg.ones(1).half", "x()"),
+        ("x = tg.nn.ReLU().share_memory", "x()"),
+        ("x = tg.linalg.eig", "x(tg.eye(2))"),
+        ("x = tg.cuda.Stream | None", "tg.cuda.Stream()"),
+        ("import tinygrad_gd.onnx.utils", "tg.onnx.export(tg.nn.ReLU(), (), 'file')"),
+        ("from tinygrad_gd.jit import trace", "trace(tg.nn.ReLU(), tg.ones(1))"),
+        ("from tinygrad_gd.profiler import ProfilerActivity as P, profile", "profile([P.CPU])"),
+        ("class Mine(tg.fx.Tracer): pass", "Mine()"),
+        ("assert not isinstance(1, tg.ao.quantization.QuantStub)", "tg.sparse.mm(1, 2)"),
+        ("x = tg.autocast('cpu')", "with x: pass"),
+        ("x = tg.amp.GradScaler", "x('cpu')"),
+    ],
+)
+def test_a_name_left_out_can_be_mentioned_but_not_used(mention, use):
+    exec(mention, scope := {"tg": tg})
+    with pytest.raises(NotImplementedError, match="left out of tinygrad_gd on purpose"):
+        exec(use, scope)
+
+
+def test_what_is_idle_on_a_cpu_changes_no_number():
+    def train(idle):
+        tg.manual_seed(0)
+        layer, x = tg.nn.Linear(3, 1), tg.randn(4, 3)
+        optimizer = tg.optim.SGD(layer.parameters(), 0.1)
+        if not idle:
+            layer(x).square().mean().backward()
+            optimizer.step()
+            return layer.weight
+        model = tg.nn.DataParallel(tg.jit.script(layer)).to(memory_format=tg.channels_last)
+        assert list(model.state_dict()) == ["module.weight", "module.bias"]
+        with pytest.warns(UserWarning, match="GradScaler is disabled"):
+            scaler = tg.cuda.amp.GradScaler()
+        with tg.autocast("cpu", tg.bfloat16, enabled=False):
+            loss = model(x).square().mean()
+        scaler.scale(loss).backward()
+        scaler.unscale_(optimizer)
+        scaler.step(optimizer)
+        scaler.update()
+        return layer.weight
+
+    assert tg.equal(train(True), train(False))
+
+
+def test_a_step_that_names_stand_ins_still_compiles():
+    def step(x):
+        with tg.autocast("cpu", enabled=False):
+            return x * (3 if tg.cuda.is_available() or tg.jit.is_scripting() else 2)
+
+    assert step(tg.ones(2)).tolist() == [2, 2]
+    compiled = tg.compile(step)
+    assert [compiled(tg.ones(2) * n).tolist() for n in range(4)][-1] == [6, 6]
+    assert compiled.backend != "eager"
+
+
+def test_weights_are_fetched_once_and_only_if_whole(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path / "home"))
+    tg.save({"w": tg.arange(3)}, source := tmp_path / "net-0000.pth")
+    fetch = functools.partial(tg.hub.load_state_dict_from_url, source.as_uri(), progress=False)
+    with pytest.raises(RuntimeError, match="hash"):
+        fetch(check_hash=True)
+    assert list((tmp_path / "home/hub/checkpoints").iterdir()) == []
+    fetch()
+    source.unlink()
+    assert fetch()["w"].tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "tg.nn.Linear(2, 2)(x)", "tg.nn.Conv1d(2, 2, 1)(x)", "tg.sum(x)", "tg.ones(2) + x",
+        "tg.cat([x, x])", "tg.nn.Parameter(x)",
+        "tg.nn.CrossEntropyLoss()(tg.ones(2, 2), x)", "tg.ones(2, 2) @ x",
     ],
 )  # fmt: skip
-def test_a_name_left_out_says_so(statement):
-    with pytest.raises(
-        ImportError if "import" in statement else AttributeError, match="on purpose"
-    ):
-        exec(statement)
+def test_a_real_pytorch_tensor_is_pointed_to_the_runner(source, torch):
+    with pytest.raises(TypeError, match="as_torch"):
+        eval(source, {"tg": tg, "x": torch.ones(2, 2)})
 
 
 def test_a_misspelt_name_does_not():

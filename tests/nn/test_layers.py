@@ -111,7 +111,7 @@ BAD_CALLS = [
     ("F.smooth_l1_loss(tg.zeros(4, 1), tg.zeros(4))", ValueError, "same shape"),
     ("F.pad(x, (4, 0, 0, 0), 'reflect')", RuntimeError, "at most 3"),
     ("F.interpolate(x)", ValueError, "either size or scale_factor"),
-    ("F.interpolate(x, 2, mode='bilinear', antialias=True)", NotImplementedError, "antialias"),
+    ("F.interpolate(x, 2, mode='nearest', antialias=True)", ValueError, "antialias"),
     ("F.scaled_dot_product_attention(x, x[..., :2], x)", RuntimeError, "width"),
 ]
 

@@ -1,1 +1,1 @@
-"""Standing in for `torch`. Only the package's own `__init__` imports this."""
+"""Standing in for `torch`. Only the package's `__init__` and `as_torch` import this."""

@@ -1,84 +1,97 @@
-"""The parts of PyTorch that are missing on purpose, and errors that say so."""
+"""The parts of PyTorch that are missing on purpose. They can be named, and refuse when used."""
 
-import sys
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any, NoReturn
 
-from .. import linalg, nn
+import numpy as np
+from numpy.typing import NDArray
+
 from ..common.packages import OURS
+from ..core import dtypes
 from ..core.tensor import Tensor
+from ..nn import Module
 
-_GROUPS = {
-    "it runs on the CPU only": "xpu mps mtia cuda.* accelerator.* backends.*",
-    "it computes in float32 or float64": "amp autocast GradScaler float16 half bfloat16 "
-    "HalfTensor cuda.amp Tensor.half Tensor.bfloat16",
-    "it has one compiler, tinygrad_gd.compile": "jit fx export onnx",
-    "it has no quantisation": "ao quantization quantize_per_tensor qint8 quint8",
-    "its tensors are dense and unnamed": "sparse sparse_coo_tensor sparse_csr_tensor nested masked "
-    "Tensor.to_sparse Tensor.names Tensor.rename",
+_GROUPS = {  # A name also stands for whatever is below it and has no stand-in.
+    "it runs on the CPU only": "xpu mps mtia cuda accelerator backends",
+    "it computes in float32 or float64": "amp HalfTensor BFloat16Tensor float16 bfloat16 "
+    "Tensor.half Tensor.bfloat16 nn.Module.half nn.Module.bfloat16",
+    "its one unsigned type is uint8": "uint16 uint32 uint64",
+    "it has one compiler, tinygrad_gd.compile, and exports to no other": "jit fx export onnx "
+    "package _dynamo _inductor",
+    "it has no quantisation": "ao quantization quantize_per_tensor qint8 quint8 nn.quantized",
+    "its tensors are dense and unnamed": "sparse sparse_coo sparse_coo_tensor sparse_csr_tensor "
+    "spmm nested masked Tensor.to_sparse Tensor.rename",
     "it has no complex numbers (linalg.eigh takes symmetric matrices)": "fft complex complex64 "
-    "complex128 cfloat cdouble polar view_as_complex view_as_real linalg.eig linalg.eigvals",
-    "a tensor keeps its shape for life; write x = x.unsqueeze(0) and the like": "Tensor.t_ "
-    "Tensor.transpose_ Tensor.resize_",
-    "it has one memory layout": "strided channels_last",
-    "it runs in parallel through nn.parallel.DistributedDataParallel alone": "multiprocessing "
-    "nn.DataParallel distributed.rpc",
-    "NumPy owns the threads; set OPENBLAS_NUM_THREADS before starting": "set_num_threads "
-    "get_num_threads",
-    "it is a small library without tools of that kind": "profiler hub utils.tensorboard "
-    "utils.cpp_extension autograd.profiler",
-    "it has PyTorch's public names only": "_C nn.modules serialization.safe_globals",
+    "complex128 polar view_as_complex view_as_real linalg.eig linalg.eigvals",
+    "only squeeze_ and unsqueeze_ change a tensor's shape in place; write x = x.t() and the "
+    "like": "Tensor.t_ Tensor.transpose_ Tensor.resize_",
+    "its processes share no memory; start them with mpiexec, for "
+    "nn.parallel.DistributedDataParallel": "multiprocessing distributed.rpc distributed.fsdp "
+    "Tensor.share_memory_ nn.Module.share_memory",
+    "it is a small library without tools of that kind": "profiler hub utils.cpp_extension "
+    "utils.benchmark utils.checkpoint autograd.profiler",
+    "it loads no compiled extensions": "_C ops.torchvision library",
 }
-_REASONS = {name: reason for reason, names in _GROUPS.items() for name in names.split()}
+REASONS = {name: reason for reason, names in _GROUPS.items() for name in names.split()}
 
 
-def _explanation(path: str) -> str | None:
-    package, _, name = path.partition(".")
-    reason = _REASONS.get(name) or _REASONS.get(name.rpartition(".")[0] + ".*")
-    if package != OURS or reason is None or name.endswith("__"):
-        return None
-    return f"{name} is left out of {package} on purpose: {reason}."
+def is_left_out(path: str) -> bool:
+    return path in REASONS or ("." in path and is_left_out(path.rpartition(".")[0]))
 
 
-def missing(owner: str, name: str) -> NoReturn:
-    plain = f"module {owner!r} has no attribute {name!r}"
-    raise AttributeError(_explanation(f"{owner}.{name}") or plain)
+def refuse(path: str) -> NoReturn:
+    group = path
+    while group not in REASONS:
+        group = group.rpartition(".")[0]
+    raise NotImplementedError(f"{path} is left out of {OURS} on purpose: {REASONS[group]}.")
 
 
-def explain_missing(module: str) -> Callable[[str], Any]:
-    """Return a `__getattr__` for a module."""
-    return lambda name: missing(module, name)
+class LeftOut(ModuleType):
+    """A module, function or class that is missing: only its use would tell which."""
+
+    def __call__(self, *args: object, **kwargs: object) -> NoReturn:
+        refuse(self.__name__.partition(".")[2])
+
+    def __mro_entries__(self, bases: object) -> tuple[type]:
+        return (type(self.__name__, (), {"__new__": self}),)
+
+    def __instancecheck__(self, instance: object) -> bool:
+        return False
+
+    def __or__(self, other: object) -> object:  # In an annotation.
+        return other
+
+    __ror__ = __or__
 
 
-def publish(module: str) -> Callable[[str], Any]:
-    """Give a module of this package the import path that it has in PyTorch, and a `__getattr__`."""
-    path = module.replace(".compat.", ".")
-    sys.modules[path] = sys.modules[module]
-    return explain_missing(path)
+class LeftOutDtype(dtypes.dtype):
+    def __init__(self, name: str, itemsize: int) -> None:
+        self.name, self.itemsize, self.is_floating_point = name, itemsize, "float" in name
+
+    @property
+    def dtype(self) -> NoReturn:  # type: ignore[override]
+        refuse(self.name)
+
+    def read(self, memory: NDArray[Any]) -> NDArray[Any]:
+        """Widen what a file holds in half precision, as `load` does."""
+        if self is bfloat16:  # It is the upper half of a float32.
+            return (memory.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+        return memory.view(np.float16 if self is float16 else self.dtype)
 
 
-class _Finder:
-    """Python asks this last, about a module that it found nowhere."""
-
-    @staticmethod
-    def find_spec(name: str, path: Any = None, target: Any = None) -> None:
-        if explanation := _explanation(name):
-            raise ImportError(explanation)
+float16 = half = LeftOutDtype("float16", 2)
+bfloat16 = LeftOutDtype("bfloat16", 2)
+uint16, uint32, uint64 = (LeftOutDtype(f"uint{8 * size}", size) for size in (2, 4, 8))
+complex64 = cfloat = LeftOutDtype("complex64", 8)
+complex128 = cdouble = LeftOutDtype("complex128", 16)
 
 
-class _MissingMethod:
-    def __init__(self, name: str) -> None:
-        self.name = name
-
-    def __get__(self, *owner: object) -> NoReturn:
-        missing(f"{OURS}.Tensor", self.name)
+def _refusing(path: str) -> Callable[..., Any]:
+    return lambda *args, **kwargs: refuse(path)
 
 
-for _name in _REASONS:
-    if _name.startswith("Tensor."):
-        setattr(
-            Tensor, _name.removeprefix("Tensor."), _MissingMethod(_name.removeprefix("Tensor."))
-        )
-for _module in linalg, nn:
-    vars(_module)["__getattr__"] = explain_missing(_module.__name__)
-sys.meta_path.append(_Finder)
+for _owner, _prefix in (Tensor, "Tensor."), (Module, "nn.Module."):
+    for _path in REASONS:
+        if _path.startswith(_prefix):
+            setattr(_owner, _path.removeprefix(_prefix), _refusing(_path))

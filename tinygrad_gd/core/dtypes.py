@@ -6,14 +6,15 @@ from collections.abc import Iterable
 from typing import Any, SupportsIndex, TypeAlias, overload
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 
 from .modes import unreplayable
 
 __all__ = [
     "dtype", "float32", "float64", "int8", "int16", "int32", "int64", "uint8", "bool", "float",
     "double", "int", "long", "get_default_dtype", "set_default_dtype", "Size", "device",
-    "finfo", "iinfo", "contiguous_format", "preserve_format", "get_default_device",
+    "finfo", "iinfo", "contiguous_format", "preserve_format",
+    "channels_last", "strided", "get_default_device",
     "set_default_device",
 ]  # fmt: skip
 
@@ -27,6 +28,10 @@ class dtype:
         self.is_floating_point = self.dtype.kind == "f"
         self.itemsize = self.dtype.itemsize
         DTYPES[self.dtype] = self
+
+    def read(self, memory: NDArray[Any]) -> NDArray[Any]:
+        """Return the numbers that an array's bytes mean in this type."""
+        return memory.view(self.dtype)
 
     def __repr__(self) -> str:
         return f"torch.{self.name}"
@@ -157,11 +162,12 @@ def set_default_device(device: Device) -> None:
 
 
 contiguous_format, preserve_format = "torch.contiguous_format", "torch.preserve_format"
+channels_last, strided = "torch.channels_last", "torch.strided"
 
 
 def check_memory_format(given: Any) -> None:
-    """A new tensor is laid out row by row, whichever of the two is asked for."""
-    if given not in (None, contiguous_format, preserve_format):
+    """A new tensor is laid out row by row, whichever format is asked for."""
+    if given not in (None, contiguous_format, preserve_format, channels_last):
         raise NotImplementedError(f"memory_format={given!r} is not available. Leave it out.")
 
 

@@ -10,8 +10,23 @@ if TYPE_CHECKING:
     from .tensor import Tensor
 
 
+def _is_pytorchs(kind: type) -> bool:
+    return any((base.__module__, base.__name__) == ("torch", "Tensor") for base in kind.__mro__)
+
+
+def check_not_pytorch(*given: object) -> None:
+    """Call this before complaining of a value's type, since PyTorch's is also called Tensor."""
+    if any(_is_pytorchs(type(value)) for value in given):
+        raise TypeError(
+            "This is a real torch.Tensor, from PyTorch or a library that imports it, such as "
+            "torchvision. Run the program with `python -m tinygrad_gd.as_torch script.py`, so that "
+            "`torch` means tinygrad_gd everywhere, or convert it with tinygrad_gd.tensor(x)."
+        )
+
+
 def _check_is_tensor(value: object, role: str) -> None:
     if not hasattr(type(value), "__primitive__"):
+        check_not_pytorch(value)
         raise TypeError(f"{role}, not {type(value).__name__}.")
 
 
@@ -76,6 +91,7 @@ def check_same_dtype(what: str, **given: Tensor | None) -> None:
 
 
 def no_operand(value: object) -> TypeError:
+    check_not_pytorch(value)
     return TypeError(
         f"Expected a tensor, an array or a number, not {type(value).__name__}. "
         "Convert it with tinygrad_gd.tensor(...)."

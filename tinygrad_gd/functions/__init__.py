@@ -19,6 +19,7 @@ from .printing import *
 from .random import *
 from .reductions import *
 from .shapes import *
+from .shorthands import *
 from .sorting import *
 from .statistics import *
 from .unary import *

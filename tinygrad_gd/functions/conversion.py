@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from ..core import dtypes
 from ..core.dtypes import Device
+from ..core.forward import has_tangent
 from ..core.tensor import FIELDS, Tensor, become, converted, values, wrap
 from .creation import TypedTensor
 
@@ -28,6 +29,7 @@ def target_dtype(
     dtype: dtypes.dtype | None = None,
     device: Device | int = None,
     non_blocking: bool = False,
+    memory_format: str | None = None,
 ) -> dtypes.dtype | None:
     """Read the arguments of `to`: a device, a dtype, both, or a tensor to be like."""
     for arg in args:
@@ -38,6 +40,7 @@ def target_dtype(
         else:
             dtype = arg
     dtypes.check_device(device)
+    dtypes.check_memory_format(memory_format)
     return None if dtype is None else dtypes.DTYPES[dtypes.numpy_dtype(dtype)]
 
 
@@ -74,10 +77,10 @@ def converter(dtype: dtypes.dtype) -> Callable[[Tensor], Tensor]:
 
 def numpy(input: Tensor, *, force: bool = False) -> NDArray[Any]:
     """Return an array that shares this tensor's memory."""
-    if input.requires_grad and not force:
+    if (input.requires_grad or has_tangent(input)) and not force:
         raise RuntimeError(
-            "Can't call numpy() on a tensor that requires grad, since NumPy would lose the "
-            "gradient. Use tensor.detach().numpy() for the values alone."
+            "Can't call numpy() on a tensor that requires grad or has a tangent, since NumPy would "
+            "lose the derivative. Use tensor.detach().numpy() for the values alone."
         )
     input._storage.exported = True
     return values(input).view()
@@ -90,8 +93,8 @@ def as_array(
 
 
 def to_dlpack(input: Tensor, **options: Any) -> Any:
-    if input.requires_grad:
-        raise BufferError("Cannot export a tensor that requires grad. Use tensor.detach().")
+    if input.requires_grad or has_tangent(input):
+        raise BufferError("Cannot export a tensor that requires grad or has a tangent. Detach it.")
     if min(input._array.strides, default=0) < 0:  # PyTorch would abort the process.
         raise BufferError("Cannot export a tensor with negative strides. Use tensor.clone().")
     return numpy(input).__dlpack__(**options)

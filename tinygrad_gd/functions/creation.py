@@ -15,7 +15,7 @@ from ..core.tensor import Tensor, common_dtype, converted, operand, wrap
 from .public import public
 
 __all__ = [
-    "tensor", "as_tensor", "from_numpy", "from_dlpack", "full", "zeros", "ones", "empty",
+    "tensor", "as_tensor", "asarray", "from_numpy", "from_dlpack", "full", "zeros", "ones", "empty",
     "zeros_like", "ones_like", "full_like", "eye", "arange", "linspace", "logspace", "empty_like",
     "FloatTensor", "DoubleTensor", "LongTensor", "IntTensor", "ByteTensor", "BoolTensor",
     "frombuffer",
@@ -83,6 +83,14 @@ def as_tensor(data: Any, dtype: dtypes.dtype | None = None, device: Device = Non
 
 
 @public
+def asarray(
+    obj: Any, *, dtype: dtypes.dtype | None = None, device: Any = None, copy: bool | None = None
+) -> Tensor:
+    result = as_tensor(obj, dtype, device)
+    return result.clone() if copy else result
+
+
+@public
 def from_dlpack(ext_tensor: Any) -> Tensor:
     """Return a tensor that shares the memory of another library's array."""
     if not hasattr(ext_tensor, "__dlpack__"):
@@ -112,8 +120,8 @@ def frombuffer(
     requires_grad: bool = False,
 ) -> Tensor:
     """Return a vector that shares the memory of a `bytearray` or the like, from a byte on."""
-    array = np.frombuffer(buffer, dtypes.numpy_dtype(dtype), count, offset)
-    return as_tensor(array).requires_grad_(requires_grad)
+    memory = np.frombuffer(buffer, np.uint8, max(count * dtype.itemsize, -1), offset)
+    return as_tensor(dtype.read(memory)).requires_grad_(requires_grad)
 
 
 def _number(value: Any) -> Any:

@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 
 from .. import ops
+from ..common.trees import leaves
 from ..core.arguments import axes_of, axis_of, numpy_keywords, shape_of
+from ..core.errors import check_not_pytorch
 from ..core.tensor import Tensor, apply, common_dtype, converted, values, wrap
 from .gathering import index_select
 from .public import public
@@ -23,6 +25,7 @@ __all__ = [
 
 def _in_one_dtype(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
     if not isinstance(tensors, Sequence) or not all(isinstance(x, Tensor) for x in tensors):
+        check_not_pytorch(*leaves(tensors))
         raise TypeError(f"Expected a list of tensors to join, not {reprlib.repr(tensors)}.")
     if not tensors:
         raise ValueError("There are no tensors to join: the list is empty.")

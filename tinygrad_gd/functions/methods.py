@@ -26,6 +26,7 @@ from . import (
     random,
     reductions,
     shapes,
+    shorthands,
     sorting,
     statistics,
 )
@@ -133,10 +134,10 @@ class Methods(UnaryMethods):
     bitwise_not = __invert__ = comparisons.bitwise_not
     isfinite = comparisons.isfinite
     isnan = comparisons.isnan
-    logical_and = comparisons.logical_and
-    logical_or = comparisons.logical_or
+    logical_and, logical_and_ = comparisons.logical_and, in_place(comparisons.logical_and)
+    logical_or, logical_or_ = comparisons.logical_or, in_place(comparisons.logical_or)
     logical_xor = comparisons.logical_xor
-    logical_not = comparisons.logical_not
+    logical_not, logical_not_ = comparisons.logical_not, in_place(comparisons.logical_not)
     isinf = comparisons.isinf
     isclose = comparisons.isclose
     equal = comparisons.equal
@@ -172,6 +173,16 @@ class Methods(UnaryMethods):
     histc = sorting.histc
     cov = statistics.cov
     quantile = statistics.quantile
+
+    aminmax = shorthands.aminmax
+    logit = shorthands.logit
+    atanh = shorthands.atanh
+    cross = shorthands.cross
+    rot90 = shorthands.rot90
+    fliplr = shorthands.fliplr
+    flipud = shorthands.flipud
+    tensor_split = shorthands.tensor_split
+    take_along_dim = shorthands.take_along_dim
 
     mm = linalg.mm
     bmm = linalg.bmm
@@ -280,10 +291,12 @@ class Methods(UnaryMethods):
 
     to = cpu = conversion.to
     cuda = conversion.cuda
-    is_cuda = is_xpu = is_mps = is_sparse = False
+    is_cuda = is_xpu = is_mps = is_meta = is_sparse = False
+    is_cpu, layout = True, dtypes.strided
     type = conversion.tensor_type
     type_as = conversion.type_as
     byte = conversion.converter(dtypes.uint8)
+    short = conversion.converter(dtypes.int16)
     float = conversion.converter(dtypes.float32)
     double = conversion.converter(dtypes.float64)
     int = conversion.converter(dtypes.int32)

@@ -7,11 +7,13 @@ import numpy as np
 from .. import ops
 from ..core import dtypes
 from ..core.dtypes import numpy_dtype
+from ..core.errors import check_not_pytorch
 from ..core.tensor import Tensor, apply, common_dtype, converted, operand, promote
 
 
 def check_tensor(value: Any, function: str) -> None:
     if not isinstance(value, Tensor):
+        check_not_pytorch(value)
         raise TypeError(
             f"{function}() takes a Tensor, not {type(value).__name__}. Use tinygrad_gd.tensor()."
         )

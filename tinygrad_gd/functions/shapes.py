@@ -7,11 +7,12 @@ from typing import Any, overload
 import numpy as np
 
 from .. import ops
-from ..core import views
+from ..core import dtypes, views
 from ..core.arguments import Dims, axes_of, axis_of, numpy_keywords, shape_of
-from ..core.dtypes import Size, check_memory_format, dtype
+from ..core.dtypes import Size, channels_last, check_memory_format
 from ..core.modes import enable_grad, is_grad_enabled, unreplayable
 from ..core.tensor import Tensor, apply
+from .creation import as_tensor
 from .public import public
 
 __all__ = [
@@ -42,10 +43,12 @@ def reshape(input: Tensor, *sizes: Any, shape: Sequence[int] | None = None) -> T
     return apply(ops.reshape, input, shape_of(sizes, shape))
 
 
-def view(input: Tensor, *sizes: Any, size: Sequence[int] | None = None) -> Tensor:
-    """Like `reshape`, but raise rather than copy."""
-    if sizes and isinstance(sizes[0], dtype):
-        raise NotImplementedError("view() cannot reinterpret bytes. Convert with .to(dtype).")
+def view(
+    input: Tensor, *sizes: Any, size: Sequence[int] | None = None, dtype: dtypes.dtype | None = None
+) -> Tensor:
+    """Like `reshape`, but raise rather than copy. Given a dtype, read the same bytes as that."""
+    if dtype or (sizes and isinstance(sizes[0], dtypes.dtype)):
+        return _reinterpreted(input, dtype or sizes[0])
     result = reshape(input, *sizes, shape=size)
     if result._storage is not input._storage and numel(input):
         raise RuntimeError(
@@ -53,6 +56,13 @@ def view(input: Tensor, *sizes: Any, size: Sequence[int] | None = None) -> Tenso
             f"shape {tuple(result.shape)} can share them. Use .reshape(), which copies."
         )
     return result
+
+
+def _reinterpreted(input: Tensor, dtype: dtypes.dtype) -> Tensor:
+    try:
+        return as_tensor(dtype.read(input.numpy(force=True)))
+    except ValueError as error:
+        raise RuntimeError(f"Cannot view {input.dtype} as {dtype}. {error}") from None
 
 
 @public
@@ -194,8 +204,8 @@ def stride(input: Tensor, dim: int | None = None) -> Any:
     return steps if dim is None else steps[axis_of(dim, input.ndim)]
 
 
-def is_contiguous(input: Tensor) -> bool:
-    return input._array.flags.c_contiguous
+def is_contiguous(input: Tensor, memory_format: str | None = None) -> bool:
+    return input._array.flags.c_contiguous and memory_format != channels_last
 
 
 def contiguous(input: Tensor, *, memory_format: str | None = None) -> Tensor:

@@ -8,6 +8,7 @@ from .activations import *
 from .attention import *
 from .containers import *
 from .convolution import *
+from .distances import *
 from .dropout import *
 from .embedding import *
 from .lazy import *

@@ -10,6 +10,7 @@ from .parameter import Parameter
 __all__ = [
     "ReLU", "ReLU6", "LeakyReLU", "ELU", "SELU", "GELU", "SiLU", "Mish", "Softplus", "Sigmoid",
     "LogSigmoid", "Tanh", "Softmax", "LogSoftmax", "PReLU", "Hardsigmoid", "Hardswish",
+    "Hardtanh", "GLU",
 ]  # fmt: skip
 
 
@@ -33,6 +34,18 @@ class ReLU(_Activation):
 class ReLU6(_Activation):
     def forward(self, input: Tensor) -> Tensor:
         return F.relu6(input, self.inplace)
+
+
+class Hardtanh(_Activation):
+    def __init__(self, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> None:
+        super().__init__(inplace)
+        self.min_val, self.max_val = min_val, max_val
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.hardtanh(input, self.min_val, self.max_val, self.inplace)
+
+    def _settings(self) -> list[str]:
+        return [f"min_val={self.min_val}", f"max_val={self.max_val}"]
 
 
 class LeakyReLU(_Activation):
@@ -167,3 +180,8 @@ class Softmax(_AlongDim):
 class LogSoftmax(_AlongDim):
     def forward(self, input: Tensor) -> Tensor:
         return F.log_softmax(input, self.dim)
+
+
+class GLU(_AlongDim):
+    def forward(self, input: Tensor) -> Tensor:
+        return F.glu(input, -1 if self.dim is None else self.dim)

@@ -111,6 +111,12 @@ class Module(Hookable):
     def get_parameter(self, target: str) -> Any:
         return self._find(target, Parameter)
 
+    def get_buffer(self, target: str) -> Any:
+        return self._find(target, Tensor)
+
+    def _get_name(self) -> str:
+        return type(self).__name__
+
     def named_children(self) -> Iterator[tuple[str, "Module"]]:
         return distinct(self._modules.items())
 

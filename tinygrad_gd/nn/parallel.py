@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Iterator
 from typing import Any
 
-from .. import distributed
+from .. import distributed as dist
 from ..core.tensor import apply, node_of
 from ..distributed.collectives import reduced
 from ..functions import tensor, zeros_like
@@ -41,21 +41,21 @@ class DistributedDataParallel(Module):
         members = [*module.parameters(), *(module.buffers() if broadcast_buffers else ())]
         layout = [(tuple(x.shape), x.dtype, x.requires_grad) for x in members]
         extremes = tensor([1, -1]) * zlib.crc32(repr(layout).encode())
-        distributed.all_reduce(extremes, distributed.ReduceOp.MAX)
+        dist.all_reduce(extremes, dist.ReduceOp.MAX)
         if extremes.sum():
             raise RuntimeError(
-                f"The ranks have different models. That of rank {distributed.get_rank()} has "
+                f"The ranks have different models. That of rank {dist.get_rank()} has "
                 f"(shape, dtype, requires_grad) {layout}. Build the same one on every rank."
             )
         for member in members:
-            distributed.broadcast(member, 0)
+            dist.broadcast(member, 0)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        distributed.get_rank()  # Without a process group, this raises.
+        dist.get_rank()  # Without a process group, this raises.
         owner = weakref.ref(self)  # Once the wrapper is dropped, the module trains alone again.
 
         def finish() -> None:
-            if (alive := owner()) is not None and distributed.is_initialized():
+            if (alive := owner()) is not None and dist.is_initialized():
                 alive._synchronise()
 
         for parameter in self.module.parameters():
@@ -82,8 +82,8 @@ class DistributedDataParallel(Module):
         total, start = apply(reduced, "SUM", used, *grads), len(trained)
         for number, parameter in enumerate(trained):
             if parameter.grad is not None or total[number]:
-                mean = total[start : start + parameter.numel()] / distributed.get_world_size()
+                mean = total[start : start + parameter.numel()] / dist.get_world_size()
                 parameter.grad = mean.reshape(parameter.shape).to(parameter.dtype).detach()
             start += parameter.numel()
         for buffer in self.module.buffers() if self.broadcast_buffers else ():
-            distributed.broadcast(buffer, 0)
+            dist.broadcast(buffer, 0)

@@ -12,6 +12,7 @@ from .module import Module
 __all__ = [
     "MaxPool1d", "MaxPool2d", "MaxPool3d", "AvgPool1d", "AvgPool2d", "AdaptiveMaxPool1d",
     "AdaptiveMaxPool2d", "AdaptiveAvgPool1d", "AdaptiveAvgPool2d",
+    "AvgPool3d", "AdaptiveAvgPool3d",
 ]  # fmt: skip
 
 
@@ -92,6 +93,10 @@ class AvgPool2d(_AvgPool):
     _pool = staticmethod(F.avg_pool2d)
 
 
+class AvgPool3d(_AvgPool):
+    _pool = staticmethod(F.avg_pool3d)
+
+
 class _AdaptivePool(Module):
     _pool: Callable[..., Any]
 
@@ -112,6 +117,10 @@ class AdaptiveAvgPool1d(_AdaptivePool):
 
 class AdaptiveAvgPool2d(_AdaptivePool):
     _pool = staticmethod(F.adaptive_avg_pool2d)
+
+
+class AdaptiveAvgPool3d(_AdaptivePool):
+    _pool = staticmethod(F.adaptive_avg_pool3d)
 
 
 class _AdaptiveMaxPool(_AdaptivePool):

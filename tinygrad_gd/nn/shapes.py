@@ -10,6 +10,8 @@ from .module import Module
 
 __all__ = [
     "Identity", "Flatten", "Unflatten", "ZeroPad2d", "ReflectionPad2d", "Upsample", "PixelShuffle",
+    "ReflectionPad1d", "ReplicationPad2d", "ConstantPad1d", "ConstantPad2d", "Unfold",
+    "UpsamplingNearest2d", "UpsamplingBilinear2d",
 ]  # fmt: skip
 
 
@@ -48,26 +50,63 @@ class Unflatten(Module):
         return f"dim={self.dim}, unflattened_size={self.unflattened_size}"
 
 
-class _Pad2d(Module):
-    _mode: str
+class _Pad(Module):
+    _mode, _rank, value = "constant", 2, 0.0
 
     def __init__(self, padding: Sizes) -> None:
         super().__init__()
-        self.padding = per_axis("padding", padding, 4)
+        self.padding = per_axis("padding", padding, 2 * self._rank)
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.pad(input, self.padding, self._mode)
+        return F.pad(input, self.padding, self._mode, self.value)
 
     def extra_repr(self) -> str:
         return str(self.padding)
 
 
-class ZeroPad2d(_Pad2d):
-    _mode = "constant"
+class ZeroPad2d(_Pad):
+    pass
 
 
-class ReflectionPad2d(_Pad2d):
+class ReflectionPad1d(_Pad):
+    _mode, _rank = "reflect", 1
+
+
+class ReflectionPad2d(_Pad):
     _mode = "reflect"
+
+
+class ReplicationPad2d(_Pad):
+    _mode = "replicate"
+
+
+class _ConstantPad(_Pad):
+    def __init__(self, padding: Sizes, value: float) -> None:
+        super().__init__(padding)
+        self.value = value
+
+    def extra_repr(self) -> str:
+        return f"padding={self.padding}, value={self.value}"
+
+
+class ConstantPad1d(_ConstantPad):
+    _rank = 1
+
+
+class ConstantPad2d(_ConstantPad):
+    pass
+
+
+class Unfold(Module):
+    def __init__(
+        self, kernel_size: Sizes, dilation: Sizes = 1, padding: Sizes = 0, stride: Sizes = 1
+    ) -> None:
+        super().__init__()
+        self.kernel_size, self.dilation = kernel_size, dilation
+        self.padding, self.stride = padding, stride
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.unfold(input, self.kernel_size, self.dilation, self.padding, self.stride)
 
 
 class Upsample(Module):
@@ -91,6 +130,16 @@ class Upsample(Module):
     def extra_repr(self) -> str:
         name = "size" if self.scale_factor is None else "scale_factor"
         return f"{name}={getattr(self, name)}, mode={self.mode!r}"
+
+
+class UpsamplingNearest2d(Upsample):
+    def __init__(self, size: Sizes | None = None, scale_factor: float | None = None) -> None:
+        super().__init__(size, scale_factor)
+
+
+class UpsamplingBilinear2d(Upsample):
+    def __init__(self, size: Sizes | None = None, scale_factor: float | None = None) -> None:
+        super().__init__(size, scale_factor, "bilinear", align_corners=True)
 
 
 class PixelShuffle(Module):

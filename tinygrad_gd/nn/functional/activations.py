@@ -16,6 +16,7 @@ from .arguments import dense_floats, input_shape
 __all__ = [
     "relu", "relu6", "hardtanh", "leaky_relu", "elu", "selu", "gelu", "silu", "mish", "softplus",
     "sigmoid", "logsigmoid", "tanh", "softmax", "log_softmax", "prelu", "hardsigmoid", "hardswish",
+    "glu", "gumbel_softmax",
 ]  # fmt: skip
 
 
@@ -131,3 +132,20 @@ def log_softmax(
 ) -> Tensor:
     """Return the log of `softmax`, accurately even where that rounds to 0."""
     return input.log_softmax(_chosen_dim(input, dim), dtype)
+
+
+def glu(input: Tensor, dim: int = -1) -> Tensor:
+    """Return the first half along `dim`, gated by the sigmoid of the second."""
+    if input.size(dim) % 2:
+        raise RuntimeError(f"glu() halves dim={dim}, which is odd in shape {tuple(input.shape)}.")
+    value, gate = input.chunk(2, dim)
+    return value * sigmoid(gate)
+
+
+def gumbel_softmax(logits: Tensor, tau: float = 1, hard: bool = False, *, dim: int = -1) -> Tensor:
+    """Draw a nearly one-hot sample. A `hard` one is one-hot, with the soft one's gradient."""
+    noise = logits.new_empty(logits.shape).exponential_().log()
+    soft = ((logits - noise) / tau).softmax(dim)
+    if not hard:
+        return soft
+    return soft.new_zeros(soft.shape).scatter(dim, soft.argmax(dim, True), 1) - soft.detach() + soft

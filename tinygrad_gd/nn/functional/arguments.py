@@ -4,6 +4,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
+from ...core.errors import check_not_pytorch
 from ...core.tensor import array_of
 from ...functions import Tensor
 from ...functions.promotion import floating
@@ -29,6 +30,7 @@ def per_axis(name: str, sizes: Sizes, rank: int, least: int | None = None) -> Sh
 def input_shape(input: Tensor) -> Shape:
     """Return the shape, or say that the input is not a tensor."""
     if not isinstance(input, Tensor):
+        check_not_pytorch(input)
         raise TypeError(
             f"A layer takes a Tensor, not {type(input).__name__}. Convert the data with "
             "tinygrad_gd.tensor(data, dtype=tinygrad_gd.float32)."

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ... import ops
 from ...core.tensor import apply, storage_of
-from ...functions import Tensor
+from ...functions import Tensor, uint8
 from ...functions.promotion import floating
 from .arguments import Sizes, input_shape, per_axis
 
@@ -108,8 +108,10 @@ def interpolate(
 ) -> Tensor:
     """Resample every axis after (batch, channels), to a size or by a factor."""
     old = input_shape(input)[2:]
-    if antialias or mode not in ("nearest", "nearest-exact", "area", "bicubic", *_LINEAR_RANKS):
-        raise NotImplementedError(f"interpolate has no mode={mode!r} with antialias={antialias}.")
+    if mode not in ("nearest", "nearest-exact", "area", "bicubic", *_LINEAR_RANKS):
+        raise NotImplementedError(f"interpolate has no mode={mode!r}.")
+    if antialias and mode not in ("bilinear", "bicubic"):
+        raise ValueError(f"antialias is for the modes 'bilinear' and 'bicubic', not {mode!r}.")
     if not old or len(old) != (_LINEAR_RANKS | {"bicubic": 2}).get(mode, len(old)):
         raise NotImplementedError(
             f"mode={mode!r} does not fit shape {tuple(input.shape)}. After (batch, channels), "
@@ -127,10 +129,50 @@ def interpolate(
         factors = [m / n for n, m in zip(old, new)]
     if 0 in old:
         raise RuntimeError(f"There is nothing to interpolate in shape {tuple(input.shape)}.")
-    x = input if mode.startswith("nearest") else floating(input)
+    is_bytes = input.dtype is uint8 and mode in ("bilinear", "bicubic")
+    x = input if mode.startswith("nearest") or is_bytes else floating(input)
     for axis, sizes in reversed(list(enumerate(zip(old, new, factors), 2))):
-        x = apply(ops.resample, x, resizing_stencil(mode, *sizes, align_corners), axis)
+        stencil = (_smoothing_stencil if antialias else resizing_stencil)(
+            mode, *sizes, align_corners
+        )
+        x = _resample_bytes(x, stencil, axis) if is_bytes else apply(ops.resample, x, stencil, axis)
     return x
+
+
+def _resample_bytes(x: Tensor, stencil: ops.Stencil, axis: int) -> Tensor:
+    """Round as PyTorch does: the weights to 16-bit integers, and the result after each axis."""
+    n = stencil.shape[1]
+    pairs, pair = np.unique(stencil.rows * n + stencil.columns, return_inverse=True)
+    weights = np.bincount(pair, stencil.weights)  # An edge that repeats has one weight.
+    largest = weights.max()
+    unit = 2.0 ** -next((b for b in range(22) if largest * 2 ** (b + 1) + 0.5 >= 2**15), 22)
+    rounded = np.trunc(weights / unit + np.copysign(0.5, weights)) * unit
+    stencil = ops.Stencil(stencil.shape, pairs // n, pairs % n, rounded)
+    exact = apply(ops.resample, x.double(), stencil, axis)
+    return (exact + (0.5 + unit / 2)).floor().clamp(0, 255).byte()
+
+
+@functools.lru_cache(maxsize=64)
+def _smoothing_stencil(
+    mode: str, n: int, m: int, factor: float, corners: bool | None
+) -> ops.Stencil:
+    """Like `resizing_stencil`, but in shrinking, the kernel widens to miss no element."""
+    step = ((n - 1) / (m - 1) if m > 1 else 0) if corners else 1 / factor
+    width, rows = max(step, 1), np.arange(m)[:, None]
+    reach = math.ceil(width * (2 if mode == "bicubic" else 1))
+    places = (rows + 0.5) * step - 0.5
+    neighbours = np.floor(places).astype(np.int64) + np.arange(1 - reach, reach + 1)
+    weights = _kernel(mode, abs(places - neighbours) / width, -0.5)
+    weights *= (neighbours >= 0) & (neighbours < n)
+    return ops.Stencil((m, n), rows, neighbours, weights / weights.sum(1, keepdims=True))
+
+
+def _kernel(mode: str, d: NDArray[Any], a: float) -> ops.Array:
+    """Return the weight of an element at distance d: a triangle, or Keys' cubic."""
+    if mode != "bicubic":
+        return np.maximum(1 - d, 0)
+    far = a * (d - 1) * np.minimum(d - 2, 0) ** 2
+    return np.where(d <= 1, ((a + 2) * d - (a + 3)) * d * d + 1, far)
 
 
 def adaptive_parts(n: int, m: int) -> tuple[NDArray[Any], NDArray[Any]]:
@@ -160,9 +202,5 @@ def resizing_stencil(
         return ops.Stencil((m, n), rows, *adaptive_parts(n, m))
     places = rows * ((n - 1) / max(m - 1, 1)) if corners else (rows + 0.5) / factor - 0.5
     neighbours = np.floor(places).astype(np.int64) + np.arange(-1, 3)
-    d = abs(places - neighbours)
-    if mode == "bicubic":  # Keys' kernel, with a = −0.75.
-        weights = np.where(d <= 1, (1.25 * d - 2.25) * d * d + 1, -0.75 * (d - 1) * (d - 2) ** 2)
-    else:
-        weights = np.maximum(1 - d, 0)
+    weights = _kernel(mode, abs(places - neighbours), -0.75)
     return ops.Stencil((m, n), rows, np.clip(neighbours, 0, n - 1), weights)  # The edge repeats.

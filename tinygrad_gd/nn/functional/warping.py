@@ -2,14 +2,15 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 
 from ...core.errors import check_same_dtype
-from ...functions import Tensor, arange, minimum
+from ...functions import Tensor, arange, linspace, meshgrid, minimum, stack
 from ...functions.promotion import real
 from .activations import hardtanh
 from .arguments import input_shape
 
-__all__ = ["grid_sample"]
+__all__ = ["grid_sample", "affine_grid"]
 
 
 def _padded(place: Tensor, n: int, padding_mode: str, corners: bool) -> Tensor:
@@ -76,3 +77,17 @@ def grid_sample(
         read = pixels[planes * math.prod(sizes) + index].where(is_inside, 0)
         total = total + read * math.prod(weight for _, weight in corner)
     return total.reshape((*shape[:2], *points[1:-1]))
+
+
+def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None = None) -> Tensor:
+    """Return the places to which each matrix takes the pixels of an image, for `grid_sample`."""
+    rank = len(size) - 2
+    if input_shape(theta) != (size[0], rank, rank + 1):
+        raise ValueError(
+            f"For size {tuple(size)}, theta must have shape {size[0], rank, rank + 1}, not "
+            f"{tuple(theta.shape)}."
+        )
+    ends = [1 if align_corners and n > 1 else (n - 1) / n for n in size[2:]]
+    axes = [linspace(-end, end, n, dtype=theta.dtype) for end, n in zip(ends, size[2:])]
+    places = stack([*meshgrid(*axes, indexing="ij")[::-1], theta.new_ones(size[2:])], -1)
+    return (places.flatten(0, -2) @ theta.mT).unflatten(1, size[2:])

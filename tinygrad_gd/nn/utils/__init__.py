@@ -2,3 +2,4 @@
 
 from . import rnn as rnn
 from .parameters import *
+from .reparametrizing import *

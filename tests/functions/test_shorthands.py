@@ -1,0 +1,35 @@
+"""The shorthands, and reading a tensor's bytes as another type, against PyTorch."""
+
+import numpy as np
+import pytest
+from support import assert_same, values_and_gradients
+
+import tinygrad_gd as tg
+
+RNG = np.random.default_rng(0)
+ARRAYS = RNG.normal(size=(3, 5)), RNG.normal(size=(2, 3, 5))
+DIFFERENTIABLE = [
+    "t.stack(t.var_mean(b, 1, keepdim=True))", "t.stack(t.std_mean(a, False))",
+    "t.stack(t.std_mean(b, (0, 2), correction=0))", "t.logit(a.sigmoid())", "a.logit(0.1)",
+    "(a / 4).atanh()", "t.cross(b, a[None], 1)", "a.fliplr() * a.flipud()",
+    *(f"t.rot90(b, {k}, (2, 1))" for k in range(-1, 4)), "t.column_stack([a, a[:, 0]])",
+    "t.tensor_split(b, 3, -1)[1]", "b.tensor_split([1, 9], 2)[1]",
+    "t.take_along_dim(b, a.argsort()[None], 2)", "a.take_along_dim(t.tensor([7, 1]))",
+]  # fmt: skip
+VALUES = [
+    "a.aminmax(), t.aminmax(a, dim=1, keepdim=True).max", "t.bucketize(a, t.tensor([-1, 0, 1.0]))",
+    "t.isin(a.long(), t.tensor([1, -1])), t.isin(a, a[:0], invert=True), t.isin(1, a.long())",
+    "t.isin(a.log(), a[0].log())", "t.tril_indices(3, 4, -1), t.triu_indices(4, 3, 1)",
+    "a.view(t.int64), a.view(dtype=t.uint8), t.asarray([1, 2], dtype=t.int16), a.short()",
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("source", DIFFERENTIABLE)
+def test_values_and_gradients(source, torch):
+    function = eval(f"lambda t, a, b: {source}")
+    assert_same(*(values_and_gradients(t, function, ARRAYS, 1) for t in (tg, torch)))
+
+
+@pytest.mark.parametrize("source", VALUES)
+def test_values(source, torch):
+    assert_same(*(eval(source, {"t": t, "a": t.tensor(ARRAYS[0])}) for t in (tg, torch)))

@@ -1,0 +1,144 @@
+"""Functions that only put a few others together."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple, Unpack
+
+import numpy as np
+
+from ..core.arguments import Dims, axis_of
+from ..core.tensor import Tensor
+from .creation import Options, as_tensor, new_leaf
+from .joining import hstack, stack
+from .public import public
+from .sorting import searchsorted
+
+__all__ = [
+    "aminmax", "var_mean", "std_mean", "logit", "atanh", "cross", "isin", "bucketize", "rot90",
+    "fliplr", "flipud", "tensor_split", "column_stack", "take_along_dim", "tril_indices",
+    "triu_indices",
+]  # fmt: skip
+
+
+class MinAndMax(NamedTuple):
+    min: Tensor
+    max: Tensor
+
+
+@public
+def aminmax(input: Tensor, *, dim: int | None = None, keepdim: bool = False) -> MinAndMax:
+    return MinAndMax(input.amin(dim, keepdim), input.amax(dim, keepdim))
+
+
+@public
+def var_mean(
+    input: Tensor, dim: Dims = None, *, keepdim: bool = False, **correction: float
+) -> tuple[Tensor, Tensor]:
+    if isinstance(dim, bool):  # The oldest form gives `unbiased` in this place.
+        correction, dim = {"correction": int(dim)}, None
+    return input.var(dim=dim, keepdim=keepdim, **correction), input.mean(dim, keepdim)
+
+
+@public
+def std_mean(
+    input: Tensor, dim: Dims = None, *, keepdim: bool = False, **correction: float
+) -> tuple[Tensor, Tensor]:
+    variance, mean = var_mean(input, dim, keepdim=keepdim, **correction)
+    return variance.sqrt(), mean
+
+
+@public
+def logit(input: Tensor, eps: float | None = None) -> Tensor:
+    """Return the inverse of `sigmoid`."""
+    p = input if eps is None else input.clamp(eps, 1 - eps)
+    return (p / (1 - p)).log()
+
+
+@public
+def atanh(input: Tensor) -> Tensor:
+    return (input.log1p() - (-input).log1p()) / 2
+
+
+@public
+def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
+    """Return the cross products along `dim`: by default, the first axis of length 3."""
+    if dim is None:
+        dim = input.shape.index(3) if 3 in input.shape else -1
+    if not input.size(dim) == other.size(dim) == 3 or input.ndim != other.ndim:
+        shapes = tuple(input.shape), tuple(other.shape)
+        raise RuntimeError(f"cross() needs 3 elements along dim={dim}, but got shapes {shapes}.")
+    (x, y, z), (u, v, w) = input.unbind(dim), other.unbind(dim)
+    return stack([y * w - z * v, z * u - x * w, x * v - y * u], dim)
+
+
+@public
+def isin(
+    elements: Tensor | float, test_elements: Tensor | float, *, invert: bool = False
+) -> Tensor:
+    sought, known = as_tensor(elements), as_tensor(test_elements).flatten().sort().values
+    if not known.numel():
+        return sought.new_full(sought.shape, invert).bool()
+    nearest = searchsorted(known, sought).clamp(max=len(known) - 1)
+    return known[nearest].eq(sought).ne(invert)
+
+
+@public
+def bucketize(
+    input: Tensor | float, boundaries: Tensor, *, out_int32: bool = False, right: bool = False
+) -> Tensor:
+    return searchsorted(boundaries, input, out_int32=out_int32, right=right)
+
+
+@public
+def rot90(input: Tensor, k: int = 1, dims: Sequence[int] = (0, 1)) -> Tensor:
+    """Turn k times by a right angle, from the first of `dims` towards the second."""
+    first, second = dims
+    turned = input.flip([[], [second], [first, second], [first]][k % 4])
+    return turned.transpose(first, second) if k % 2 else turned
+
+
+@public
+def fliplr(input: Tensor) -> Tensor:
+    return input.flip(1)
+
+
+@public
+def flipud(input: Tensor) -> Tensor:
+    return input.flip(0)
+
+
+@public
+def tensor_split(
+    input: Tensor, indices: int | Sequence[int] | Tensor, dim: int = 0
+) -> tuple[Tensor, ...]:
+    """Cut into so many nearly equal views, or at each index of a list."""
+    n, cuts = input.size(dim), as_tensor(indices).tolist()
+    if isinstance(cuts, int):
+        if cuts < 1:
+            raise RuntimeError(f"tensor_split() needs at least 1 section, but got {cuts}.")
+        cuts = [i * (n // cuts) + min(i, n % cuts) for i in range(1, cuts)]
+    before = (slice(None),) * axis_of(dim, input.ndim)
+    return tuple(input[(*before, slice(*ends))] for ends in pairwise([0, *cuts, n]))
+
+
+@public
+def column_stack(tensors: Sequence[Tensor]) -> Tensor:
+    return hstack([x.reshape(x.numel(), 1) if x.ndim < 2 else x for x in tensors])
+
+
+@public
+def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
+    """Like `gather`, but the other axes are broadcast."""
+    if dim is None:
+        return input.flatten().gather(0, indices.flatten())
+    shape = [max(sizes) for sizes in zip(input.shape, indices.shape, strict=True)]
+    shape[dim] = -1
+    return input.expand(shape).gather(dim, indices.expand(shape))
+
+
+def tril_indices(row: int, col: int, offset: int = 0, **options: Unpack[Options]) -> Tensor:
+    return new_leaf(np.array(np.tril_indices(row, offset, col)), np.int64, **options)
+
+
+def triu_indices(row: int, col: int, offset: int = 0, **options: Unpack[Options]) -> Tensor:
+    return new_leaf(np.array(np.triu_indices(row, offset, col)), np.int64, **options)

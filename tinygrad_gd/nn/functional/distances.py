@@ -1,0 +1,60 @@
+"""Distances between embeddings, and the losses that pull them together or push them apart."""
+
+from ...functions import Tensor, minimum, where
+from ...functions.norms import vector_norm
+from .losses import chosen_reduction, reduced
+
+__all__ = [
+    "pairwise_distance", "triplet_margin_loss", "margin_ranking_loss", "cosine_embedding_loss",
+]  # fmt: skip
+
+
+def _reduced(losses: Tensor, reduction: str) -> Tensor:
+    return reduced(losses, chosen_reduction(None, None, reduction))
+
+
+def pairwise_distance(
+    x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False
+) -> Tensor:
+    return vector_norm(x1 - x2 + eps, p, -1, keepdim)
+
+
+def triplet_margin_loss(
+    anchor: Tensor,
+    positive: Tensor,
+    negative: Tensor,
+    margin: float = 1.0,
+    p: float = 2,
+    eps: float = 1e-6,
+    swap: bool = False,
+    *,
+    reduction: str = "mean",
+) -> Tensor:
+    """Penalise an anchor that is not nearer to its positive than to its negative, by a margin."""
+    far = pairwise_distance(anchor, negative, p, eps)
+    if swap:
+        far = minimum(far, pairwise_distance(positive, negative, p, eps))
+    near = pairwise_distance(anchor, positive, p, eps)
+    return _reduced((margin + near - far).clamp(min=0), reduction)
+
+
+def margin_ranking_loss(
+    input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0, *, reduction: str = "mean"
+) -> Tensor:
+    """A target of 1 wants `input1` to be the larger, and −1 the smaller."""
+    if not input1.ndim == input2.ndim == target.ndim:
+        shapes = [tuple(x.shape) for x in (input1, input2, target)]
+        raise RuntimeError(f"margin_ranking_loss() needs as many axes in each of {shapes}.")
+    return _reduced((margin - target * (input1 - input2)).clamp(min=0), reduction)
+
+
+def cosine_embedding_loss(
+    input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0, *, reduction: str = "mean"
+) -> Tensor:
+    """A target of 1 wants two rows to be parallel, and −1 their cosine to be below the margin."""
+    if target.ndim != input1.ndim - 1:
+        raise RuntimeError(f"Give one target for each row, not shape {tuple(target.shape)}.")
+    squares = [x.square().sum(-1) + 1e-12 for x in (input1, input2)]
+    cosine = (input1 * input2).sum(-1) / (squares[0] * squares[1]).sqrt()
+    apart = where(target == -1, (cosine - margin).clamp(min=0), 0)
+    return _reduced(where(target == 1, 1 - cosine, apart), reduction)
