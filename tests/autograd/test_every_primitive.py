@@ -95,6 +95,6 @@ def test_per_sample_gradients_take_one_call_and_no_loop(number, monkeypatch):
     x, y = tg.tensor(np.random.default_rng(number).uniform(-2, 2, (2, 4, 3, 3)))
     got = tg.func.vmap(tg.func.grad(loss, (0, 1)))(x, y)
     assert len(calls) == 1
-    assert looped <= {ops.convolve, ops.convolve_transposed}  # With a weight for each slice.
+    assert not looped
     expected = [tg.func.grad(loss, (0, 1))(*row) for row in zip(x, y)]
     tg.testing.assert_close(got, tuple(map(tg.stack, zip(*expected))), rtol=1e-5, atol=1e-6)

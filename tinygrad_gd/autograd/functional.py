@@ -63,7 +63,7 @@ def jacobian(
             [0., 6.]])
     """
     if strategy == "reverse-mode":
-        return _reverse(func, inputs, create_graph, strict).jacobian(None, vectorize)
+        return _reverse(func, inputs, create_graph, strict).jacobian(None if vectorize else 1)
     if strategy != "forward-mode":
         raise ValueError(f"The strategy is 'reverse-mode' or 'forward-mode', not {strategy!r}.")
     with set_grad_enabled(create_graph):

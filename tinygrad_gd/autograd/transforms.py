@@ -4,20 +4,20 @@ Arguments and results may be nests of tuples, lists and dicts.
 """
 
 import itertools
-import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..common.trees import leaves, map_leaves, rebuild
+from ..core.batching import moved
 from ..core.forward import Level, levels
 from ..core.modes import enable_grad, mode, set_grad_enabled
 from ..core.shadows import moved_in_graph
-from ..core.tensor import converted, node_of, wrap
-from ..core.vmap import vectorised
+from ..core.tensor import node_of, wrap
+from ..core.vmap import checked_chunk_size, vectorised
 from ..core.walk import ancestors
-from ..functions import Tensor, zeros_like
+from ..functions import Tensor, cat, zeros_like
 from .gradients import grad
 
 Function = Callable[..., Any]
@@ -118,15 +118,15 @@ class Reverse(Call):
             raise RuntimeError(INDEPENDENT)
         return rebuild(self.chosen, _or_zeros(found, self.inputs))
 
-    def jacobian(self, chunk_size: int | None, vectorize: bool = True) -> Any:
+    def jacobian(self, chunk_size: int | None) -> Any:
         """Return the Jacobian as [output][input]: a row for each element of an output."""
 
         def rows(out: Tensor) -> Any:
             def row(unit: Tensor) -> Any:
                 return self._pulled([(out, unit)], self.keeps_graph)
 
-            stacks = _for_each_unit(row, [out], "different", chunk_size, vectorize)
-            return map_leaves(lambda x: x.reshape((*out.shape, *x.shape[1:])).contiguous(), stacks)
+            stacks = _for_each_unit(row, [out], "different", chunk_size)
+            return map_leaves(lambda x: _shaped(x, (*out.shape, *x.shape[1:])), stacks)
 
         with set_grad_enabled(self.keeps_graph):
             return map_leaves(rows, self.result)
@@ -185,9 +185,9 @@ def forward_jacobian(
         return tangents, extra
 
     def blocks(columns: Tensor) -> Any:
-        parts = columns.movedim(0, -1).split([x.numel() for x in inputs], -1)
-        shaped = (part.reshape((*part.shape[:-1], *x.shape)) for part, x in zip(parts, inputs))
-        return rebuild(chosen, (block.contiguous() for block in shaped))
+        whole = moved(columns, 0, -1)
+        parts = whole.split([x.numel() for x in inputs], -1) if inputs[1:] else [whole]
+        return rebuild(chosen, [_shaped(p, (*p.shape[:-1], *x.shape)) for p, x in zip(parts, inputs)])
 
     tangents, aux = _for_each_unit(column, inputs, randomness)
     first = map_leaves(lambda x: x[0].clone() if isinstance(x, Tensor) else x, aux)
@@ -195,22 +195,25 @@ def forward_jacobian(
 
 
 def _for_each_unit(
-    function: Function,
-    like: Sequence[Tensor],
-    randomness: str,
-    chunk_size: int | None = None,
-    vectorize: bool = True,
+    function: Function, like: Sequence[Tensor], randomness: str, chunk_size: int | None = None
 ) -> Any:
     """Stack the results for each way to set one element of some tensors to 1, and the rest to 0."""
-    starts = list(itertools.accumulate((math.prod(x.shape) for x in like), initial=0))
-    places = [wrap(np.arange(a, b).reshape(x.shape)) for a, b, x in zip(starts, starts[1:], like)]
+    *starts, total = itertools.accumulate((x.numel() for x in like), initial=0)
+    count = max(total, 1)  # With no elements, one call still gives the shapes.
+    step, chunks = checked_chunk_size(chunk_size) or count, []
+    for first in range(0, count, step):
+        rows = min(step, count - first)
+        units = [
+            wrap(np.eye(rows, x.numel(), first - start, x.dtype.dtype).reshape(rows, *x.shape))
+            for x, start in zip(like, starts)
+        ]
+        chunks.append(vectorised(function, units, randomness))
+    stacks = map_leaves(lambda *parts: cat(parts), *chunks) if chunks[1:] else chunks[0]
+    return stacks if total else map_leaves(lambda x: x[:0], stacks)
 
-    def at(number: Tensor) -> Any:
-        return function(*(converted(p == number, x.dtype.dtype) for p, x in zip(places, like)))
 
-    numbers = wrap(np.arange(max(starts[-1], 1)))  # With no elements, one call gives the shapes.
-    stacks = vectorised(at, [numbers], randomness, chunk_size, vectorize)
-    return stacks if starts[-1] else map_leaves(lambda x: x[:0], stacks)
+def _shaped(x: Tensor, shape: tuple[int, ...]) -> Tensor:
+    return (x if x.shape == shape else x.reshape(shape)).contiguous()
 
 
 def _or_zeros(found: Sequence[Tensor | None], like: Sequence[Tensor]) -> list[Tensor]:

@@ -106,6 +106,13 @@ def _expand(call: Call) -> Tensor:
     return apply(call.op, call.aligned(0, len(call.shape)), call.shape)
 
 
+@_rule_for(ops.clone)
+def _clone(call: Call) -> Tensor:
+    """Nothing is written during a batched run, so a copy matters only as a step in a graph."""
+    x: Tensor = call.args[0]
+    return apply(call.op, x) if x.requires_grad else x
+
+
 @_rule_for(ops.reshape)
 def _reshape(call: Call) -> Tensor:
     return _reshaped(call.args[0], call.shape)
@@ -172,18 +179,33 @@ def _matmul(call: Call) -> Tensor:
     return _broadcast(call)
 
 
-@_rule_for(ops.linear, ops.convolve, ops.convolve_transposed)
-def _layer(call: Call) -> Tensor | None:
-    x, *others = call.args
-    has_rows_of_bias = call.op is ops.linear and getattr(others[1], "ndim", 0) > 1
-    if not any(call.is_mapped[1:]) and not has_rows_of_bias:  # The layer's own batch grows.
-        if call.op is ops.convolve_transposed:
-            others[1] = (call.shape[0] * call.shape[1], *call.shape[2:])
-        return _reshaped(apply(call.op, _merged(x), *others), call.shape)
-    if call.op is not ops.linear:
-        return None
-    product: Tensor = ops.product(x, others[0].mT)
-    return product if others[1] is None else product + call.aligned(2, 3)
+@_rule_for(ops.linear)
+def _linear(call: Call) -> Tensor:
+    x, weight, bias = call.args
+    if not any(call.is_mapped[1:]) and (bias is None or bias._array.ndim < 2):
+        rows = x if len(call.shape) == 2 else _merged(x)  # The layer's own batch grows.
+        return _reshaped(apply(call.op, rows, weight, bias), call.shape)
+    rows = x if len(call.shape) == 3 else x.unsqueeze(-2)
+    product: Tensor = ops.product(rows, weight.mT)
+    return _reshaped(product if bias is None else product + call.aligned(2, 3), call.shape)
+
+
+@_rule_for(ops.convolve, ops.convolve_transposed)
+def _convolve(call: Call) -> Tensor:
+    x, weight, *others = call.args
+    size, examples, channels, *rest = call.shape
+    is_transposed = call.op is ops.convolve_transposed
+    bias = None if is_transposed else others.pop(0)
+    if call.is_mapped[1]:  # Each slice becomes a group of channels, with its own weights.
+        x = moved(call.batched(0), 0, 1).flatten(1, 2)
+        weight, shape = _merged(weight), (examples, size * channels, *rest)
+    else:
+        x, shape = _merged(call.batched(0)), (size * examples, channels, *rest)
+    result = apply(call.op, x, weight, *([shape, *others[1:]] if is_transposed else [None, *others]))
+    if call.is_mapped[1]:
+        result = moved(_reshaped(result, (examples, size, channels, *rest)), 1, 0)
+    result = _reshaped(result, call.shape)
+    return result if bias is None else result + call.aligned(2, 3)[(..., *[None] * len(rest))]
 
 
 @_rule_for(ops.contract)

@@ -6,7 +6,7 @@ does something that the notes cannot repeat, it was simply the first turn of a l
 
 import weakref
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -40,12 +40,42 @@ class Use(NamedTuple):
     route: Literal["direct", "cut", "custom"]
 
 
+class Draws:
+    """Refuses random draws, or gives each turn of a loop those of the first."""
+
+    def __init__(self, randomness: str) -> None:
+        if randomness not in ("error", "different", "same"):
+            raise RuntimeError(f"randomness is 'error', 'different' or 'same', not {randomness!r}.")
+        self.randomness = randomness
+        self.first: list[Tensor] = []
+
+    def note(self, op: Primitive, args: tuple[Any, ...], result: Tensor) -> None:
+        if op is ops.draw and self.randomness == "error":
+            raise RuntimeError(
+                "The function under vmap draws random numbers. Pass randomness='different' for "
+                "fresh ones in each slice, or randomness='same' to share them."
+            )
+        if op is ops.draw and self.randomness == "same":
+            self.first.append(result.clone())
+
+    def repeater(self) -> Callable[[Primitive, tuple[Any, ...], Tensor], None]:
+        earlier = iter(self.first)
+
+        def repeat(op: Primitive, args: tuple[Any, ...], result: Tensor) -> None:
+            if op is ops.draw and (same := next(earlier, None)) is not None:
+                result.copy_(same)
+            else:
+                self.note(op, args, result)
+
+        return repeat
+
+
 class Tape(Transform[Step]):
     """Notes the ops that depend on the slice. It hears of all else as the compiler does."""
 
-    def __init__(self, size: int, randomness: str) -> None:
+    def __init__(self, size: int, draws: Draws) -> None:
         super().__init__()
-        self.size, self.randomness = size, randomness
+        self.size, self.draws = size, draws
         self.steps: list[Step] = []
         self.given: dict[Step, Tensor] = {}  # With their values for the whole batch.
         self.must_loop = False
@@ -78,7 +108,7 @@ class Tape(Transform[Step]):
         return Use(step, "direct" if is_direct else "custom" if node and node.parents else "cut")
 
     def compute(self, op: Primitive, arrays: list[Any]) -> Array:
-        if op is not ops.draw or self.randomness != "different":
+        if op is not ops.draw or self.draws.randomness != "different":
             return self.under.compute(op, arrays)
         generator, method, count, *options = arrays
         with working_with(self.under):
@@ -93,8 +123,10 @@ class Tape(Transform[Step]):
 
     def observe(self, op: Primitive, args: tuple[Any, ...], result: Tensor) -> None:
         self.under.observe(op, args, result)
+        if op is ops.draw:
+            self.draws.note(op, args, result)
         for arg in args:
-            if self.get(arg) is not None:
+            if isinstance(arg, Tensor) and self.get(arg) is not None:
                 step = Step(op, list(map(self.use, args)), result)
                 self.steps.append(step)
                 self.put(result, step)
@@ -176,6 +208,12 @@ class Replay:
                 return arg
             return values[arg.step] if arg.route == "direct" else moved_in_graph(values[arg.step])
 
+        def owned(result: Tensor) -> Tensor:
+            is_shared = result._storage in taken
+            taken.add(result._storage)
+            return result.clone() if is_shared else result
+
+        taken = {batch._storage for batch in values.values()}
         with set_grad_enabled(False):
             for step in self.steps:
                 assert step.op is not None
@@ -188,9 +226,8 @@ class Replay:
                 for arg in step.args:
                     if type(arg) is Use and self.last_user[arg.step] is step:
                         values.pop(arg.step, None)
-        return [
-            x.expand(size, *x.shape) if isinstance(x, Tensor) else read(x) for x in self.results
-        ]
+        stacks = [x.expand(size, *x.shape) if isinstance(x, Tensor) else x for x in self.results]
+        return [owned(read(x)) if type(x) is Use else x for x in stacks]
 
 
 def vectorised(
@@ -198,20 +235,18 @@ def vectorised(
     batches: Sequence[Tensor],
     randomness: str,
     chunk_size: int | None = None,
-    vectorize: bool = True,
 ) -> Any:
     """Return what `function` gives for each slice of some tensors, with every tensor stacked.
 
-    Slices and stacks are along the first axis. A result may be a view of anything.
+    Slices and stacks are along the first axis. One that is the same in every slice is expanded.
     """
-    if chunk_size is not None and chunk_size < 1:
-        raise ValueError(f"chunk_size must be None or at least 1, but got {chunk_size}.")
-    size, draws = batches[0]._array.shape[0], _Draws(randomness)
-    tape, turns = Tape(size, randomness), []
+    chunk_size = checked_chunk_size(chunk_size)
+    size, draws = batches[0]._array.shape[0], Draws(randomness)
+    tape, turns = Tape(size, draws), []
     try:
-        if vectorize and size > 1:
+        if size > 1:
             rows = _slice(batches, 0)
-            with tape, draws.watching(0):
+            with tape:
                 for row, batch in zip(rows, batches):
                     tape.give(row, batch)
                 first = function(*rows)
@@ -226,9 +261,15 @@ def vectorised(
         if replay.is_possible:
             return rebuild(first, _in_chunks(replay, tape, chunk_size or size))
     for number in range(len(turns), size):
-        with draws.watching(number):
+        with observing(draws.repeater() if number else draws.note):
             turns.append(function(*_slice(batches, number)))
     return map_leaves(_stacked, *turns)
+
+
+def checked_chunk_size(size: int | None) -> int | None:
+    if size is not None and size < 1:
+        raise ValueError(f"chunk_size must be None or at least 1, but got {size}.")
+    return size
 
 
 def _slice(batches: Sequence[Tensor], part: int | slice) -> list[Tensor]:
@@ -256,31 +297,3 @@ def _in_chunks(replay: Replay, tape: Tape, step: int) -> list[Any]:
         parts = _slice(list(tape.given.values()), slice(start, start + step))
         chunks.append(replay.run(dict(zip(tape.given, parts)), len(parts[0])))
     return [ops.joined(list(x), 0) if isinstance(x[0], Tensor) else x[0] for x in zip(*chunks)]
-
-
-class _Draws:
-    """Refuses random draws, or gives each turn of the loop those of the first."""
-
-    def __init__(self, randomness: str) -> None:
-        if randomness not in ("error", "different", "same"):
-            raise RuntimeError(f"randomness is 'error', 'different' or 'same', not {randomness!r}.")
-        self.randomness = randomness
-        self.first: list[Tensor] = []
-
-    def watching(self, number: int) -> observing:
-        earlier: Iterator[Tensor] = iter(self.first)
-
-        def watch(op: Primitive, args: tuple[Any, ...], result: Tensor) -> None:
-            if op is not ops.draw or self.randomness == "different":
-                return
-            if self.randomness == "error":
-                raise RuntimeError(
-                    "The function under vmap draws random numbers. Pass randomness='different' "
-                    "for fresh ones in each slice, or randomness='same' to share them."
-                )
-            if number:
-                result.copy_(next(earlier))
-            else:
-                self.first.append(result.clone())
-
-        return observing(watch)

@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from .movement import reshape
 from .pointwise import add_backward
 from .primitives import Array, primitive
@@ -11,8 +13,17 @@ from .primitives import Array, primitive
 def matmul(a: Array, b: Array) -> Array:
     """Multiply matrices, or stacks of them. Both operands have at least two axes."""
     if a.shape[-1] == 1 == b.shape[-2]:
-        return a * b  # An outer product has nothing to sum, and np.matmul is slow to notice.
+        return _outer(a, b)
     return a @ b
+
+
+def _outer(a: Array, b: Array) -> Array:
+    """With nothing to sum, np.matmul takes a slow path. So does `*`, on many short rows."""
+    if isinstance(a, np.ndarray) and a.size > 1024 and a.shape[-2] >= 8 and 8 <= b.shape[-1] <= 256:
+        left, right = np.zeros((*a.shape[:-1], 2), a.dtype), np.zeros((2, *b.shape), b.dtype)
+        left[..., :1], right[0] = a, b  # A second term of 0 · 0 lets BLAS do it.
+        return left @ np.moveaxis(right[..., 0, :], 0, -2)
+    return a * b
 
 
 @matmul.gradient("a")
@@ -45,7 +56,7 @@ def product(a: Array, b: Array) -> Array:
 
 @primitive
 def linear(x: Array, weight: Array, bias: Array) -> Array:
-    """Return x Wᵀ + b for a matrix x. As one primitive it saves two graph nodes per layer."""
+    """Return x Wᵀ + b for a matrix or a vector x. As one primitive it saves graph nodes."""
     result = x @ weight.T
     if bias is not None:
         result += bias
@@ -54,12 +65,12 @@ def linear(x: Array, weight: Array, bias: Array) -> Array:
 
 @linear.gradient("x")
 def linear_backward_x(grad: Array, weight: Array) -> Array:
-    return matmul(grad, weight)
+    return matmul(grad, weight) if grad.ndim == 2 else linear(grad, weight.T, None)
 
 
 @linear.gradient("weight")
 def linear_backward_weight(grad: Array, x: Array) -> Array:
-    return grad.T @ x
+    return grad.T @ x if grad.ndim == 2 else matmul(grad[:, None], x[None])
 
 
 linear.gradient("bias")(add_backward)
