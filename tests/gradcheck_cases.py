@@ -44,6 +44,8 @@ CALLS = [
     lambda x, y: (x.gather(1, tg.tensor([LABELS])), x.max(0).values),
     lambda x, y: [ops.distances(x, y, p) for p in (1.0, 2.0, 3.0)],
     lambda x, y: F.cross_entropy(x, tg.tensor(LABELS)),
+    lambda x, y: ops.cross_entropy(x, tg.tensor(LABELS), tg.arange(3), -100, "mean"),
+    lambda x, y: F.adaptive_max_pool1d(x, 2),
     lambda x, y: (x.lgamma(), ops.linear(x[0], y, y[0])),
     lambda x, y: F.layer_norm(x, (3,), y[0], y[1]),
     lambda x, y: F.batch_norm(x, None, None, y[0], y[1], training=True),

@@ -187,7 +187,9 @@ def forward_jacobian(
     def blocks(columns: Tensor) -> Any:
         whole = moved(columns, 0, -1)
         parts = whole.split([x.numel() for x in inputs], -1) if inputs[1:] else [whole]
-        return rebuild(chosen, [_shaped(p, (*p.shape[:-1], *x.shape)) for p, x in zip(parts, inputs)])
+        return rebuild(
+            chosen, [_shaped(p, (*p.shape[:-1], *x.shape)) for p, x in zip(parts, inputs)]
+        )
 
     tangents, aux = _for_each_unit(column, inputs, randomness)
     first = map_leaves(lambda x: x[0].clone() if isinstance(x, Tensor) else x, aux)

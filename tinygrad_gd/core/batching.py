@@ -154,6 +154,11 @@ def _permute(call: Call) -> Tensor:
     return apply(call.op, x, (0, *(axis % len(axes) + 1 for axis in axes)))
 
 
+@_rule_for(ops.max_pool)
+def _unchanged(call: Call) -> Tensor:
+    return apply(call.op, *call.args)
+
+
 @_rule_for(ops.unfold)
 def _unfold(call: Call) -> Tensor:
     return moved(apply(call.op, *call.args), len(call.args[1]), 0)  # The kernel's axes come first.
@@ -201,7 +206,9 @@ def _convolve(call: Call) -> Tensor:
         weight, shape = _merged(weight), (examples, size * channels, *rest)
     else:
         x, shape = _merged(call.batched(0)), (size * examples, channels, *rest)
-    result = apply(call.op, x, weight, *([shape, *others[1:]] if is_transposed else [None, *others]))
+    result = apply(
+        call.op, x, weight, *([shape, *others[1:]] if is_transposed else [None, *others])
+    )
     if call.is_mapped[1]:
         result = moved(_reshaped(result, (examples, size, channels, *rest)), 1, 0)
     result = _reshaped(result, call.shape)
@@ -300,7 +307,7 @@ def _squared_error(call: Call) -> Tensor:
     return apply(ops.sum, error * error, tuple(range(1, ndim)), False) * scale
 
 
-@_rule_for(ops.negative_log_likelihood)
+@_rule_for(ops.negative_log_likelihood, ops.cross_entropy)
 def _negative_log_likelihood(call: Call) -> Tensor:
     log_p, labels = call.batched(0), call.batched(1)
     classes, ignored, reduction = call.args[2:]

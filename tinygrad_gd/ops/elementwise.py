@@ -40,7 +40,8 @@ class _Element(NDArrayOperatorsMixin):
         return self._result(function in _FUNCTIONS, [*args, *kwargs.values()])
 
     def _result(self, is_allowed: bool, operands: Sequence[Any]) -> Any:
-        has_axes = any(isinstance(x, list | tuple) or getattr(x, "ndim", 0) for x in operands)
+        arrays = [x for x in operands if not isinstance(x, type)]  # Not np.float64 itself.
+        has_axes = any(isinstance(x, list | tuple) or getattr(x, "ndim", 0) for x in arrays)
         return self if is_allowed and not has_axes else NotImplemented
 
     def astype(self, dtype: Any) -> "_Element":
