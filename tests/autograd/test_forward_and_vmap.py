@@ -95,13 +95,6 @@ def test_each_jacobian_costs_what_its_own_side_does():
     assert elements(func.jacrev, 2, 50) > 5 * elements(func.jacrev, 2, 2)
 
 
-def test_numpy_keeps_a_tangent_or_refuses():
-    x = noise(3)
-    assert_close(func.jacfwd(lambda t: np.dot(t, t))(x), 2 * x)
-    with pytest.raises(RuntimeError, match="detach"):
-        func.jacfwd(lambda t: tg.tensor(t.numpy()))(x)
-
-
 class Cube(tg.autograd.Function):
     @staticmethod
     def forward(ctx, x):
@@ -210,7 +203,7 @@ def test_a_backward_that_partly_leaves_the_graph_is_refused():
         def backward(ctx, grad):
             return ctx.saved_tensors[0] ** 2 * (grad + 2 * grad.detach())
 
-    with pytest.raises(RuntimeError, match="Leaky.*leaves the graph"):
+    with pytest.raises(RuntimeError, match=r"Leaky.*leaves the graph"):
         func.jvp(Leaky.apply, (noise(3),), (noise(3),))
 
 

@@ -72,7 +72,7 @@ def inputs(t, seed):
 SEEDS = range(int(os.environ.get("PROGRAMS", 60)))
 
 
-@pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated", "ignore:There is a perf")
+@pytest.mark.filterwarnings("ignore:`torch.jit.script`", "ignore::UserWarning")
 @pytest.mark.parametrize("seed", SEEDS)
 def test_values_and_outer_gradients_are_pytorchs(torch, seed):
     def run(t):

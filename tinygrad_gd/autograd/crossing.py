@@ -7,7 +7,7 @@ from ..core.forward import Level, fitted, levels, paused
 from ..core.inplace import write
 from ..core.shadows import transforms, working_with
 from ..core.transposing import transposed
-from ..core.vmap import Tape
+from ..core.vmap import FirstSlice
 from ..functions import Tensor, zeros_like
 from .nodes import FunctionCtx, among
 
@@ -19,9 +19,9 @@ class Crossing:
         self.function, self.ctx, self.args, self.has_jvp = function, ctx, args, has_jvp
         self.given: dict[Level, list[Tensor | None]] = {}
         for tool in transforms():
-            if isinstance(tool, Tape) and self.given:
+            if isinstance(tool, FirstSlice) and self.given:
                 tool.must_loop = (
-                    True  # Its steps would show an outer level the inside of `forward`.
+                    True  # Its notes would show an outer level the inside of `forward`.
                 )
             elif tool in levels() and isinstance(tool, Level):
                 tangents = list(map(tool.get, args))

@@ -40,7 +40,7 @@ def chosen_from(args: Sequence[Any], argnums: Argnums) -> Any:
     return chosen
 
 
-class Call:
+class Evaluation:
     """One call of a function, on stand-ins for the arguments to differentiate by.
 
     With stand-ins, a tensor that is given twice, or also closed over, counts once.
@@ -69,7 +69,7 @@ class Call:
             raise RuntimeError(f"The function must return tensors, not {self.result!r}.")
 
 
-class Reverse(Call):
+class Reverse(Evaluation):
     """A call that records a graph, to pull vectors back through."""
 
     def __init__(
@@ -143,7 +143,7 @@ def push_forward(
     """Return the function's value and J·v, from one call in forward mode, and then any aux."""
     given = iter(tangents)
     with Level() as level:
-        call = Call(func, args, argnums, has_aux, lambda x: dual(level, x, next(given)))
+        call = Evaluation(func, args, argnums, has_aux, lambda x: dual(level, x, next(given)))
         found = list(map(level.get, call.outputs))
     if strict and any(tangent is None for tangent in found):
         raise RuntimeError(INDEPENDENT)

@@ -17,7 +17,7 @@ from ..ops.elementwise import is_elementwise
 from .tensor import Tensor, apply, converted, wrap
 
 
-class Call(NamedTuple):
+class BatchedOp(NamedTuple):
     op: Primitive
     args: Sequence[Any]
     is_mapped: Sequence[bool]  # Which arguments have the batch axis.
@@ -39,12 +39,12 @@ class Call(NamedTuple):
         return _reshaped(arg, (size, *[1] * (ndim - 1 - len(shape)), *shape))
 
 
-BatchRule = Callable[[Call], Tensor | None]
+BatchRule = Callable[[BatchedOp], Tensor | None]
 AnyRule = TypeVar("AnyRule", bound=BatchRule)
 RULES: dict[Primitive, BatchRule] = {}
 
 
-def run(call: Call) -> Tensor:
+def run(call: BatchedOp) -> Tensor:
     rule = RULES.get(call.op)
     if rule is None and is_elementwise(call.op, call.args):
         rule = _stretched if call.op.is_users else _broadcast
@@ -52,7 +52,7 @@ def run(call: Call) -> Tensor:
     return _slice_by_slice(call) if result is None else result
 
 
-def _slice_by_slice(call: Call) -> Tensor:
+def _slice_by_slice(call: BatchedOp) -> Tensor:
     size = call.shape[0]
     columns = [x.unbind() if mapped else [x] * size for x, mapped in zip(call.args, call.is_mapped)]
     results = [apply(call.op, *args) for args in zip(*columns)]
@@ -90,31 +90,31 @@ def _merged(x: Tensor) -> Tensor:
 
 
 @_rule_for(ops.solve)
-def _broadcast(call: Call) -> Tensor:
+def _broadcast(call: BatchedOp) -> Tensor:
     return apply(call.op, *[call.aligned(i, len(call.shape)) for i in range(len(call.args))])
 
 
 @_rule_for(ops.overwrite, ops.scale_shift)
-def _stretched(call: Call) -> Tensor:
+def _stretched(call: BatchedOp) -> Tensor:
     """For those that take the result's shape from some of their arguments, as `a += b` does."""
     args = [call.aligned(i, len(call.shape)) for i in range(len(call.args))]
     return apply(call.op, *[x.expand(call.shape) if isinstance(x, Tensor) else x for x in args])
 
 
 @_rule_for(ops.expand)
-def _expand(call: Call) -> Tensor:
+def _expand(call: BatchedOp) -> Tensor:
     return apply(call.op, call.aligned(0, len(call.shape)), call.shape)
 
 
 @_rule_for(ops.clone)
-def _clone(call: Call) -> Tensor:
+def _clone(call: BatchedOp) -> Tensor:
     """Nothing is written during a batched run, so a copy matters only as a step in a graph."""
     x: Tensor = call.args[0]
     return apply(call.op, x) if x.requires_grad else x
 
 
 @_rule_for(ops.reshape)
-def _reshape(call: Call) -> Tensor:
+def _reshape(call: BatchedOp) -> Tensor:
     return _reshaped(call.args[0], call.shape)
 
 
@@ -137,7 +137,7 @@ _MOVED: dict[str, Callable[[Any, int], Any]] = {  # How each parameter makes roo
     ops.pinv, ops.det, ops.log_abs_det, ops.det_sign, ops.cholesky, ops.eigh, ops.svd,
     ops.complement,
 )  # fmt: skip
-def _with_moved_axes(call: Call) -> Tensor:
+def _with_moved_axes(call: BatchedOp) -> Tensor:
     args = [call.batched(i) for i in range(len(call.args))]
     for i, name in enumerate(call.op.signature.parameters):
         if name == "axis" and args[i] is None:  # That means all of them, flattened.
@@ -149,23 +149,23 @@ def _with_moved_axes(call: Call) -> Tensor:
 
 
 @_rule_for(ops.permute)
-def _permute(call: Call) -> Tensor:
+def _permute(call: BatchedOp) -> Tensor:
     x, axes = call.args
     return apply(call.op, x, (0, *(axis % len(axes) + 1 for axis in axes)))
 
 
 @_rule_for(ops.max_pool)
-def _unchanged(call: Call) -> Tensor:
+def _unchanged(call: BatchedOp) -> Tensor:
     return apply(call.op, *call.args)
 
 
 @_rule_for(ops.unfold)
-def _unfold(call: Call) -> Tensor:
+def _unfold(call: BatchedOp) -> Tensor:
     return moved(apply(call.op, *call.args), len(call.args[1]), 0)  # The kernel's axes come first.
 
 
 @_rule_for(ops.first_max, ops.is_first_max)
-def _first_max(call: Call) -> Tensor:
+def _first_max(call: BatchedOp) -> Tensor:
     x, countdown = call.args
     after_kernel = apply(call.op, moved(x, 0, countdown.ndim), countdown)
     return after_kernel if call.op is ops.first_max else moved(after_kernel, countdown.ndim, 0)
@@ -175,7 +175,7 @@ def _first_max(call: Call) -> Tensor:
 
 
 @_rule_for(ops.matmul)
-def _matmul(call: Call) -> Tensor:
+def _matmul(call: BatchedOp) -> Tensor:
     a, b = call.args
     if len(call.shape) == 3 and not call.is_mapped[1]:
         return _reshaped(apply(call.op, _merged(a), b), call.shape)
@@ -185,7 +185,7 @@ def _matmul(call: Call) -> Tensor:
 
 
 @_rule_for(ops.linear)
-def _linear(call: Call) -> Tensor:
+def _linear(call: BatchedOp) -> Tensor:
     x, weight, bias = call.args
     if not any(call.is_mapped[1:]) and (bias is None or bias._array.ndim < 2):
         rows = x if len(call.shape) == 2 else _merged(x)  # The layer's own batch grows.
@@ -196,7 +196,7 @@ def _linear(call: Call) -> Tensor:
 
 
 @_rule_for(ops.convolve, ops.convolve_transposed)
-def _convolve(call: Call) -> Tensor:
+def _convolve(call: BatchedOp) -> Tensor:
     x, weight, *others = call.args
     size, examples, channels, *rest = call.shape
     is_transposed = call.op is ops.convolve_transposed
@@ -216,7 +216,7 @@ def _convolve(call: Call) -> Tensor:
 
 
 @_rule_for(ops.contract)
-def _contract(call: Call) -> Tensor:
+def _contract(call: BatchedOp) -> Tensor:
     a, b, subscripts = call.args
     letter = next(x for x in string.ascii_uppercase + string.ascii_lowercase if x not in subscripts)
     terms = zip(subscripts.replace("->", ",").split(","), (*call.is_mapped[:2], True))
@@ -226,7 +226,7 @@ def _contract(call: Call) -> Tensor:
 # Indexing
 
 
-def _batched_key(call: Call, at: int, has_batch: bool) -> tuple[int, Key, list[Tensor]] | None:
+def _batched_key(call: BatchedOp, at: int, has_batch: bool) -> tuple[int, Key, list[Tensor]] | None:
     """Return the axis for the batch, and the key and indices that reach each slice's elements."""
     key, indices = call.args[at], list(call.args[at + 1 :])
     if not any(call.is_mapped[at + 1 :]):
@@ -241,7 +241,7 @@ def _batched_key(call: Call, at: int, has_batch: bool) -> tuple[int, Key, list[T
 
 
 @_rule_for(ops.index)
-def _index(call: Call) -> Tensor | None:
+def _index(call: BatchedOp) -> Tensor | None:
     if (found := _batched_key(call, 1, call.is_mapped[0])) is None:
         return None
     axis, key, indices = found
@@ -249,7 +249,7 @@ def _index(call: Call) -> Tensor | None:
 
 
 @_rule_for(ops.scatter_add, ops.index_put)
-def _scatter(call: Call) -> Tensor | None:
+def _scatter(call: BatchedOp) -> Tensor | None:
     size, *shape = call.shape
     is_put = call.op is ops.index_put
     if len(call.args) == 3 and not is_put:  # The rule of `select`, which gives whole parts.
@@ -273,7 +273,7 @@ def _scatter(call: Call) -> Tensor | None:
     return moved(result, axis, 0)
 
 
-def _rank(call: Call) -> int:
+def _rank(call: BatchedOp) -> int:
     """Return how many axes one slice of `x[key]` has, for a key without masks."""
     key, indices = call.args[2], zip(call.args[3:], call.is_mapped[3:])
     gained = max((x.ndim - mapped for x, mapped in indices), default=0)
@@ -282,16 +282,16 @@ def _rank(call: Call) -> int:
 
 
 @_rule_for(ops.take)
-def _take(call: Call) -> Tensor | None:
+def _take(call: BatchedOp) -> Tensor | None:
     x, places = call.args
     lead = x._array.shape[: call.is_mapped[0]]
     flat = _reshaped(x, (*lead, math.prod(x._array.shape[len(lead) :])))
     is_mapped = call.is_mapped[0], False, call.is_mapped[1]
-    return _index(Call(ops.index, (flat, (SLOT,), places), is_mapped, call.shape))
+    return _index(BatchedOp(ops.index, (flat, (SLOT,), places), is_mapped, call.shape))
 
 
 @_rule_for(ops.flat_places)
-def _flat_places(call: Call) -> Tensor:
+def _flat_places(call: BatchedOp) -> Tensor:
     starts = np.arange(call.shape[0]) * math.prod(call.args[1])
     return _with_moved_axes(call) - wrap(starts.reshape(-1, *[1] * (len(call.shape) - 1)))
 
@@ -300,7 +300,7 @@ def _flat_places(call: Call) -> Tensor:
 
 
 @_rule_for(ops.squared_error)
-def _squared_error(call: Call) -> Tensor:
+def _squared_error(call: BatchedOp) -> Tensor:
     ndim = max(x.ndim + (not mapped) for x, mapped in zip(call.args[:2], call.is_mapped))
     error = call.aligned(0, ndim) - call.aligned(1, ndim)
     scale: float = call.args[2]
@@ -308,7 +308,7 @@ def _squared_error(call: Call) -> Tensor:
 
 
 @_rule_for(ops.negative_log_likelihood, ops.cross_entropy)
-def _negative_log_likelihood(call: Call) -> Tensor:
+def _negative_log_likelihood(call: BatchedOp) -> Tensor:
     log_p, labels = call.batched(0), call.batched(1)
     classes, ignored, reduction = call.args[2:]
     losses = apply(call.op, _merged(log_p), _merged(labels), classes, ignored, "none")
@@ -320,6 +320,6 @@ def _negative_log_likelihood(call: Call) -> Tensor:
 
 
 @_rule_for(ops.require)
-def _require(call: Call) -> Tensor:
+def _require(call: BatchedOp) -> Tensor:
     """The evidence keeps its batch axis, so an error describes the whole batch."""
     return apply(call.op, *map(call.batched, range(len(call.args))))

@@ -56,7 +56,7 @@ def write(target: Tensor, result: Tensor) -> Tensor:
     if view and (in_graph or followers):
         # Writing to a view is writing to the elements of its base that it shows.
         places = views.cut(wrap(np.arange(base.numel()).reshape(base.shape)), view.steps())
-        whole = apply(ops.index_put, base.reshape(-1), result, (ops.SLOT,), places)
+        whole = apply(ops.index_put, base.reshape(-1), result, (ops.SLOT,), places.clone())
         whole = whole.reshape(base.shape)
     shadows = [tool.get(whole) for tool in followers]
     np.copyto(writable(target), result._array)

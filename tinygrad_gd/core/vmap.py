@@ -24,7 +24,7 @@ from .tensor import Tensor, apply, become, node_of, wrap
 from .walk import ancestors
 
 
-class Step:
+class Recipe:
     """How a value that differs from slice to slice is computed. One with no op is given."""
 
     def __init__(self, op: Primitive | None, args: list[Any], first: Tensor) -> None:
@@ -34,9 +34,9 @@ class Step:
 
 
 class Use(NamedTuple):
-    """A step's value as an argument, and how a gradient would get back from there to the step."""
+    """A recipe's value as an argument, and how a gradient would get back from there."""
 
-    step: Step
+    recipe: Recipe
     route: Literal["direct", "cut", "custom"]
 
 
@@ -70,14 +70,14 @@ class Draws:
         return repeat
 
 
-class Tape(Transform[Step]):
+class FirstSlice(Transform[Recipe]):
     """Notes the ops that depend on the slice. It hears of all else as the compiler does."""
 
     def __init__(self, size: int, draws: Draws) -> None:
         super().__init__()
         self.size, self.draws = size, draws
-        self.steps: list[Step] = []
-        self.given: dict[Step, Tensor] = {}  # With their values for the whole batch.
+        self.recipes: list[Recipe] = []
+        self.given: dict[Recipe, Tensor] = {}  # With their values for the whole batch.
         self.must_loop = False
         self._constants: defaultdict[Storage, list[Tensor]] = defaultdict(list)
         self._made: list[weakref.ref[Tensor]] = []
@@ -91,21 +91,21 @@ class Tape(Transform[Step]):
         super().__exit__()
 
     def give(self, first: Tensor, batch: Tensor) -> None:
-        step = Step(None, [], first)
-        self.given[step] = batch
-        self.put(first, step)
+        recipe = Recipe(None, [], first)
+        self.given[recipe] = batch
+        self.put(first, recipe)
 
     def use(self, value: Any) -> Any:
         """Return a `Use`, or else the value as it is now."""
         if not isinstance(value, Tensor):
             return value
-        node, step = node_of(value), self.get(value)
-        if step is None:
+        node, recipe = node_of(value), self.get(value)
+        if recipe is None:
             constant = wrap(value._array, node, value._storage)
             self._constants[value._storage].append(constant)
             return constant
-        is_direct = (node and weakref.ref(node)) == step.node
-        return Use(step, "direct" if is_direct else "custom" if node and node.parents else "cut")
+        is_direct = (node and weakref.ref(node)) == recipe.node
+        return Use(recipe, "direct" if is_direct else "custom" if node and node.parents else "cut")
 
     def compute(self, op: Primitive, arrays: list[Any]) -> Array:
         if op is not ops.draw or self.draws.randomness != "different":
@@ -127,28 +127,30 @@ class Tape(Transform[Step]):
             self.draws.note(op, args, result)
         for arg in args:
             if isinstance(arg, Tensor) and self.get(arg) is not None:
-                step = Step(op, list(map(self.use, args)), result)
-                self.steps.append(step)
-                self.put(result, step)
+                recipe = Recipe(op, list(map(self.use, args)), result)
+                self.recipes.append(recipe)
+                self.put(result, recipe)
                 self._made.append(weakref.ref(result))
                 return
 
     def is_changed_by(self, target: Tensor, result: Tensor) -> bool:
         with working_with(self.under), set_grad_enabled(True):
-            for constant in self._constants.pop(target._storage, ()):  # Steps need the old values.
+            for constant in self._constants.pop(
+                target._storage, ()
+            ):  # Recipes need the old values.
                 become(constant, constant.clone())
         return super().is_changed_by(target, result)
 
-    def follow_write(self, base: Tensor, shadow: Step | None) -> None:
+    def follow_write(self, base: Tensor, shadow: Recipe | None) -> None:
         super().follow_write(base, shadow)
         self._made.append(weakref.ref(base))
 
-    def after_write(self, tensor: Tensor, old: Step | None) -> Step | None:
+    def after_write(self, tensor: Tensor, old: Recipe | None) -> Recipe | None:
         self.must_loop |= tensor._view is None  # How it shares that memory is not known.
-        step = super().after_write(tensor, old)
-        if step and step.node and (node := node_of(tensor)):
-            step.node = weakref.ref(node)
-        return step
+        recipe = super().after_write(tensor, old)
+        if recipe and recipe.node and (node := node_of(tensor)):
+            recipe.node = weakref.ref(node)
+        return recipe
 
     def write(self, target: Array, value: Array) -> None:
         if self.under.trace is not None:
@@ -173,40 +175,42 @@ class Tape(Transform[Step]):
         return bool(alive)
 
 
-class Replay:
-    """The steps that some results need, and which of those need a graph."""
+class BatchedRun:
+    """The recipes that some results need, and which of those need a graph."""
 
-    def __init__(self, tape: Tape, results: list[Any]) -> None:
+    def __init__(self, notes: FirstSlice, results: list[Any]) -> None:
         self.results, self.is_possible = results, True
-        self.last_user: dict[Step, Step | None] = {}
-        self.in_graph: set[Step] = set()
+        self.last_user: dict[Recipe, Recipe | None] = {}
+        self.in_graph: set[Recipe] = set()
         # An outer tangent may need a graph where its value does not.
         tangents_need = mode.grad_enabled and any(level.has_graph for level in levels())
         self._need(results, None, mode.grad_enabled)
-        self.steps = []
-        for step in reversed(tape.steps):
-            if step in self.last_user or (step.op and step.op.has_effect):
-                if not (step.grad_enabled and (step.node or tangents_need)):
-                    self.in_graph.discard(step)
-                self._need(step.args, step, step in self.in_graph)
-                self.steps.append(step)
-        self.steps.reverse()
+        self.recipes = []
+        for recipe in reversed(notes.recipes):
+            if recipe in self.last_user or (recipe.op and recipe.op.has_effect):
+                if not (recipe.grad_enabled and (recipe.node or tangents_need)):
+                    self.in_graph.discard(recipe)
+                self._need(recipe.args, recipe, recipe in self.in_graph)
+                self.recipes.append(recipe)
+        self.recipes.reverse()
 
-    def _need(self, args: list[Any], user: Step | None, in_graph: bool) -> None:
+    def _need(self, args: list[Any], user: Recipe | None, in_graph: bool) -> None:
         for use in args:
             if type(use) is Use:
-                self.last_user.setdefault(use.step, user)
+                self.last_user.setdefault(use.recipe, user)
                 if in_graph and use.route != "cut":
-                    self.in_graph.add(use.step)
+                    self.in_graph.add(use.recipe)
                     # A Function's backward and a hook expect one slice's gradient.
-                    hooks = use.step.node and getattr(use.step.node(), "hooks", None)
+                    hooks = use.recipe.node and getattr(use.recipe.node(), "hooks", None)
                     self.is_possible &= use.route == "direct" and not hooks
 
-    def run(self, values: dict[Step, Tensor], size: int) -> list[Any]:
+    def run(self, values: dict[Recipe, Tensor], size: int) -> list[Any]:
         def read(arg: Any) -> Any:
             if type(arg) is not Use:
                 return arg
-            return values[arg.step] if arg.route == "direct" else moved_in_graph(values[arg.step])
+            return (
+                values[arg.recipe] if arg.route == "direct" else moved_in_graph(values[arg.recipe])
+            )
 
         def owned(result: Tensor) -> Tensor:
             is_shared = result._storage in taken
@@ -215,17 +219,17 @@ class Replay:
 
         taken = {batch._storage for batch in values.values()}
         with set_grad_enabled(False):
-            for step in self.steps:
-                assert step.op is not None
-                mode.grad_enabled = step in self.in_graph
-                is_mapped = [type(arg) is Use for arg in step.args]
-                call = batching.Call(
-                    step.op, [*map(read, step.args)], is_mapped, (size, *step.shape)
+            for recipe in self.recipes:
+                assert recipe.op is not None
+                mode.grad_enabled = recipe in self.in_graph
+                is_mapped = [type(arg) is Use for arg in recipe.args]
+                call = batching.BatchedOp(
+                    recipe.op, [*map(read, recipe.args)], is_mapped, (size, *recipe.shape)
                 )
-                values[step] = batching.run(call)
-                for arg in step.args:
-                    if type(arg) is Use and self.last_user[arg.step] is step:
-                        values.pop(arg.step, None)
+                values[recipe] = batching.run(call)
+                for arg in recipe.args:
+                    if type(arg) is Use and self.last_user[arg.recipe] is recipe:
+                        values.pop(arg.recipe, None)
         stacks = [x.expand(size, *x.shape) if isinstance(x, Tensor) else x for x in self.results]
         return [owned(read(x)) if type(x) is Use else x for x in stacks]
 
@@ -242,24 +246,24 @@ def vectorised(
     """
     chunk_size = checked_chunk_size(chunk_size)
     size, draws = batches[0]._array.shape[0], Draws(randomness)
-    tape, turns = Tape(size, draws), []
+    notes, turns = FirstSlice(size, draws), []
     try:
         if size > 1:
             rows = _slice(batches, 0)
-            with tape:
+            with notes:
                 for row, batch in zip(rows, batches):
-                    tape.give(row, batch)
+                    notes.give(row, batch)
                 first = function(*rows)
-                results = list(map(tape.use, leaves(first)))
+                results = list(map(notes.use, leaves(first)))
                 first = map_leaves(_unseen, first)
             turns.append(first)
     except Exception as error:
         if not needs_arrays(error):
             raise
-    if turns and not tape.must_loop and not tape.left_values_behind(leaves(first)):
-        replay = Replay(tape, results)
-        if replay.is_possible:
-            return rebuild(first, _in_chunks(replay, tape, chunk_size or size))
+    if turns and not notes.must_loop and not notes.left_values_behind(leaves(first)):
+        batched = BatchedRun(notes, results)
+        if batched.is_possible:
+            return rebuild(first, _in_chunks(batched, notes, chunk_size or size))
     for number in range(len(turns), size):
         with observing(draws.repeater() if number else draws.note):
             turns.append(function(*_slice(batches, number)))
@@ -289,11 +293,11 @@ def _stacked(*column: Any) -> Any:
     return apply(ops.stack, 0, *column)
 
 
-def _in_chunks(replay: Replay, tape: Tape, step: int) -> list[Any]:
-    if step >= tape.size:
-        return replay.run(dict(tape.given), tape.size)
+def _in_chunks(batched: BatchedRun, notes: FirstSlice, length: int) -> list[Any]:
+    if length >= notes.size:
+        return batched.run(dict(notes.given), notes.size)
     chunks = []
-    for start in range(0, tape.size, step):
-        parts = _slice(list(tape.given.values()), slice(start, start + step))
-        chunks.append(replay.run(dict(zip(tape.given, parts)), len(parts[0])))
+    for start in range(0, notes.size, length):
+        parts = _slice(list(notes.given.values()), slice(start, start + length))
+        chunks.append(batched.run(dict(zip(notes.given, parts)), len(parts[0])))
     return [ops.joined(list(x), 0) if isinstance(x[0], Tensor) else x[0] for x in zip(*chunks)]

@@ -1,5 +1,7 @@
 """Sums of products in Einstein's notation, as a chain of matrix products."""
 
+import itertools
+import math
 import re
 from typing import Any
 
@@ -62,9 +64,13 @@ def einsum(equation: str, *operands: Any) -> Tensor:
     check_same_dtype("einsum", **{f"operand {i}": x for i, x in enumerate(tensors)})
     terms, result = _parse(equation, [x._array.shape for x in tensors])
     x, term = _reduced(tensors[0], terms[0], result + "".join(terms[1:]))
-    for i in range(1, len(terms)):
-        later = result + "".join(terms[i + 1 :])
-        y, other = _reduced(tensors[i], terms[i], term + later)
+    pool = [(x, term), *zip(tensors[1:], terms[1:])]
+    while len(pool) > 1:
+        i, j = _cheapest_pair(pool, result)
+        (y, other), (x, term) = pool.pop(j), pool.pop(i)
+        later = result + "".join(letters for _, letters in pool)
+        x, term = _reduced(x, term, other + later)
+        y, other = _reduced(y, other, term + later)
         sizes = dict(zip(term, x._array.shape))
         for letter, n in zip(other, y._array.shape):
             if sizes.setdefault(letter, n) != n and 1 not in (sizes[letter], n):
@@ -73,7 +79,21 @@ def einsum(equation: str, *operands: Any) -> Tensor:
         x, y = _stretched(x, [sizes[c] for c in term]), _stretched(y, [sizes[c] for c in other])
         kept = "".join(letter for letter in dict.fromkeys(later) if letter in sizes)
         x, term = apply(ops.contract, x, y, f"{term},{other}->{kept}").contiguous(), kept
+        pool.insert(0, (x, term))
     return x if term == result else x.permute([term.index(letter) for letter in result])
+
+
+def _cheapest_pair(pool: list[tuple[Tensor, str]], result: str) -> tuple[int, int]:
+    """Return the two operands whose product is the smallest."""
+
+    def product_size(pair: tuple[int, int]) -> int:
+        later = result + "".join(term for i, (_, term) in enumerate(pool) if i not in pair)
+        axes = sorted(axis for i in pair for axis in zip(pool[i][1], pool[i][0]._array.shape))
+        return math.prod(n for letter, n in dict(axes).items() if letter in later)
+
+    return (
+        min(itertools.combinations(range(len(pool)), 2), key=product_size) if pool[2:] else (0, 1)
+    )
 
 
 def _stretched(x: Tensor, shape: list[int]) -> Tensor:

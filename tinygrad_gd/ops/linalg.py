@@ -6,7 +6,7 @@ import numpy as np
 
 from .movement import reshape
 from .pointwise import add_backward
-from .primitives import Array, primitive
+from .primitives import Array, Shape, primitive
 
 
 @primitive
@@ -27,7 +27,11 @@ def _outer(a: Array, b: Array) -> Array:
 
 
 @matmul.gradient("a")
-def matmul_backward_a(grad: Array, b: Array) -> Array:
+def matmul_backward_a(grad: Array, b: Array, a_shape: Shape) -> Array:
+    if len(a_shape) == 2 < b.ndim and b.shape[-1] < min(a_shape):
+        # One matrix met a stack of thin ones. Sum over the stack in the product, not after it.
+        columns = math.prod(b.shape[:-2]) * b.shape[-1]
+        grad, b = (reshape(x.mT, (columns, x.shape[-2])).mT for x in (grad, b))
     return matmul(grad, b.mT)
 
 

@@ -9,6 +9,7 @@ from ..core.modes import Tool, mode, set_grad_enabled
 from ..core.node import Node, Revive, Shares, next_serial
 from ..core.shadows import working_with
 from ..core.tensor import node_of, storage_of
+from ..core.walk import ancestors
 from ..functions import Tensor, get_rng_state, set_rng_state
 from ..ops import Array
 
@@ -55,14 +56,8 @@ class _Segment:
             node_of(tensor)  # A view may have to catch up with its base, which makes nodes too.
         start = next_serial()
         result = self.call()
-        waiting = [node_of(x) for x in leaves(result) if isinstance(x, Tensor)]
-        made: set[Node] = set()
-        while waiting:
-            node = waiting.pop()
-            if node and node.serial > start and not node.is_leaf and node not in made:
-                made.add(node)
-                waiting += node.parents
-        return result, sorted(made, key=lambda node: node.serial)
+        roots = filter(None, (node_of(x) for x in leaves(result) if isinstance(x, Tensor)))
+        return result, [x for x in ancestors(roots, start) if x.serial > start and not x.is_leaf]
 
     def backward(
         self,

@@ -1,0 +1,54 @@
+"""Products and writes give the plain numbers, in memory that follows their inputs and outputs."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import tinygrad_gd as tg
+from tinygrad_gd import ops
+
+
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [((200, 8, 1), (200, 1, 9)), ((2000, 1), (1, 16)), ((40, 1, 32, 1), (3, 1, 8))],
+)
+def test_many_outer_products(left, right):
+    a, b = (np.random.default_rng(0).normal(size=shape) for shape in (left, right))
+    a.flat[0], b.flat[1] = np.inf, np.nan
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(ops.matmul.forward(a, b), a * b)
+
+
+@pytest.mark.parametrize("equation", ["ij,kl,jl->ik", "ii,jk,kl,l", "i,j,ij,k->kj", "ab,c,d,bcd->"])
+def test_einsum_in_any_order(equation):
+    rng = np.random.default_rng(0)
+    terms = equation.partition("->")[0].split(",")
+    arrays = [rng.normal(size=[2 + ord(letter) % 4 for letter in term]) for term in terms]
+    got = tg.einsum(equation, *map(tg.tensor, arrays))
+    np.testing.assert_allclose(got.numpy(), np.einsum(equation, *arrays))
+
+
+def add_to_rows(row):
+    table = tg.zeros(100, 200)
+    for i in range(100):
+        table[i].add_(row)
+    return table
+
+
+@pytest.mark.parametrize(
+    ("function", "shapes"),
+    [
+        (lambda a, b: tg.einsum("ij,kl,jl->ik", a, a, b), [(40, 40), (40, 40)]),
+        (tg.matmul, [(200, 200), (100, 200, 1)]),
+        (add_to_rows, [(200,)]),
+    ],
+)
+def test_nothing_large_is_made_on_the_way(function, shapes):
+    inputs = [tg.ones(shape, requires_grad=True) for shape in shapes]
+    tracemalloc.start()
+    try:
+        function(*inputs).sum().backward()
+        assert tracemalloc.get_traced_memory()[1] < 5e6
+    finally:
+        tracemalloc.stop()
