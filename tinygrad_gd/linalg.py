@@ -1,21 +1,25 @@
 """Linear algebra on matrices, or stacks of them. All of it is differentiable."""
 
+import math
 from typing import NamedTuple
 
 from . import ops
 from .core import dtypes
 from .core.errors import check_same_dtype
+from .core.forward import has_tangent
+from .core.modes import is_grad_enabled
 from .core.tensor import Tensor, apply
-from .functions import cat, matmul, zeros
-from .functions.matrices import checked_matrices
+from .functions import cat, eye, matmul, zeros
+from .functions.matrices import checked_matrices, substitute
 from .functions.norms import linalg_norm as norm
 from .functions.norms import matrix_norm, singular_values, vector_norm
 from .functions.sorting import describe_fields
-from .ops import LinAlgError
+from .ops import LinAlgError, orthogonal
 
 __all__ = [
     "LinAlgError", "norm", "vector_norm", "matrix_norm", "matmul", "solve", "inv", "pinv", "det",
-    "slogdet", "cholesky", "eigh", "eigvalsh", "svd", "svdvals", "lstsq",
+    "slogdet", "cholesky", "eigh", "eigvalsh", "svd", "svdvals", "lstsq", "solve_triangular", "qr",
+    "matrix_exp",
 ]  # fmt: skip
 
 
@@ -31,6 +35,15 @@ def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
     if _is_vectors(checked_matrices(A), B):
         return apply(ops.solve, A, B.unsqueeze(-1)).squeeze(-1)
     return apply(ops.solve, A, B)
+
+
+def solve_triangular(
+    A: Tensor, B: Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False
+) -> Tensor:
+    """Like `solve`, but read only one triangle of A. `unitriangular` takes its diagonal to be 1."""
+    if unitriangular:
+        A = checked_matrices(A).masked_fill(eye(A.size(-1), dtype=dtypes.bool), 1)
+    return substitute(A, B, upper) if left else substitute(A.mT, B.mT, not upper).mT
 
 
 def inv(A: Tensor) -> Tensor:
@@ -74,6 +87,54 @@ def slogdet(A: Tensor) -> SignAndLog:
 def cholesky(A: Tensor, *, upper: bool = False) -> Tensor:
     """Return the lower triangular L for which L Lᵀ = A."""
     return cholesky(A.mT).mT if upper else apply(ops.cholesky, checked_matrices(A))
+
+
+class OrthogonalAndUpper(NamedTuple):
+    Q: Tensor
+    R: Tensor
+
+    def __repr__(self) -> str:
+        return describe_fields(self, "linalg_qr")
+
+
+def qr(A: Tensor, mode: str = "reduced") -> OrthogonalAndUpper:
+    """Return A = Q R, with orthonormal columns in Q. "complete" makes Q square; "r" omits it."""
+    if mode not in ("reduced", "complete", "r"):
+        raise RuntimeError(f"mode is 'reduced', 'complete' or 'r', not {mode!r}.")
+    m, n = checked_matrices(A, False).shape[-2:]
+    Q, R = apply(orthogonal.qr, A[..., :m]).split([m, min(m, n)], -2)
+    Q, R = Q.clone(), cat([R.triu(), Q.mT @ A[..., m:]], -1)  # A wide matrix has further columns.
+    if mode == "complete" and m > n:
+        if (A.requires_grad and is_grad_enabled()) or has_tangent(A):
+            raise RuntimeError(
+                "The columns that mode='complete' adds to Q are not unique, and have no "
+                "derivative. Use mode='reduced', or detach A."
+            )
+        Q = cat([Q, apply(ops.complement, A)], -1)
+        R = cat([R, R.new_zeros(*A.shape[:-2], m - n, n)], -2)
+    return OrthogonalAndUpper(A.new_zeros(0) if mode == "r" else Q, R)
+
+
+# Near 0, eˣ ≈ p(x) / p(−x) for this polynomial, Padé's. Up to |x| = 1, that is exact in float64.
+_PADE = [math.comb(9, k) / math.perm(18, k) for k in range(10)]
+
+
+def matrix_exp(A: Tensor) -> Tensor:
+    """Return I + A + A² / 2! + ..., by halving A until it is small and squaring as often."""
+    if not checked_matrices(A).numel():
+        return A.clone()
+    size = A.detach().abs().sum(-2, True).amax(-1, True)
+    halvings = size.log2().ceil().nan_to_num(0, 0, 0).clamp(min=0)
+    x, identity = A * 0.5**halvings, eye(A.size(-1), dtype=A.dtype)
+    powers = [identity, square := x @ x]
+    while len(powers) < len(_PADE) // 2:
+        powers.append(powers[-1] @ square)
+    even, odd = (sum(c * power for c, power in zip(_PADE[start::2], powers)) for start in (0, 1))
+    odd = x @ odd
+    result = apply(ops.solve, even - odd, even + odd)
+    for done in range(int(halvings.max())):
+        result = (result @ result).where(halvings > done, result)
+    return result
 
 
 class Eigensystem(NamedTuple):

@@ -119,6 +119,8 @@ IN_PLACE = [
     "y = b[:1] * 2; shrink(y); y[0] = a[1]",
     "y = a * 2; v = y[1]; grow(v, 0); v.mul_(b[0, :1])",
     "z = a * 2; y = z[:, 1:2]; shrink(y, 1); z.mul_(b[0])",
+    "z = a * 2; y = z[1]; grow(z, 0); z.mul_(b[0])",
+    "y = a * 2; v = y[1]; grow(y, 0); v.mul_(b[0, 0])",
     "y = t.zeros(3, 5).double(); grow(y, -1); y[:, :, 0] = a",
 ]
 

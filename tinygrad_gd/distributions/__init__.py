@@ -2,10 +2,22 @@
 
 import sys
 
-from . import families
-from .families import *
+from . import base, continuous, discrete
+from .base import Distribution
+from .continuous import MultivariateNormal, Normal, Uniform
+from .discrete import Bernoulli, Categorical, Multinomial
+from .kl import kl_divergence
+
+__all__ = [
+    "Distribution", "Normal", "Uniform", "MultivariateNormal", "Bernoulli", "Categorical",
+    "Multinomial", "kl_divergence",
+]  # fmt: skip
 
 # PyTorch keeps each in a module of its own, as in `distributions.normal.Normal`.
-distribution = normal = categorical = multinomial = kl = families
-for _name in "distribution", "normal", "categorical", "multinomial", "kl":
-    sys.modules[f"{__name__}.{_name}"] = families
+distribution = sys.modules[f"{__name__}.distribution"] = base
+normal = uniform = multivariate_normal = continuous
+bernoulli = categorical = multinomial = discrete
+for _name in "normal", "uniform", "multivariate_normal":
+    sys.modules[f"{__name__}.{_name}"] = continuous
+for _name in "bernoulli", "categorical", "multinomial":
+    sys.modules[f"{__name__}.{_name}"] = discrete
