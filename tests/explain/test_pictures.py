@@ -253,6 +253,18 @@ def test_steps_and_why_work_after_the_backward_of_cross_entropy(criterion):
     assert explain.why(loss, model).causes == ()
 
 
+def test_a_flattened_batch_is_found_again_but_a_transposed_one_is_not_mistaken_for_it():
+    model, images = nn.Linear(4, 2), tg.randn(4, 2, 2)
+    loss = model(images.flatten(1)).square().sum()
+    loss.backward()
+    totals = explain.steps(loss)[-1].totals
+    np.testing.assert_allclose(totals["model.weight"], model.weight.grad.numpy(), 1e-6)
+    loss = model(images.flatten(1).T).square().sum()
+    loss.backward()
+    with pytest.raises(RuntimeError, match="look before backward"):
+        explain.steps(loss)
+
+
 def test_steps_say_so_when_the_values_are_gone():
     x = tg.randn(2, 3, requires_grad=True)
     loss = (x * tg.randn(3)).sum()

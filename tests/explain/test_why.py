@@ -158,6 +158,13 @@ def by_rewrapping(scores, one_hot):
     return tg.tensor(errors, requires_grad=True).mean()  # Cut: tensor() keeps the numbers
 
 
+def by_float(scores, one_hot):
+    total = 0
+    for row in scores:
+        total += float(row.sum())  # Cut: float() keeps the number
+    return tg.tensor(total)
+
+
 def by_numpy(scores, one_hot):
     array = scores.data.numpy()  # Cut: .data drops the graph
     return tg.from_numpy(array).sum()
@@ -180,7 +187,7 @@ def unrecorded(error):
 
 @pytest.mark.parametrize(
     "criterion",
-    [by_argmax, by_max, by_threshold, by_rewrapping, by_numpy, by_no_grad, by_decorator],
+    [by_argmax, by_max, by_threshold, by_rewrapping, by_float, by_numpy, by_no_grad, by_decorator],
 )
 def test_the_op_that_cuts_the_path_is_named_with_its_line(criterion):
     model = nn.Linear(4, 3)
@@ -203,8 +210,7 @@ class Block(nn.Module):
 
 class CuttingBlock(Block):
     def forward(self, x):
-        h = self.linear(x)
-        return h.detach().tanh()  # The stray one.
+        return super().forward(x).detach()  # The stray one.
 
 
 class Net(nn.Module):

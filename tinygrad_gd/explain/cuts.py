@@ -83,9 +83,8 @@ class _Reader:
                     self.run(body, _no_grad(item.context_expr for item in items) or no_grad)
                 case ast.While() | ast.Try():
                     self.run(line.body, no_grad)
-                case _ if (line.end_lineno or 0) >= self.end:
-                    calls = (x for x in ast.walk(line) if isinstance(x, ast.Call) and x.args)
-                    self.asked = _joined(self.follow(x.args[0]) for x in calls if _name(x) == "why")
+                case _ if (line.end_lineno or 0) >= self.end and (asked := _questions(line)):
+                    self.asked = _joined(map(self.follow, asked))
                 case ast.Assign([target, *_], value) | ast.AnnAssign(target, _, value) if value:
                     self.assign(target, self.recorded(value, no_grad), value)
                 case ast.AugAssign(target, _, value) | ast.Expr(
@@ -112,6 +111,11 @@ class _Reader:
         """Return the object that a name such as `self.layer.weight` stands for now."""
         if isinstance(expression, ast.Attribute):
             owner = self.find(expression.value)
+            if _name(expression.value) == "super" and self.calls:
+                this = self.variables.get("self")
+                inherited = (getattr(kind, expression.attr, None) for kind in type(this).__mro__)
+                methods = (MethodType(x, this) for x in inherited if callable(x))
+                return next((x for x in methods if x not in self.calls), None)
             is_plain = isinstance(owner, Module | ModuleType)
             return getattr(owner, expression.attr, None) if is_plain else None
         return self.variables.get(expression.id) if isinstance(expression, ast.Name) else None
@@ -137,6 +141,8 @@ class _Reader:
         match expression:
             case ast.Compare():
                 return self.cut(paths, "A comparison has no gradient", expression)
+            case ast.Call(ast.Name("float")):
+                return self.cut(paths, "float() keeps the number and drops the graph", expression)
             case ast.Subscript(value, ast.Constant(1)) if _name(value) in _WITH_INDICES:
                 return self.cut(paths, _CUTS["indices"], expression)
             case ast.Call() | ast.Attribute() if _name(expression) in _CUTS:
@@ -156,6 +162,8 @@ class _Reader:
         if isinstance(method, MethodType):
             given = [(None, method.__self__, _NONE), *given]
         code = function.__code__
+        if code.co_name == "<lambda>":
+            return paths
         reader = _Reader(self.tensor, dict(function.__globals__), (*self.calls, method))
         for name, (keyword, thing, paths) in zip(code.co_varnames, given):
             reader.variables[keyword or name], reader.paths[keyword or name] = thing, paths
@@ -176,6 +184,12 @@ class _Reader:
 
 def _joined(several: Iterable[Paths]) -> Paths:
     return _NONE.union(*several)
+
+
+def _questions(line: ast.stmt) -> list[ast.expr]:
+    """Return the first argument of each why() in a statement."""
+    calls = (x for x in ast.walk(line) if isinstance(x, ast.Call) and _name(x) == "why")
+    return [x.args[0] for x in calls if x.args]
 
 
 def _users_function(callee: object) -> FunctionType | None:

@@ -5,6 +5,7 @@ references to its arguments, so whatever is gone can be computed again from what
 """
 
 import copy
+import math
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..common.restoring import remember
-from ..core.anomaly import GONE, argument_names, arguments_of, last_seen
+from ..core.anomaly import GONE, argument_names, last_seen
 from ..core.modes import QUIET
 from ..core.node import Edge, Node, OpNode, Shares
 from ..core.tensor import array_of, differentiate, required_node, storage_of, values
@@ -51,7 +52,13 @@ class Lookback:
         self.results = {call: node for node, stack in self.stacks.items() for call in stack}
         self.is_freed = any(isinstance(node, OpNode) and node.is_freed for node in self.nodes)
         ranked = names.ranked(self.nodes)[::-1]
-        self.named = _views(self.nodes, ranked) | {key_of(x): name for name, x in ranked}
+        owners = {storage_of(x): (name, x) for name, x in ranked if view_of(x) is None}
+        constants = [edge for node in self.nodes for edge in edges(node) if edge.parent is None]
+        self._views = {edge: owners[edge.storage] for edge in constants if edge.storage in owners}
+        self.named: dict[Node | int, str] = {
+            _constant_key(edge.array): f"view of {name}" for edge, (name, _) in self._views.items()
+        }
+        self.named |= {key_of(x): name for name, x in ranked}
         distinct = Distinct()
         keys = dict.fromkeys([*self.nodes, *(k for node in self.nodes for k in _keys(node))])
         self.names = {key: distinct(self.named[key]) for key in keys if key in self.named}
@@ -84,7 +91,7 @@ class Lookback:
         known = dict(alive)
         for node in self.nodes:
             if isinstance(node, OpNode) and known.get(node, GONE) is GONE:
-                arguments = _arguments(node, known)
+                arguments = self._arguments(node, known)
                 if not any(argument is GONE for argument in arguments):
                     known[node] = np.asarray(QUIET.copy().run(node.op.compute, *arguments))
         # A write through NumPy counts no version. If one has changed the result, trust nothing.
@@ -94,7 +101,23 @@ class Lookback:
         return {node: x for node, x in known.items() if x is not GONE} | {self.root: result}
 
     def arguments(self, node: OpNode) -> list[Any]:
-        return _arguments(node, self.values)
+        return self._arguments(node, self.values)
+
+    def _arguments(self, node: OpNode, known: dict[Node, Array]) -> list[Any]:
+        return [self._recover(x, known) if isinstance(x, Edge) else x for x in node.inputs]
+
+    def _recover(self, edge: Edge, known: dict[Node, Array]) -> Array:
+        """A leaf that was overwritten has lost its old value. Any other node's can be recomputed."""
+        value = last_seen(edge)
+        if edge.parent and (not edge.parent.is_leaf or value is not GONE):
+            return known.get(edge.parent, GONE)
+        if value is GONE and edge in self._views and edge.version == edge.storage.version:
+            # Take it for a flattened batch. If it was none, the result will not come out again.
+            batch = array_of(self._views[edge][1])
+            has_same_rows = batch.shape[:1] == edge.shape[:1] and batch.ndim != len(edge.shape)
+            if has_same_rows and batch.size == math.prod(edge.shape):
+                return batch.reshape(edge.shape)
+        return value
 
     def inputs(self, node: Node) -> list[Input]:
         if not isinstance(node, OpNode):
@@ -112,7 +135,8 @@ class Lookback:
             if isinstance(value, Edge):
                 parts.append(next(names))
             elif value is not None and value is not False:
-                text = f"{value:.4g}" if isinstance(value, float) else printable(str(value))
+                text = printable(str(getattr(value, "__name__", value)))
+                text = f"{value:.4g}" if isinstance(value, float) else text
                 text = subscript(value) if label == "key" and isinstance(value, tuple) else text
                 text = text if len(text) <= 24 else text[:23] + "…"
                 parts.append(text if label in node.op.gradients else f"{label}={text}")
@@ -177,26 +201,6 @@ def _keys(node: Node) -> list[Node | int]:
 
 def _constant_key(weak: Any) -> int:
     return id(weak if weak() is None else weak())  # A dead array's reference stands in for it.
-
-
-def _views(nodes: list[Node], ranked: list[tuple[str, Tensor]]) -> dict[Node | int, str]:
-    """Name constants like X.T after the tensor whose memory they show."""
-    owners = {storage_of(x): name for name, x in ranked if view_of(x) is None}
-    return {
-        _constant_key(edge.array): f"view of {owners[edge.storage]}"
-        for node in nodes
-        for edge in edges(node)
-        if edge.parent is None and edge.storage in owners
-    }
-
-
-def _arguments(node: OpNode, known: dict[Node, Array]) -> list[Any]:
-    """A leaf that was overwritten has lost its old value. Any other node's can be recomputed."""
-    parents = [x.parent if isinstance(x, Edge) else None for x in node.inputs]
-    return [
-        known.get(parent, GONE) if parent and (not parent.is_leaf or value is not GONE) else value
-        for parent, value in zip(parents, arguments_of(node))
-    ]
 
 
 def op_name(node: Node) -> str:
