@@ -15,7 +15,7 @@ DOCS = Path(__file__).resolve().parent
 CHROMIUM = [
     *("chromium", "--headless", "--disable-gpu", "--no-first-run", "--user-data-dir=profile"),
     *("--disable-background-networking", "--disable-component-update"),
-    *("--window-size=960,540", "--screenshot=steps.png"),
+    *("--window-size=960,600", "--screenshot=steps.png"),
 ]
 
 with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):

@@ -24,6 +24,10 @@ def test_source_and_steps_agree_with_backward(op):
         names = {f"input {i}": x for i, x in enumerate(inputs)}
         exec(explain.source(function, *inputs), module := {"__name__": __name__})
         _, grads = module["value_and_grad"](*(x.detach().numpy() for x in inputs))
+        exec(explain.source(function, *inputs, mode="forward"), module)
+        _, slope = module["value_and_tangent"](*(x.detach().numpy() for x in inputs), *grads)
+        digits = 1e-9 if slope.dtype == np.float64 else 1e-6  # A cast's result is float32.
+        np.testing.assert_allclose(slope, sum(np.sum(grad * grad) for grad in grads), digits, 1e-12)
         loss = function(*inputs)
         totals = explain.steps(loss, names)[-1].totals
         assert op.name in str(explain.graph(loss)) and explain.why(loss, inputs[0])

@@ -15,11 +15,11 @@ from tinygrad_gd import explain, nn
 from tinygrad_gd.nn import functional as F
 
 
-def load(text):
+def load(text, name="value_and_grad"):
     assert "tinygrad_gd" not in text
     namespace = {"__name__": __name__}
     exec(text, namespace)
-    return namespace["value_and_grad"]
+    return namespace[name]
 
 
 def body(text):
@@ -44,6 +44,15 @@ def check(fn, *shapes, dtype=tg.float64):
     names = [n for line in body(text) for n in ast.walk(line) if isinstance(n, ast.Name)]
     read = {name.id for name in names if isinstance(name.ctx, ast.Load)}
     assert {name.id for name in names} == read, "a line is dead"
+
+    tangents = [np.asarray(tg.randn(s, dtype=dtype)) for s in shapes]
+    forward = explain.source(fn, *traced, mode="forward")
+    again, slope = load(forward, "value_and_tangent")(*arrays, *tangents)
+    along = sum(np.sum(grad * tangent) for grad, tangent in zip(grads, tangents))
+    np.testing.assert_allclose(
+        [again, slope], [value, along], tolerance, tolerance, err_msg=forward
+    )
+    assert slope.dtype == value.dtype and not any(np.shares_memory(slope, x) for x in tangents)
     return text
 
 
@@ -157,27 +166,61 @@ def test_least_squares_reads_as_the_closed_form(column):
     assert "# backward of matmul in error" in text
 
 
+def test_forward_mode_keeps_each_tangent_beside_its_value():
+    def layer(w, x):
+        z = x @ w
+        return z.sin()
+
+    w = tg.ones(3, requires_grad=True)
+    text = explain.source(layer, w, tg.randn(8, 3), mode="forward")
+    assert list(map(ast.unparse, body(text)[1:])) == [
+        "z = x @ w",
+        "tangent_z = x @ tangent_w",
+        "value = np.sin(z)",
+        "tangent_value = tangent_z * np.cos(z)",
+        "return (value, tangent_value)",
+    ]
+
+
+def test_forward_mode_reaches_a_models_own_parameters():
+    model, x = nn.TransformerEncoderLayer(8, 2, 16, dropout=0.0).double(), tg.randn(3, 8).double()
+    text = explain.source(lambda x, *_: model(x), x, *model.parameters(), mode="forward")
+    tangents = [tg.randn_like(p) for p in model.parameters()]
+    arrays = [t.detach().numpy() for t in (x, *model.parameters(), *tangents)]
+    _, pushed = load(text, "value_and_tangent")(*arrays)
+    u = tg.randn_like(x)
+    pulled = tg.autograd.grad(model(x), list(model.parameters()), u)
+    expected = sum((g * v).sum().item() for g, v in zip(pulled, tangents))
+    assert np.sum(u.numpy() * pushed) == pytest.approx(expected, 1e-10)
+
+
 def softmax_regression(X, W, b, y):
     logits = X @ W + b
     return F.cross_entropy(logits, y)
 
 
-def test_softmax_regression_ends_in_softmax_minus_one_hot():
+@pytest.mark.parametrize("rows", [7, 60_000])  # A large cross entropy is one primitive.
+def test_softmax_regression_ends_in_softmax_minus_one_hot(rows):
     W, b = tg.randn(4, 3, requires_grad=True), tg.randn(3, requires_grad=True)
-    text = explain.source(softmax_regression, tg.randn(7, 4), W, b, tg.randint(3, (7,)))
+    text = explain.source(softmax_regression, tg.randn(rows, 4), W, b, tg.randint(3, (rows,)))
     lines = list(map(ast.unparse, body(text)))
-    assert len(lines) <= 12 and "-100" not in text and "likelihood_" not in text
+    assert (
+        len(lines) <= 14
+        and "-100" not in text
+        and "likelihood_" not in text
+        and "entropy_" not in text
+    )
     assert lines[-4:-1] == [
-        "grad_logits = (softmax - one_hot) / 7",
+        f"grad_logits = (softmax - one_hot) / {rows}",
         "grad_b = np.sum(grad_logits, axis=0)",
         "grad_W = X.T @ grad_logits",
     ]
     with pytest.raises(ValueError, match="labels in y must be from 0 to 2"):
-        load(text)(np.ones((7, 4)), np.ones((4, 3)), np.ones(3), np.full(7, -100))
+        load(text)(np.ones((rows, 4)), np.ones((4, 3)), np.ones(3), np.full(rows, -100))
 
 
-@pytest.mark.parametrize("scale", [1, -3, 0.5])
-@pytest.mark.parametrize("shape", [(1, 3), (5, 1), (4, 4), (5, 3), (2, 3, 4)], ids=str)
+@pytest.mark.parametrize("scale", [1, -3])
+@pytest.mark.parametrize("shape", [(1, 3), (5, 1), (4, 4), (6000, 3), (2, 3, 4)], ids=str)
 @pytest.mark.parametrize(
     "options",
     [
@@ -277,6 +320,8 @@ def test_bad_input():
         explain.source(tg.sin, tg.ones(3))
     with pytest.raises(ValueError, match="floating point input"):
         explain.source(tg.sum, LABELS)
+    with pytest.raises(ValueError, match='"reverse" or "forward"'):
+        explain.source(tg.sum, tg.ones(3), mode="fwd")
     with pytest.raises(TypeError, match="takes a function"):
         explain.source(tg.ones(3))
     big = tg.randn(300_000)

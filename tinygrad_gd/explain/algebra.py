@@ -100,6 +100,8 @@ def _simpler(value: Value) -> Value:
     op, args = value.op, value.args
     if op is operator.getitem and args[1][-1:] == (...,):  # So that equal keys are written alike.
         return Value(op, (args[0], args[1][:-1]), value.shape, value.dtype)
+    if op is np.add and args[1].op is np.negative:
+        return Value(np.subtract, (args[0], args[1].args[0]), value.shape, value.dtype)
     if op is np.where and number(args[0]):
         return args[1]  # type: ignore[no-any-return]
     if op in (np.astype, np.negative) and number(args[0]) in (1, True):

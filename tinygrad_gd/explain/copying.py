@@ -15,6 +15,7 @@ from ..ops import Primitive
 from .names import Distinct
 from .syntax import constant, identifier
 
+RESERVED = "checked", "value_and_grad", "value_and_tangent"
 _IMPORTABLE = {"numpy", *sys.stdlib_module_names} - {"__main__"}
 
 
@@ -22,7 +23,7 @@ class Copies:
     """The imports and definitions at the top of a generated module."""
 
     def __init__(self) -> None:
-        self.distinct = Distinct([*dir(builtins), "np", "value_and_grad", "checked"])
+        self.distinct = Distinct([*dir(builtins), "np", *RESERVED])
         self.imports = {"import numpy as np"}
         self.definitions: list[str] = []
         self.names: dict[int, str] = {id(np): "np"}

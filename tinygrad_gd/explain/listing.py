@@ -1,11 +1,11 @@
-"""A function and its gradient as a NumPy module: the compiler's traced program, printed."""
+"""A function and its derivative as a NumPy module: the compiler's traced program, printed."""
 
 import inspect
 import sys
 import textwrap
 from collections import Counter
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -14,24 +14,25 @@ from ..compiler.tracing.program import INPUT, VIEWS, Value
 from ..core.node import Node
 from ..core.tensor import array_of
 from ..core.walk import ancestors
-from ..functions import Tensor, as_tensor
+from ..functions import Tensor, as_tensor, ones_like
 from ..ops import Primitive
 from .algebra import number, origin
-from .copying import Copies
+from .copying import RESERVED, Copies
 from .lookback import op_name
 from .names import Distinct, Given, Names, printable
 from .syntax import Code, constant, identifier, operands, spell
 from .tracing import AnnotatedTrace
 
-MOST_NUMBERS, _LONGEST_INLINED = 200_000, 60
+MOST_NUMBERS, _LONGEST_INLINED, _LONGEST_PREFIX = 200_000, 60, 12
 _NOUNS = {
     "add": "total", "sum": "total", "sub": "difference", "subtract": "difference", "mul": "product",
     "multiply": "product", "matmul": "product", "div": "quotient", "divide": "quotient",
-    "pow": "power", "reduce": "reduced", "getitem": "part", "astype": "converted",
+    "pow": "power", "getitem": "part", "astype": "converted",
     "reshape": "reshaped", "transpose": "transposed", "negative_log_likelihood": "nll",
 }  # fmt: skip
+_REDUCED = {np.add.reduce: "total", np.maximum.reduce: "largest", np.minimum.reduce: "smallest"}
 _MODULE = '''\
-"""The value and gradient of {title}, in plain NumPy."""
+"""The value and {derivative} of {title}, in plain NumPy."""
 
 {top}
 
@@ -45,7 +46,7 @@ def checked(*arrays):
 
 
 @np.errstate(all="ignore")
-def value_and_grad({inputs}):
+def value_and_{prefix}({inputs}):
 {body}
 '''
 _LABEL_CHECK = """
@@ -53,12 +54,22 @@ _LABEL_CHECK = """
         raise ValueError("The labels in {name} must be from 0 to {last}.")"""
 
 
-def source(fn: Callable[..., Tensor], *inputs: Any, names: Given = None) -> str:
+def source(
+    fn: Callable[..., Tensor],
+    *inputs: Any,
+    names: Given = None,
+    mode: Literal["reverse", "forward"] = "reverse",
+) -> str:
     """Return a NumPy module whose `value_and_grad(*arrays)` computes `fn` and its gradients.
 
     There is one gradient for each input that requires grad, or if none does, for each that is
     floating point. Other tensors that `fn` uses, and its random draws, are written as constants.
+
+    With `mode="forward"` it defines `value_and_tangent(*arrays, *tangents)`. That takes a tangent
+    for each of the same inputs, and returns the value with the Jacobian times those tangents.
     """
+    if mode not in ("reverse", "forward"):
+        raise ValueError(f'mode must be "reverse" or "forward", not {mode!r}.')
     if not callable(fn):
         raise TypeError(f"source() takes a function and its inputs, not a {type(fn).__name__}.")
     given = [as_tensor(x) for x in inputs]
@@ -78,12 +89,18 @@ def source(fn: Callable[..., Tensor], *inputs: Any, names: Given = None) -> str:
     ranked = known.ranked(None)
     parameters = inspect.signature(getattr(fn, "forward", fn)).parameters.values()
     declared = [p.name for p in parameters if p.kind < p.VAR_POSITIONAL]
-    trace = AnnotatedTrace(tensors, ranked)
+    tangents = [ones_like(x) for x in tensors if x.requires_grad and mode == "forward"]
+    trace = AnnotatedTrace([*tensors, *tangents], ranked)
     for i, (x, value) in enumerate(zip(given, trace.inputs)):
         labels = [name for name, other in known.given if other is x] + declared[i : i + 1]
         trace.labels[value] = [*labels, *(name for name, other in ranked if other is x), "x"][0]
     wanted_inputs = [value for value, wanted in zip(trace.inputs, chosen) if wanted]
-    listing = _Listing(trace, trace.run_traced(fn, tensors), wanted_inputs)
+    if mode == "forward":
+        for x, tangent in zip(wanted_inputs, trace.inputs[len(tensors) :]):
+            trace.labels[tangent] = f"tangent_{identifier(trace.labels[x])}"
+        listing = _Listing(trace, trace.run_forward(fn, tensors, tangents), None)
+    else:
+        listing = _Listing(trace, trace.run_reverse(fn, tensors), wanted_inputs)
     title = getattr(fn, "__name__", type(fn).__name__)
     return listing.module("a function" if title == "<lambda>" else identifier(title))
 
@@ -91,8 +108,12 @@ def source(fn: Callable[..., Tensor], *inputs: Any, names: Given = None) -> str:
 class _Listing:
     """Chooses which values get a line and a name. The others are written where they are used."""
 
-    def __init__(self, trace: AnnotatedTrace, results: list[Value], wanted: list[Value]) -> None:
-        self.trace, self.copies = trace, Copies()
+    def __init__(
+        self, trace: AnnotatedTrace, results: list[Value], wanted: list[Value] | None
+    ) -> None:
+        """`wanted` are the inputs whose gradients follow the value. Forward mode has None."""
+        self.trace, self.copies, self.is_forward = trace, Copies(), wanted is None
+        self.prefix, self.derivative = ("tangent",) * 2 if wanted is None else ("grad", "gradient")
         self.uses = Counter(results)
         stack = list(self.uses)
         while stack:
@@ -104,11 +125,10 @@ class _Listing:
             if isinstance(value.op, Primitive) and value.op is not ops.index:
                 self.copies.call(value.op, value.args, lambda _: "")  # Their names come first.
 
-        self.distinct = Distinct(
-            ["slice", "checked", "value_and_grad", *self.copies.names.values()]
-        )
+        self.distinct = Distinct(["slice", *RESERVED, *self.copies.names.values()])
         self.names = {x: self.distinct(identifier(trace.labels[x])) for x in trace.inputs}
-        outputs = [self.distinct(n) for n in ("value", *(f"grad_{self.names[x]}" for x in wanted))]
+        subjects = ["value"] if wanted is None else [self.names[x] for x in wanted]
+        outputs = [self.distinct(n) for n in ("value", *(f"{self.prefix}_{x}" for x in subjects))]
         self.outputs = dict(zip(outputs, results))
         for position, (name, value) in enumerate(self.outputs.items()):
             if (value in trace.rules) == (position > 0) and not self._is_borrowed(value):
@@ -133,27 +153,35 @@ class _Listing:
             return self.names.get(value) or identifier(trace.labels[value])
         if value in trace.gradient_of:
             part = "_part" * (value not in trace.complete)
-            return f"grad_{self._noun(trace.gradient_of[value])}{part}"
+            return f"{self.prefix}_{self._noun(trace.gradient_of[value])}{part}"
         if value.op is INPUT:
             return "classes" if value in trace.tidy.ranges and trace.tidy.labels else "constant"
-        if trace.tidy.is_one_hot(value):
-            return "one_hot"
-        if value.op is np.exp and trace.makers[value.args[0]] == "log_softmax":
-            return "softmax" if value.args[0] in trace.whole else "powers"
-        if value.op is np.subtract and origin(value.args[1]).op == np.maximum.reduce:
-            return "shifted"
+        if noun := self._textbook_name(value):
+            return noun
         inner = getattr(value.op, "name", None) or value.op.__name__
-        noun = _NOUNS.get(inner, inner)
+        noun = _REDUCED.get(value.op) or _NOUNS.get(inner, inner)
         if value.op in (np.reshape, np.transpose) and value.args[0] in self.names:
             return f"{self.names[value.args[0]]}_{noun}"
         if value.op in (np.reshape, np.transpose):
             return self._noun(value.args[0])
         maker = op_name(trace.rules[value]) if value in trace.rules else trace.makers[value]
-        maker = _NOUNS.get(maker, maker) if value in trace.whole or len(maker) > 12 else maker
         if value in trace.whole:
-            noun = identifier(maker)
+            noun = identifier(_NOUNS.get(maker, maker))
             return f"{noun}_out" if noun in self.copies.names.values() else noun
-        return identifier(f"{maker}_{noun}")
+        return identifier(f"{maker}_{noun}" if len(maker) <= _LONGEST_PREFIX else noun)
+
+    def _textbook_name(self, value: Value) -> str | None:
+        match value:
+            case Value(np.exp, (x,)) if self.trace.makers[x] == "log_softmax":
+                return "softmax" if x in self.trace.whole else None
+            case Value(np.divide, (Value(np.exp) as powers, total)):
+                is_normalised = (
+                    origin(total).op == np.add.reduce and powers in origin(total).operands
+                )
+                return "softmax" if is_normalised else None
+            case Value(np.subtract, (_, top)) if origin(top).op == np.maximum.reduce:
+                return "shifted"
+        return "one_hot" if self.trace.tidy.is_one_hot(value) else None
 
     def code(self, value: Value) -> Code:
         return Code(self.names[value]) if value in self.names else self.inlined[value]
@@ -165,7 +193,7 @@ class _Listing:
         pairs = [pair for pair in trace.gradient_of.items() if pair[0] in self.uses]
         notable = {value for pair in pairs for value in pair if not _is_view(value)}
         notable -= {x.args[0] for x in trace.labels if x.op is np.reshape}
-        notable |= {x for x in self.needed if x.op is np.exp and self._noun(x) == "softmax"}
+        notable |= {x for x in self.needed if self._textbook_name(x) == "softmax"}
         for value in (x for x in self.needed if x.op is not INPUT):
             code = spell(value, self.code, self.copies.call)
             is_free = number(value) is not None or (value.op in VIEWS and len(code.text) < 24)
@@ -205,11 +233,15 @@ class _Listing:
             for node in computing or nodes
             for op, home in [(op_name(node), homes.get(node))]
         ]
-        return f"backward of {', '.join(dict.fromkeys(ties))}" if ties else "a constant gradient"
+        rules = (
+            f"{'tangent' if self.is_forward else 'backward'} of {', '.join(dict.fromkeys(ties))}"
+        )
+        return rules if ties else f"a constant {self.derivative}"
 
     def module(self, title: str) -> str:
         trace, homes = self.trace, self._homes()
-        forward, backward = [], []
+        forward: list[str] = []
+        backward = forward if self.is_forward else []  # A tangent stands beside its value.
         for value, text in self.lines.items():
             if value in trace.rules:
                 backward += _commented(f"{self.names[value]} = {text}", self._tie(value, homes))
@@ -248,12 +280,17 @@ class _Listing:
         unpacked = _listed(inputs, True)
         unpacked = f"({unpacked})" if len(inputs) == 1 or "\n" in unpacked else unpacked
         body = [*renamed, f"{unpacked} = checked({_listed(inputs)})"]
-        body += ["", "# Forward", *forward, "", "# Backward", *backward]
-        body += [f"return {value_name}, ({_listed(gradients, True)})"]
+        if self.is_forward:
+            body += ["", *forward, f"return {value_name}, {gradients[0]}"]
+        else:
+            body += ["", "# Forward", *forward, "", "# Backward", *backward]
+            body += [f"return {value_name}, ({_listed(gradients, True)})"]
         imports = "\n".join(sorted(self.copies.imports, key=lambda line: (line[0] == "f", line)))
         top = ["\n\n".join([imports, "\n".join(constants)]).strip(), *self.copies.definitions]
         return _MODULE.format(
             title=title,
+            prefix=self.prefix,
+            derivative=self.derivative,
             top="\n\n\n".join(top),
             shapes=f"[{_listed(str(x.shape) for x in trace.inputs)}]".replace("\n", "\n    "),
             checks="".join(

@@ -1,4 +1,4 @@
-"""The compiler's trace of a function and its gradient, with notes for a reader."""
+"""The compiler's trace of a function and its derivative, with notes for a reader."""
 
 import itertools
 from collections.abc import Callable
@@ -12,10 +12,11 @@ from ..common.packages import users_frame
 from ..compiler.tracing.program import INPUT, Value
 from ..compiler.tracing.trace import Trace, look_inside
 from ..core.anomaly import set_detect_anomaly
+from ..core.forward import Level
 from ..core.modes import enable_grad, observing
 from ..core.node import Node, Shares
 from ..core.tensor import array_of, differentiate, node_of, required_node
-from ..functions import Tensor
+from ..functions import Tensor, zeros_like
 from ..ops import Array, Primitive
 from .algebra import Tidier, origin
 from .names import visible
@@ -32,7 +33,7 @@ class AnnotatedTrace(Trace):
         self.tidy = Tidier()
         self.makers: dict[Value, str] = {}  # The primitive that made each value, in their order.
         self.whole: set[Value] = set()  # Forward results, unlike the values inside a primitive.
-        self.rules: dict[Value, Node] = {}  # For a backward value, the node whose rule made it.
+        self.rules: dict[Value, Node] = {}  # For a derivative, the node whose rule made it.
         self.gradient_of: dict[Value, Value] = {}
         self.complete: set[Value | None] = set()  # The gradients to which nothing more is added.
         self.labels: dict[Value, str] = {}
@@ -42,27 +43,59 @@ class AnnotatedTrace(Trace):
         self._frame: FrameType | None = None
         self._calls = self._credited = 0
 
-    def run_traced(self, fn: Callable[..., Tensor], inputs: list[Tensor]) -> list[Value]:
+    def run_reverse(self, fn: Callable[..., Tensor], inputs: list[Tensor]) -> list[Value]:
         """Run `fn` and its backward pass. Return its value, then the gradients."""
         targets = {required_node(x): x for x in inputs if x.requires_grad}
         with set_detect_anomaly(False), enable_grad(), self:
-            with observing(self._observe):
-                result = fn(*inputs)
-            if not isinstance(result, Tensor) or result.numel() != 1:
-                got = f"shape {tuple(result.shape)}" if isinstance(result, Tensor) else result
-                raise ValueError(f"fn must return a tensor of one number, but gave {got}.")
-            self._read_variables()
-            value = self.nodes[required_node(result)] = self._held(array_of(result))
+            result, value = self._run(fn, inputs)
+            if result.numel() != 1:
+                raise ValueError(
+                    f"fn must return a tensor of one number, but gave shape {tuple(result.shape)}. "
+                    'Reduce it with .sum(), or pass mode="forward".'
+                )
             self._credited = len(self.makers)
             grads = differentiate([(result, None)], targets, True, False, self._watch)
+        return [value, *self._results_or_zeros([(grads.get(n), x) for n, x in targets.items()])]
+
+    def run_forward(
+        self, fn: Callable[..., Tensor], inputs: list[Tensor], tangents: list[Tensor]
+    ) -> list[Value]:
+        """Run `fn` with a tangent beside each value. Return its value and that value's tangent."""
+        trace = self
+
+        class Watched(Level):
+            def observe(self, op: Primitive, args: tuple[Any, ...], result: Tensor) -> None:
+                trace._credited = len(trace.makers)
+                super().observe(op, args, result)
+                if (node := node_of(result)) and (tangent := self.get(result)) is not None:
+                    trace._watch(node, tangent, [(node, tangent)], {node: tangent})
+
+        with set_detect_anomaly(False), enable_grad(), self, Watched() as level:
+            for x, tangent in zip((x for x in inputs if x.requires_grad), tangents):
+                level.put(x, tangent)
+            result, value = self._run(fn, inputs)
+            found = level.get(result)
+        return [value, *self._results_or_zeros([(found, result)])]
+
+    def _run(self, fn: Callable[..., Tensor], inputs: list[Tensor]) -> tuple[Tensor, Value]:
+        with observing(self._observe):
+            result = fn(*inputs)
+        if not isinstance(result, Tensor):
+            raise ValueError(f"fn must return one tensor, but gave a {type(result).__name__}.")
+        self._read_variables()
+        value = self._held(array_of(result))
+        self.nodes |= {node: value} if (node := node_of(result)) else {}
+        return result, value
+
+    def _results_or_zeros(self, pairs: list[tuple[Tensor | None, Tensor]]) -> list[Value]:
+        """Take derivatives, each beside a tensor of its shape."""
         if self.refusal is not None:
             deed, _, line = self.refusal
             where = line.quoted() if line else "an unknown line"
             raise NotImplementedError(
                 f"No NumPy source can repeat fn, because it {deed} at {where}"
             )
-        arrays = [array_of(grads[n]) if n in grads else np.zeros(n.shape, n.dtype) for n in targets]
-        return [value, *map(self._held, arrays)]
+        return [self._held(array_of(zeros_like(x) if d is None else d)) for d, x in pairs]
 
     def compute(self, op: Primitive, args: list[Any]) -> Array:
         self._calls += 1
