@@ -9,6 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from matplotlib import image
 
@@ -252,6 +253,10 @@ def test_the_address_the_slider_and_the_step_agree(page, browser):
         agree_on(number)
 
 
+def painted(page, selector):
+    return image.imread(io.BytesIO(page.find(selector).screenshot_as_png))[..., :3]
+
+
 ILLEGIBLE = """
     const faults = [];
     for (let index = 0; index < steps.length; index++) {
@@ -280,7 +285,10 @@ anywhere = pytest.mark.parametrize("show", [1280, "lab"], indirect=True)
 
 @pytest.mark.parametrize("show", [360, 720, 1280, "lab"], indirect=True)
 def test_numbers_and_rules_are_whole_and_shares_are_in_view(show):
-    assert show(attention).run(ILLEGIBLE) == []
+    page = show(attention)
+    assert page.run(ILLEGIBLE) == []
+    red, green, blue = painted(page, "#graph").T
+    assert np.any((blue - green > 0.2) & (red > green)), "the violet outline of the step's box"
 
 
 @anywhere
@@ -300,6 +308,8 @@ def test_the_first_step_that_is_not_finite_is_one_click_away(show):
     page.find("#alarm").click()
     assert page["#title"] == "sqrt = sqrt(a)" and "rule of sqrt(a) made" in page.find("#story").text
     assert "made the first NaN" in page[".node.culprit.current"]
+    box, line = (page.find(f".current {part}").rect for part in ("path", "text:last-of-type"))
+    assert box["x"] < line["x"] < line["x"] + line["width"] < box["x"] + box["width"]
     assert page.find("span.culprit").is_displayed() and page.find("span.flawed").is_displayed()
 
 
@@ -336,19 +346,16 @@ def test_only_the_last_leaf_ends_the_walk(show):
     assert "This leaf is done" in page["#leaf"] and "ends" not in page["#leaf"]
 
 
-def brightness(page):
-    """Of the page as it is painted, the graph included."""
-    return image.imread(io.BytesIO(page.find("body").screenshot_as_png))[..., :3].mean()
-
-
 @anywhere
 def test_a_dark_theme_is_followed(show):
-    assert brightness(show(root_of_zero)) < 0.25  # In JupyterLab, the system's theme is light.
+    assert (
+        painted(show(root_of_zero), "body").mean() < 0.25
+    )  # In JupyterLab, the system's theme is light.
 
 
 def test_a_light_theme_is_followed(page):
     page.open(root_of_zero())
-    assert brightness(page) > 0.9
+    assert painted(page, "body").mean() > 0.9
 
 
 def test_the_notebook_runs_and_shows_its_pictures(tmp_path):

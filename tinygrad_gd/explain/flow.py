@@ -2,22 +2,24 @@
 
 import math
 import os
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ..core.tensor import values
 from ..nn import Module
+from ..ops import Array
 from ..training.history import new_figure
 from .names import printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 
 def gradient_flow(
     model: Module, path: str | os.PathLike[str] | None = None, *, ax: "Axes | None" = None
-) -> Any:
+) -> "Figure":
     """Plot the root mean square of each layer's `.grad`, and return the Matplotlib figure.
 
     Call it after `backward()`. With `path`, save it there. With `ax`, draw into those axes.
@@ -38,9 +40,9 @@ def gradient_flow(
     ax.set(xlabel="root mean square of the gradient", ylabel="layer")
     ax.set_yticks(range(len(sizes)), list(sizes), parse_math=False, family=_fonts("".join(sizes)))
     ax.grid(alpha=0.3)
-    figure: Any = ax.figure
+    figure = ax.figure.figure  # The whole figure, even if these axes are in a part of it.
     if path is not None:
-        figure.figure.savefig(path)
+        figure.savefig(path)
     return figure
 
 
@@ -62,7 +64,7 @@ def _sizes(model: Module) -> dict[str, float | None]:
     return sizes
 
 
-def _root_mean_square(grad: Any) -> float:
+def _root_mean_square(grad: Array) -> float:
     largest = float(np.abs(grad).max())  # Scale first: the squares of 1e-30 and 1e30 do not fit.
     if not 0 < largest < math.inf:
         return largest

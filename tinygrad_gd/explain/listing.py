@@ -96,8 +96,8 @@ def source(
         trace.labels[value] = [*labels, *(name for name, other in ranked if other is x), "x"][0]
     wanted_inputs = [value for value, wanted in zip(trace.inputs, chosen) if wanted]
     if mode == "forward":
-        for x, tangent in zip(wanted_inputs, trace.inputs[len(tensors) :]):
-            trace.labels[tangent] = f"tangent_{identifier(trace.labels[x])}"
+        for primal, tangent in zip(wanted_inputs, trace.inputs[len(tensors) :]):
+            trace.labels[tangent] = f"tangent_{identifier(trace.labels[primal])}"
         listing = _Listing(trace, trace.run_forward(fn, tensors, tangents), None)
     else:
         listing = _Listing(trace, trace.run_reverse(fn, tensors), wanted_inputs)

@@ -107,7 +107,7 @@ class Lookback:
         return [self._recover(x, known) if isinstance(x, Edge) else x for x in node.inputs]
 
     def _recover(self, edge: Edge, known: dict[Node, Array]) -> Array:
-        """A leaf that was overwritten has lost its old value. Any other node's can be recomputed."""
+        """A leaf that was overwritten has lost its old value. Other nodes' are recomputed."""
         value = last_seen(edge)
         if edge.parent and (not edge.parent.is_leaf or value is not GONE):
             return known.get(edge.parent, GONE)

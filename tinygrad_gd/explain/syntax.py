@@ -53,9 +53,14 @@ def constant(value: Any) -> str:
             return f"np.zeros({value.shape}, {constant(value.dtype)})"
         if value.dtype == np.int64 and np.array_equal(value, range(value.size)):
             return f"np.arange({value.size})"
-        formats = dict.fromkeys(("float_kind", "int_kind", "bool"), _bare_number)
-        layout: Any = {"formatter": formats, "threshold": value.size, "prefix": "    "}
-        text = np.array2string(value, 96, separator=", ", **layout)
+        text = np.array2string(
+            value,
+            96,
+            separator=", ",
+            prefix="    ",
+            formatter={"all": _bare_number},
+            threshold=value.size,
+        )
         if "\n" in text:
             return f"np.array(\n    {text},\n    {constant(value.dtype)},\n)"
         return f"np.array({text}, {constant(value.dtype)})"
