@@ -1,6 +1,6 @@
 """How often the gradient checker is right, and how fast it is, beside PyTorch's.
 
-Usage: python benchmarks/gradcheck.py [mutants] [correct] [speed]
+Usage: python benchmarks/gradcheck.py [mutants] [correct] [hints] [speed]
 """
 
 import sys
@@ -14,7 +14,8 @@ import tinygrad_gd as tg
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 from gradcheck_cases import all_mutants, broken
-from gradcheck_studies import study_correct, study_mutants
+from gradcheck_studies import study_correct, study_mutants, study_slips
+from student_layers import HELD_OUT, TUNING
 
 
 def pytorch_passes(function, inputs):
@@ -91,7 +92,7 @@ def report(counts, first, columns):
 
 
 if __name__ == "__main__":
-    parts = sys.argv[1:] or ["mutants", "correct", "speed"]
+    parts = sys.argv[1:] or ["mutants", "correct", "hints", "speed"]
     if "mutants" in parts:
         columns = {"no effect": "No effect", "mutants": "Mutants", "caught": "Caught"}
         columns |= {"pinned": "Right op", "innocent": "Innocent op", "peer": "PyTorch caught"}
@@ -100,5 +101,10 @@ if __name__ == "__main__":
         columns = {"graphs": "Graphs", "wrong": "Called wrong", "undecided": "Undecided"}
         columns |= {"peer": "PyTorch called wrong"}
         report(study_correct(range(1000), pytorch_passes), "Inputs", columns)
+    if "hints" in parts:
+        columns = {"slips": "Slips", "caught": "Caught", "hints": "Hints", "right_hints": "Right"}
+        columns |= {"regions": "Places", "right_regions": "Right", "helped": "Hint or place"}
+        report(study_slips(TUNING, range(6)), "Used for tuning", columns)
+        report(study_slips(HELD_OUT, range(6, 12)), "Held out", columns)
     if "speed" in parts:
         speed()

@@ -48,6 +48,19 @@ def test_gradient_derived_by_hand():
     tg.testing.check_gradient(loss, loss_gradient, rng.normal(size=3))
 
 
+def test_numpy_layer():
+    def forward(x, W, b):
+        return x @ W + b, (x, W)
+
+    def backward(grad, cache):
+        x, W = cache
+        return grad @ W.T, x.T @ grad, grad.sum(axis=0)
+
+    rng = np.random.default_rng(0)
+    x, W, b = rng.normal(size=(4, 3)), rng.normal(size=(3, 2)), rng.normal(size=2)
+    tg.testing.check_backward(forward, backward, x, W, b)
+
+
 def test_a_wrong_gradient_is_noticed():
     with pytest.raises(tg.testing.GradcheckError) as caught:
         tg.autograd.gradcheck(lambda x: x * x.detach(), tg.randn(3, requires_grad=True))

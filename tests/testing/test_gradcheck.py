@@ -256,10 +256,91 @@ def test_several_outputs_and_options():
     assert "output 1[" in str(failure(gradcheck, pair, normal(2), check_undefined_grad=False))
     rough = custom(tg.exp, lambda g, x: g * x.exp() * 1.001)
     assert gradcheck(rough, normal(3), rtol=1e-2) and gradcheck(rough, normal(3), atol=1, eps=1e-3)
-    with pytest.raises(NotImplementedError):
-        gradcheck(tg.sin, normal(2), check_forward_ad=True)
     with pytest.raises(ValueError, match="requires_grad"):
         gradcheck(tg.sin, tg.ones(2))
+
+
+def with_jvp(jvp):
+    class Square(tg.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.x = x
+            return x * x
+
+        backward = staticmethod(lambda ctx, grad: 2 * ctx.x * grad)
+
+    Square.jvp = staticmethod(jvp)
+    return lambda x: Square.apply(x.relu() + 1).log()
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_forward_mode_names_the_op_whose_jvp_is_wrong(reverse):
+    def halved(ctx, tangent):
+        return ctx.x * tangent
+
+    x, options = leaf([0.0, 0.5, 2.0]), {"check_forward_ad": True, "check_backward_ad": reverse}
+    assert gradcheck(with_jvp(lambda ctx, tangent: 2 * ctx.x * tangent), x, **options)
+    assert gradcheck(with_jvp(halved), x)
+    error = failure(gradcheck, with_jvp(halved), x, **options)
+    assert (error.op, error.factor) == ("Square", pytest.approx(0.5))
+    assert "Wrong forward-mode tangent" in str(error) and "halved" in str(error)
+    assert failure(gradcheck, with_jvp(lambda ctx, _: 2 * ctx.x), leaf(1.0), **options).op
+    assert failure(gradcheck, lambda x: x * x.detach(), x, **options).mistake == "graph cut"
+
+
+def test_forward_mode_alone_needs_no_backward():
+    class Double(tg.autograd.Function):
+        forward = jvp = staticmethod(lambda ctx, x: x * 2)
+
+    alone = {"check_forward_ad": True, "check_backward_ad": False}
+    assert gradcheck(lambda x, y: Double.apply(x).relu() @ y, (normal(2, 3), normal(3)), **alone)
+    with pytest.raises(ValueError, match="nothing to check"):
+        gradcheck(tg.sin, normal(2), check_backward_ad=False)
+    with pytest.raises(ValueError, match="smaller inputs"):
+        gradcheck(tg.sin, normal(5000), **alone)
+
+
+def test_forward_over_reverse():
+    options = {"check_fwd_over_rev": True, "check_rev_over_rev": False}
+    assert gradgradcheck(lambda x: (x @ x.T).softmax(1), normal(2, 3), **options)
+    outer = custom(lambda x: x**3 / 3, lambda g, x: g * square(x))
+    square = with_jvp(lambda ctx, tangent: ctx.x * tangent)
+    assert failure(gradgradcheck, outer, leaf([0.5, 2.0]), **options).op == "Square"
+
+
+@pytest.mark.parametrize("closes_over_float32", [False, True])
+@pytest.mark.parametrize("beside", [tg.zeros_like, tg.relu, tg.floor, lambda x: x * (x > 0)])
+def test_a_kink_elsewhere_does_not_excuse_an_op_that_peeks(beside, closes_over_float32):
+    layer = nn.Linear(3, 3) if closes_over_float32 else nn.Identity()
+
+    def function(x):
+        y = layer(x).sin()
+        peeks = custom(lambda t: t * y.detach(), lambda g, t: g * y.detach())
+        return peeks(x + 1) + beside(x)
+
+    assert not gradcheck(function, leaf([0.0, 1.0, 2.0]), raise_exception=False)
+
+
+def test_an_op_that_acts_otherwise_when_alone_is_not_passed():
+    inside = []
+    moody = custom(lambda x: x * (3 if inside else 2), lambda g, x: g * 2)
+
+    def function(x):
+        inside.append(True)
+        y = moody(x) + x.relu()
+        inside.clear()
+        return y
+
+    error = failure(gradcheck, function, leaf([0.0, 1.0]))
+    assert error.verdict == "undecided" and "Does Custom depend" in str(error)
+
+
+def test_kinks_in_a_large_input_do_not_hide_a_wrong_element():
+    x, spoiled = tg.randn(3000).abs().double() * (tg.arange(3000) % 2), tg.ones(3000)
+    assert gradcheck(custom(tg.relu, lambda g, x: g * (x > 0)), x.requires_grad_())
+    spoiled[1235] = 1.01
+    op = custom(tg.relu, lambda g, x: g * (x > 0) * spoiled)
+    assert failure(gradcheck, op, x).index == (1235,)
 
 
 def test_signatures_are_pytorchs(torch):
@@ -351,5 +432,5 @@ def test_the_example_passes_and_a_failure_reads_as_a_short_report(tmp_path):
     out = subprocess.run(
         command, cwd=tmp_path, env=environment, capture_output=True, text=True
     ).stdout
-    assert "1 failed, 9 passed" in out and "too small by a factor of 2" in out
+    assert "1 failed, 11 passed" in out and "too small by a factor of 2" in out
     assert "checks.py" not in out and len(out.splitlines()) < 30

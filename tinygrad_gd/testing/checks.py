@@ -1,11 +1,13 @@
 """`gradcheck` and `gradgradcheck`. Each returns True, or raises `GradcheckError`."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from ..common.packages import package_of
 from ..common.trees import leaves
 from ..core.modes import set_grad_enabled
 from ..core.tensor import array_of, differentiate, node_of, wrap
@@ -20,7 +22,10 @@ from .tape import Tape
 
 
 def _check(
-    func: Callable[..., Any], inputs: Any, search: Callable[..., GradcheckError | None]
+    func: Callable[..., Any],
+    inputs: Any,
+    search: Callable[..., GradcheckError | None],
+    modes: list[Settings],
 ) -> GradcheckError | None:
     args = tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,)
     found = [(i, x) for i, arg in enumerate(args) for x in leaves(arg) if isinstance(x, Tensor)]
@@ -28,21 +33,29 @@ def _check(
     tensors = list(dict.fromkeys(x for _, x in found))
     variables = [x for x in tensors if x.requires_grad]
     if not variables:
+        if strangers := [x for x in leaves(args) if hasattr(x, "shape") and not tensors]:
+            raise TypeError(
+                f"gradcheck takes tinygrad_gd's tensors, and not {package_of(strangers[0])}'s. For "
+                "NumPy, PyTorch or JAX, use testing.check_gradient or testing.check_backward."
+            )
         raise ValueError("gradcheck needs at least one input with requires_grad=True.")
     function = Swapped(lambda: func(*args), variables, [x for x in tensors if not x.requires_grad])
     with restoring(tensors):
-        return search(
-            function, function.point, [(positions[x], f"input {positions[x]}") for x in variables]
-        )
+        labels = [(positions[x], f"input {positions[x]}") for x in variables]
+        errors = (search(function, function.point, labels, settings) for settings in modes)
+        return next(filter(None, errors), None)
 
 
-def _settings(eps: float | None, fast_mode: bool, forward_mode: bool, **given: Any) -> Settings:
-    if forward_mode:
-        raise NotImplementedError("There is no forward mode to check: only backward rules exist.")
+def _modes(
+    reverse: bool, forward: bool, eps: float | None, fast_mode: bool, **given: Any
+) -> list[Settings]:
+    if not (reverse or forward):
+        raise ValueError("There is nothing to check: both forward and reverse mode are turned off.")
     if eps is not None and not eps > 0:
         raise ValueError(f"eps must be above 0, but is {eps}. Leave it out to have it chosen.")
     options = {name: value for name, value in given.items() if value is not None}
-    return Settings(eps, **options, exhaustive=8 if fast_mode else Settings.exhaustive)
+    settings = Settings(eps, **options, exhaustive=8 if fast_mode else Settings.exhaustive)
+    return [settings] * reverse + [replace(settings, forward=True)] * forward
 
 
 def gradcheck(
@@ -74,11 +87,11 @@ def gradcheck(
     True
     """
     __tracebackhide__ = True
-    settings = _settings(
-        eps, fast_mode, check_forward_ad or check_batched_forward_grad or not check_backward_ad,
+    modes = _modes(
+        check_backward_ad, check_forward_ad or check_batched_forward_grad, eps, fast_mode,
         atol=atol, rtol=rtol, nondet_tol=nondet_tol, omit_unused=check_undefined_grad,
     )  # fmt: skip
-    error = _check(func, inputs, lambda f, point, labels: Search(f, point, labels, settings).run())
+    error = _check(func, inputs, lambda *args: Search(*args).run(), modes)
     return conclude(error, raise_exception)
 
 
@@ -103,21 +116,21 @@ def gradgradcheck(
 ) -> bool:
     """Check the gradient of the backward pass, for the inputs and for the incoming gradients."""
     __tracebackhide__ = True
-    settings = _settings(
-        eps, fast_mode, check_fwd_over_rev or not check_rev_over_rev,
+    modes = _modes(
+        check_rev_over_rev, check_fwd_over_rev, eps, fast_mode,
         atol=atol, rtol=rtol, nondet_tol=nondet_tol, omit_unused=check_undefined_grad,
     )  # fmt: skip
-    search = partial(_second_order, settings, grad_outputs, gen_non_contig_grad_outputs)
-    return conclude(_check(func, inputs, search), raise_exception)
+    search = partial(_second_order, grad_outputs, gen_non_contig_grad_outputs)
+    return conclude(_check(func, inputs, search, modes), raise_exception)
 
 
 def _second_order(
-    settings: Settings,
     grad_outputs: Any,
     strided: bool,
     function: TensorFunction,
     point: list[Array],
     labels: list[tuple[int, str]],
+    settings: Settings,
     by_op: bool = True,
 ) -> GradcheckError | None:
     def backward(tensors: list[Tensor]) -> list[Tensor]:
@@ -145,7 +158,7 @@ def _second_order(
     for step, operands in tape.operands():  # Whose backward pass leaves the graph?
         names = [(i, f"input {i}") for i in step.variables]
         own = _second_order(
-            settings, None, False, partial(tape.run_alone, step), operands, names, by_op=False
+            None, False, partial(tape.run_alone, step), operands, names, settings, by_op=False
         )
         if own is not None and own.verdict == "wrong":
             own.op = step.op.name

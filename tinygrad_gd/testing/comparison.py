@@ -5,13 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from ..ops import Array
-from .ladder import Line, Slopes, climb
-from .subject import EPS64, Settings, Subject
+from .step_sizes import Line, Slopes, judge_slopes
+from .subject import EPS64, OFF_DOMAIN, ROUNDED_CONSTANT, Settings, Subject, nudged
 
 
 class Finding(NamedTuple):
     """Evidence about one input. The matrices have a row for each element in `elements`."""
 
+    comparison: "Comparison"
     verdict: str  # "wrong" or "undecided"
     input: int
     elements: Array
@@ -19,6 +20,14 @@ class Finding(NamedTuple):
     numeric: Array
     margin: Array
     flagged: Array
+
+    @property
+    def worst(self) -> tuple[int, int]:
+        """The place in the matrices of the largest flagged difference."""
+        gaps = np.nan_to_num(np.abs(self.analytic - self.numeric), nan=np.inf)
+        gaps = np.where(self.flagged, gaps, -1)
+        gaps = gaps[:, :-1] if self.flagged[:, :-1].any() else gaps
+        return divmod(int(gaps.argmax()), int(gaps.shape[1]))
 
 
 class Comparison:
@@ -32,7 +41,7 @@ class Comparison:
         self.subject, self.settings = subject, settings
         self.random = np.random.Generator(np.random.PCG64(0))  # The user's streams are not used.
         self.live = np.isfinite(subject.value)  # A masked score of −∞ has no slope to check.
-        self.met_kink = False
+        self.met_kink = self.forgave = False
         self.all_live = bool(self.live.all())
         outputs, inputs = len(subject.value), sum(x.size for x in subject.point)
         self.by_output = outputs <= min(128, settings.exhaustive) and outputs * inputs < 2**17
@@ -42,6 +51,7 @@ class Comparison:
         count = len(weights)
         mixture = self.random.uniform(0.3, 0.9, count) * (-1.0) ** np.arange(1, count + 1)
         self.mixing = np.concatenate([np.eye(count), mixture[None]])
+        self.incoming = mixture @ self.weights  # The incoming gradient of that last row.
         self.height = np.sqrt(self.weights**2 @ np.where(self.live, subject.value, 0) ** 2)
         self.sizes = [_sizes(x, subject.frozen.get(i)) for i, x in enumerate(subject.point)]
         # A step in proportion to an element that is nearly zero would be lost in rounding.
@@ -50,6 +60,24 @@ class Comparison:
         ]
         pulled = zip(*map(subject.pull, self.mixing @ self.weights))
         self.rows = [np.array(rows).reshape(count + 1, rows[0].size) for rows in pulled]
+
+    def moved(self, point: list[Array]) -> "Comparison | None":
+        """Return the comparison at another point, if the function has a value there."""
+        try:
+            subject = self.subject.at(point)
+            subject.frozen, subject.precision = self.subject.frozen, self.subject.precision
+            alike = np.array_equal(np.isfinite(subject.value), self.live)
+            return Comparison(subject, self.settings) if alike else None
+        except OFF_DOMAIN:
+            return None
+
+    def wrong_nearby(self, seed: int = 0) -> Finding | None:
+        """Look for a fault a little way off, where no zero or tie is left to make a kink."""
+        point = self.subject.point
+        others = zip(nudged(point, 2**-10, seed=seed), nudged(point, 2**-10, 1, seed))
+        nearby = self.moved([np.where(x, *pair) for x, pair in zip(point, others)])
+        finding = (nearby or self).examine()
+        return finding if finding and finding.verdict == "wrong" else None
 
     def agrees(self) -> bool:
         """Say whether plain central differences confirm everything, to seven digits."""
@@ -76,29 +104,33 @@ class Comparison:
         if passed.all():
             return None
         elements = np.flatnonzero(self.sizes[i])
-        large = self._is_large(i)
+        large = self.is_large(i)
         if large:
             whole, sample = directions[0], self.random.choice(elements, 6)
             elements = np.array([self._narrow_down(i, whole), *sample])
-            directions = self.units(i, elements)
+            directions = self._units(i, elements)
             passed, numeric, margin = self._quick(i, directions)
         wrong, unsettled = np.zeros((2, *numeric.shape), bool)
-        kinked, evidence_enough = False, 0 if self.subject.remainder else 3 if large else 32
-        for tried, k in enumerate(np.flatnonzero(~passed)):
+        kinked, evidence_enough = False, 0 if self.subject.remainder else 3 if large else 8
+        analytic = self.rows[i].T[elements]
+        suspects = np.flatnonzero(~passed)
+        gaps = np.nan_to_num(np.abs(analytic - numeric)[suspects], nan=np.inf).max(1, initial=0)
+        for tried, k in enumerate(suspects[np.argsort(-gaps, kind="stable")]):
             if tried >= evidence_enough and wrong.any():
                 break
-            slopes = self._climb(i, directions[k])
+            slopes = self._search_steps(i, directions[k])
             numeric[k], margin[k], wrong[k] = slopes[:3]
             unsettled[k], kinked, passed[k] = ~slopes.settled, kinked or slopes.kinked, True
         self.met_kink |= kinked
+        self.forgave |= bool((np.abs(analytic - numeric) > 4 * margin).any())
         if large and not (wrong.any() or kinked):  # Then nothing yet explains the disagreement.
-            slopes = self._climb(i, whole)
+            slopes = self._search_steps(i, whole)
             unsettled[0] |= slopes.wrong | ~slopes.settled
         if not (wrong.any() or unsettled.any()):
             return None
         verdict, flagged = ("wrong", wrong) if wrong.any() else ("undecided", unsettled)
-        evidence = elements, self.rows[i].T[elements], numeric, margin, flagged
-        return Finding(verdict, i, *(part[passed] for part in evidence))
+        evidence = elements, analytic, numeric, margin, flagged
+        return Finding(self, verdict, i, *(part[passed] for part in evidence))
 
     def change(self, i: int, offset: Array) -> Array:
         """Return how each output changes when input i moves. NaN means that it cannot go there."""
@@ -107,7 +139,7 @@ class Comparison:
         point[i] = np.asarray(point[i] + offset.reshape(point[i].shape))
         try:
             change = subject.evaluate(point) - subject.value
-        except (ArithmeticError, RuntimeError, ValueError):
+        except OFF_DOMAIN:
             change = np.full(len(subject.value), np.nan)
         return change if self.all_live else np.where(self.live, change, 0)
 
@@ -116,26 +148,30 @@ class Comparison:
         change = change if self.by_output else self.weights @ change
         return change + _along(self.rows[i][:-1], offset) if self.subject.remainder else change
 
-    def _is_large(self, i: int) -> bool:
+    def is_large(self, i: int) -> bool:
         return bool(self.subject.point[i].size > self.settings.exhaustive)
 
-    def units(self, i: int, elements: Array) -> Array:
+    def _units(self, i: int, elements: Array) -> Array:
         units = np.zeros((len(elements), self.subject.point[i].size))
         units[np.arange(len(elements)), elements] = 1
         return units
 
     def _directions(self, i: int) -> Array:
         sizes = self.sizes[i]
-        if not (self._is_large(i) and sizes.any()):
-            return self.units(i, np.flatnonzero(sizes))
+        if not (self.is_large(i) and sizes.any()):
+            return self._units(i, np.flatnonzero(sizes))
+        return self.random_direction(i)[None]
+
+    def random_direction(self, i: int) -> Array:
+        sizes = self.sizes[i]
         draws = self.random.integers(-128, 128, len(sizes)) + 0.5
         # Each element moves in proportion to itself, so that none crosses zero.
-        return (sizes / sizes.max() * (draws + np.copysign(127.5, draws)) / 256)[None]
+        return sizes / sizes.max() * (draws + np.copysign(127.5, draws)) / 256
 
     def _glance(self, i: int) -> bool:
         """Try two random directions, to nine digits. Errors do not cancel that well by chance."""
         lengths = self.lengths[i]
-        if self._is_large(i) or not (lengths.size and 0 < lengths.max() <= 256 * lengths.min()):
+        if self.is_large(i) or not (lengths.size and 0 < lengths.max() <= 256 * lengths.min()):
             return False  # A short move would hide behind a long one.
         draws = self.random.uniform(-0.5, 0.5, (2, len(lengths)))
         directions = lengths / lengths.max() * (draws + np.copysign(0.5, draws))
@@ -183,7 +219,7 @@ class Comparison:
             elements = halves[np.argmax([np.abs(gaps(half)).max() for half in halves])]
         return int(elements[0])
 
-    def _climb(self, i: int, direction: Array) -> Slopes:
+    def _search_steps(self, i: int, direction: Array) -> Slopes:
         size = self.sizes[i][direction != 0].max()
         line = Line(
             lambda t: self._weighted_change(i, t * direction),
@@ -191,7 +227,8 @@ class Comparison:
         )  # fmt: skip
         scale = max(np.abs(rows[np.isfinite(rows)]).max(initial=0) for rows in self.rows)
         claimed, settings = _along(self.rows[i], direction), self.settings
-        slopes = climb(line, claimed, scale, settings.atol + settings.nondet_tol, settings.rtol)
+        rtol = ROUNDED_CONSTANT if settings.rtol is None else settings.rtol
+        slopes = judge_slopes(line, claimed, scale, settings.atol + settings.nondet_tol, rtol)
         if self.all_live or np.isfinite(claimed).all():
             return slopes
         nothing = np.zeros_like(slopes.wrong)  # Where a value is not finite, no slope need be.

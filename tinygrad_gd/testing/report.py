@@ -1,14 +1,20 @@
 """The error that a failed check raises: a short report, and the same facts as fields."""
 
-import linecache
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from ..common.packages import Line
 from ..ops import Array, Shape
-from .comparison import Comparison, Finding
-from .mistakes import Mistake, column, worst
+from .comparison import Finding
+from .mistakes import Mistake
+from .regions import Region
+from .survey import terms
+
+NOT_DETERMINISTIC = "The function is not deterministic, so it has no gradient to check."
+VALUE_NOT_FINITE = "Cannot tell whether the gradient is right: the function's value is not finite."
 
 
 class GradcheckError(RuntimeError, AssertionError):
@@ -17,11 +23,13 @@ class GradcheckError(RuntimeError, AssertionError):
     verdict = "wrong"  # Or "undecided".
     op: str | None = None
     input: int | None = None  # Its position among the op's arguments, or else the function's.
+    key: tuple[object, ...] | None = None  # The way to it, if it is inside dicts or lists.
     file: str | None = None
     line: int | None = None
     index: Shape | None = None  # Of the worst element of that input.
     analytic: float | None = None
     numeric: float | None = None
+    region: Region | None = None
     mistake: str | None = None
     factor: float | None = None  # analytic / numeric, if that is the same everywhere.
     points: tuple[Array, Array, Array] | None = None  # Numeric, analytic, and which disagree.
@@ -48,37 +56,45 @@ class GradcheckError(RuntimeError, AssertionError):
 
 def report(
     headline: str,
-    place: tuple[str, int],
+    place: Line,
     mistake: Mistake | None = None,
-    evidence: tuple[Comparison, Finding] | None = None,
-    rule: Any = None,
-    **fields: Any,
+    finding: Finding | None = None,
+    rule: object = None,
+    notes: Sequence[str] = (),
+    **fields: object,
 ) -> GradcheckError:
     error = GradcheckError()
-    vars(error).update(fields, file=place[0], line=place[1])
-    lines = [
-        headline,
-        f"at {place[0]}:{place[1]}: {linecache.getline(*place).strip()}".rstrip(": "),
-    ]
+    vars(error).update(fields, file=place.file, line=place.number)
+    lines = [headline, f"at {place.quoted()}"]
     if code := getattr(rule, "__code__", None):
         lines.append(f"its rule is {code.co_qualname}, at {code.co_filename}:{code.co_firstlineno}")
-    if evidence is not None:
-        lines.append(_worst_element(error, *evidence))
-    if mistake is not None and mistake.kind is not None:
+    if finding is not None:
+        error.verdict = finding.verdict
+        lines.append(_worst_element(error, finding))
+    if error.region is not None:
+        lines.append(f"where: only {error.region.text}.")
+    if mistake is not None and error.verdict == "wrong":
         error.mistake, error.factor = mistake.kind, mistake.factor
         lines.append(f"likely mistake: {mistake.advice}")
-    error.args = tuple(lines)
+    error.args = (*lines, *notes)
     return error
 
 
-def _worst_element(error: GradcheckError, comparison: Comparison, finding: Finding) -> str:
-    k, row = worst(finding)
+def headline(finding: Finding, what: str) -> str:
+    claim = "forward-mode tangent" if finding.comparison.settings.forward else "gradient"
+    if finding.verdict == "wrong":
+        return f"Wrong {claim} from {what}."
+    return f"Cannot tell whether the {claim} from {what} is right. Try a less extreme input."
+
+
+def _worst_element(error: GradcheckError, finding: Finding) -> str:
+    comparison, (k, row) = finding.comparison, finding.worst
     x, shapes = comparison.subject.point[finding.input], comparison.subject.output_shapes
     error.index = _index(finding.elements[k], x.shape)
     analytic, numeric = finding.analytic[k, row], finding.numeric[k, row]
     output: int | None = row if comparison.by_output and row < len(comparison.weights) else None
-    if not comparison.by_output and finding.verdict == "wrong":
-        outputs, claimed, measured = column(comparison, finding)
+    if not (comparison.by_output or comparison.subject.remainder) and finding.verdict == "wrong":
+        outputs, claimed, measured = terms(comparison, finding.input, finding.elements[k])
         if not np.allclose(claimed, measured, 1e-5, 0):
             j = np.abs(claimed - measured).argmax()
             output, analytic, numeric = outputs[j], claimed[j], measured[j]

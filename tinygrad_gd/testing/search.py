@@ -5,19 +5,20 @@ function disagrees with its differences, as even a right one does at a kink or i
 those two things.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from .. import ops
-from ..common.packages import users_line
+from ..common.packages import Line, users_line
+from ..core.tensor import array_of
+from ..functions import Tensor
 from ..ops import Array
-from . import cuts, mistakes, ties
+from . import detached, diagnosis, mistakes, ties
 from .comparison import Comparison, Finding
-from .report import GradcheckError, report
+from .report import NOT_DETERMINISTIC, VALUE_NOT_FINITE, GradcheckError, headline, report
 from .subject import EPS32, EPS64, Settings, TensorFunction, subject_of
 from .tape import ON_SYMMETRIC_MATRICES, Entry, Tape
 
@@ -26,7 +27,7 @@ from .tape import ON_SYMMETRIC_MATRICES, Entry, Tape
 class Search:
     function: TensorFunction
     point: list[Array]
-    labels: list[tuple[Any, str]]  # Each input's position among the user's arguments, and its name.
+    labels: Sequence[tuple[int | None, str]]  # Each input's position in the call, and its name.
     settings: Settings
     reset: Callable[[], None] = lambda: None
     frozen: dict[int, Array] = field(default_factory=dict)
@@ -56,21 +57,20 @@ class Search:
         replayed.frozen = self.frozen
         graph = Comparison(replayed, self.settings)
 
-        self._met_kink = False
         error = self._find_op(tape)
         finite = all(np.isfinite(rows).all() for rows in graph.rows)
         if (error.verdict == "undecided") if error else not finite:
             error = self._second_opinion(graph, error)
-        leak = cuts.find_leak(tape, graph.subject.value)
+        leak = detached.find_leak(tape, graph.subject.value)
         if error is not None and error.verdict == "wrong":
             # A rule may make up for a value that was detached on purpose.
             excused = leak is not None and precision == EPS64 and whole.examine() is None
             return None if excused else error
         if leak is not None:
-            remainder = replace(replayed, evaluate=partial(cuts.bypass, tape), remainder=True)
+            remainder = replace(replayed, evaluate=partial(detached.bypass, tape), remainder=True)
             missing = Comparison(replace(remainder, precision=precision), self.settings)
             if finding := missing.examine():
-                return self._about_input(missing, finding, leak, mistakes.CUT)
+                return self._about_input(finding, leak, mistakes.CUT)
         return (
             self._find_interference(tape, whole) or error or self._unexplained(tape, whole, graph)
         )
@@ -78,14 +78,24 @@ class Search:
     def _unexplained(
         self, tape: Tape, whole: Comparison, graph: Comparison
     ) -> GradcheckError | None:
-        """Every part is right. That excuses the whole only at a kink or a jump, or for rounding."""
-        if self._met_kink or (finding := whole.examine()) is None or finding.verdict != "wrong":
+        """Each rule and the chain rule are right, and no value bypasses the graph.
+
+        That proves the gradient if each op depends on its arguments alone, as ours do. The user's
+        may not, so the whole must also agree a little way off, where there is no kink or jump.
+        Only rounding excuses it there: in float32, or where it misleads about the replay too.
+        """
+        suspects = [step for step in tape.steps if step.is_users]
+        if not suspects or whole.subject.precision == EPS32:
             return None
-        if cuts.meets_a_jump(tape):
+        finding = whole.wrong_nearby(0) and whole.wrong_nearby(1)
+        if finding is None or graph.wrong_nearby(1):
             return None
-        if whole.subject.precision == EPS32 and graph.examine() is None:
-            return None
-        return self._about_input(whole, finding, users_line(), None)
+        names = " or ".join(dict.fromkeys(step.op.name for step in suspects))
+        text = (
+            "Cannot tell which gradient is wrong: each op is right alone, but the whole is not. "
+            f"Does {names} depend on something that is not among its arguments?"
+        )
+        return report(text, suspects[0].place, None, finding._replace(verdict="undecided"))
 
     def _find_op(self, tape: Tape) -> GradcheckError | None:
         """Check each op alone, on the values that it met."""
@@ -98,22 +108,20 @@ class Search:
         return undecided
 
     def _check_op(self, tape: Tape, step: Entry, point: list[Array]) -> GradcheckError | None:
-        op, name = partial(tape.run_alone, step), step.op.name
-        subject = subject_of(op, point, self.settings)
+        name = step.op.name
+        subject = subject_of(partial(tape.run_alone, step), point, self.settings)
         if step.op is ops.binary_cross_entropy and step.variables[0] == 0:
             subject.frozen[0] = np.isin(point[0], (0, 1))  # There its rule is bounded on purpose.
         comparison = Comparison(subject, self.settings)
-        finding = comparison.examine()
-        self._met_kink |= comparison.met_kink or finding is not None
+        finding = diagnosis.examine(comparison)
         if finding and not (
-            finding.verdict == "wrong" and ties.is_limit_of_right_gradients(op, comparison, finding)
+            finding.verdict == "wrong" and ties.is_limit_of_right_gradients(finding)
         ):
-            return self._about_op(tape, step, comparison, finding)
-        if comparison.met_kink and (evidence := ties.shared_badly(op, point, self.settings)):
+            return self._about_op(tape, step, finding)
+        if comparison.met_kink and (tied := ties.shared_badly(subject, self.settings)):
             text = f"Wrong gradient from {name} where its inputs tie, and move together."
-            return report(
-                text, step.place, mistakes.TIES, evidence, step.rule(step.variables[0]), op=name
-            )
+            rule = step.rule(step.variables[0], self.settings.forward)
+            return report(text, step.place, mistakes.TIES, tied, rule, op=name)
         if step.op in ON_SYMMETRIC_MATRICES:
             text = f"The gradient of {name} holds only for symmetric changes: pass (A + A.mT) / 2."
             return report(text, step.place, verdict="undecided", op=name, input=0)
@@ -126,82 +134,60 @@ class Search:
         finding = graph.examine()
         if finding is None:
             return None
-        place = (doubt.file or "", doubt.line or 0) if doubt else users_line()
+        place = Line(doubt.file or "", doubt.line or 0) if doubt else users_line()
         if finding.verdict == "wrong" and not np.isfinite(finding.analytic).all():
             op = doubt.op if doubt else None
-            return self._about_input(graph, finding, place, mistakes.NOT_FINITE, op)
-        return doubt or self._about_input(graph, finding._replace(verdict="undecided"), place, None)
+            return self._about_input(finding, place, mistakes.NOT_FINITE, op)
+        return doubt or self._about_input(finding._replace(verdict="undecided"), place, None)
 
     def _find_interference(self, tape: Tape, whole: Comparison) -> GradcheckError | None:
         """Ops that are right alone may be wrong together, through a hook or some shared state."""
         hooked = [step for step in tape.steps if any(node.hooks for node in step.outputs)]
         suspects = hooked or [step for step in tape.steps if step.is_users]
-        if not suspects:
-            return None
-        chained = tape.pull_op_by_op(whole.mixing[-1] @ whole.weights, self.settings)
+        chained = tape.pull_op_by_op(whole.incoming, self.settings)
         expected, got = np.concatenate(chained, None), np.hstack([rows[-1] for rows in whole.rows])
         tolerance = whole.subject.precision**0.45 * np.abs(expected).max()
         if np.allclose(got, expected, 0, tolerance) or not (finding := whole.examine()):
             return None
+        if not suspects:
+            return self._about_input(finding, users_line(), None)
         names = {step.op.name for step in suspects}
         op = names.pop() if len(names) == 1 and not hooked else None
         mistake = mistakes.HOOK if hooked else mistakes.SHARED_STATE
-        return self._about_input(whole, finding, suspects[0].place, mistake, op)
+        return self._about_input(finding, suspects[0].place, mistake, op)
 
     def _find_randomness(self, tape: Tape) -> GradcheckError:
-        headline = "The function is not deterministic, so it has no gradient to check."
         other = tape.again(self.point)
         for ours, theirs in zip(tape.steps, other.steps):
             a, b = tape.recorded[ours.outputs[0]], other.recorded[theirs.outputs[0]]
             if not np.array_equal(a, b, equal_nan=True):
                 op = ours.op.name if hasattr(ours.op, "function") else None
-                return report(headline, ours.place, mistakes.RANDOM, op=op)
-        return report(headline, users_line(), mistakes.RANDOM)
+                return report(NOT_DETERMINISTIC, ours.place, mistakes.RANDOM, op=op)
+        return report(NOT_DETERMINISTIC, users_line(), mistakes.RANDOM)
 
     def _find_nan(self, tape: Tape) -> GradcheckError:
-        headline = "Cannot tell whether the gradient is right: the function's value is not finite."
         spoiled = (s for s in tape.steps if not np.isfinite(tape.recorded[s.outputs[0]]).all())
         place = next((step.place for step in spoiled), users_line())
-        return report(headline, place, verdict="undecided")
+        return report(VALUE_NOT_FINITE, place, verdict="undecided")
 
-    def _about_op(
-        self, tape: Tape, step: Entry, comparison: Comparison, finding: Finding
-    ) -> GradcheckError:
-        position = step.variables[finding.input]
-        label = f"input {position}" + "".join(
-            f" ({n})" for n in step.names[position : position + 1]
-        )
-        if step.args[position] in tape.inputs:
-            source = self.labels[tape.inputs.index(step.args[position])][1]
-            label += "" if source.startswith("input ") else f", which is {source}"
-        wrong = finding.verdict == "wrong"
-        return report(
-            headline(finding, f"{step.op.name} for its {label}"),
-            step.place,
-            mistakes.diagnose(comparison, finding, step.args) if wrong else None,
-            (comparison, finding),
-            rule=step.rule(position), verdict=finding.verdict, op=step.op.name, input=position,
-        )  # fmt: skip
+    def _about_op(self, tape: Tape, step: Entry, finding: Finding) -> GradcheckError:
+        def label(position: int) -> str:
+            text = f"input {position}" + "".join(f" ({n})" for n in step.names[position:][:1])
+            if step.args[position] in tape.inputs:
+                source = self.labels[tape.inputs.index(step.args[position])][1]
+                text += "" if source.startswith("input ") else f", which is {source}"
+            return text
+
+        constants = [array_of(arg) if isinstance(arg, Tensor) else arg for arg in step.args]
+        finding, details = diagnosis.diagnose(finding, list(map(label, step.variables)), constants)
+        name, position = step.op.name, step.variables[finding.input]
+        text = headline(finding, f"{name} for its {label(position)}")
+        rule = step.rule(position, self.settings.forward)
+        return report(text, step.place, rule=rule, op=name, input=position, **details)
 
     def _about_input(
-        self,
-        comparison: Comparison,
-        finding: Finding,
-        place: tuple[str, int],
-        mistake: mistakes.Mistake | None,
-        op: str | None = None,
+        self, finding: Finding, place: Line, mistake: mistakes.Mistake | None, op: str | None = None
     ) -> GradcheckError:
         position, label = self.labels[finding.input]
-        return report(
-            headline(finding, f"the function for {label}{f', through {op}' if op else ''}"),
-            place,
-            mistake if finding.verdict == "wrong" else None,
-            (comparison, finding),
-            verdict=finding.verdict, op=op, input=position,
-        )  # fmt: skip
-
-
-def headline(finding: Finding, what: str) -> str:
-    if finding.verdict == "wrong":
-        return f"Wrong gradient from {what}."
-    return f"Cannot tell whether the gradient from {what} is right. Try a less extreme input."
+        text = headline(finding, f"the function for {label}{f', through {op}' if op else ''}")
+        return report(text, place, mistake, finding, op=op, input=position)

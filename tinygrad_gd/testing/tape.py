@@ -14,7 +14,7 @@ from ..core.node import Node
 from ..core.tensor import apply, array_of, become, node_of, required_node, wrap
 from ..functions import Tensor
 from ..ops import Array, Primitive
-from .subject import Settings, TensorFunction, subject_of
+from .subject import Settings, TensorFunction, split, subject_of
 
 # As in PyTorch, these read one triangle, but their rules assume that both triangles move together.
 ON_SYMMETRIC_MATRICES = ops.cholesky, ops.eigh
@@ -40,10 +40,11 @@ class Entry(NamedTuple):
         functions = self.op.forward, *self.op.gradients.values()
         return hasattr(self.op, "function") or any(map(is_users, functions))
 
-    def rule(self, position: int) -> Any:
+    def rule(self, position: int, forward: bool) -> Any:
         """Return the function that gives an argument's gradient."""
         if hasattr(self.op, "function"):
-            return self.op.function.backward
+            jvp = self.op.function.jvp
+            return jvp if forward and is_users(jvp) else self.op.function.backward
         rules = self.op.rules_for(tuple(i == position for i in range(len(self.args))))[0]
         return rules[0].written if rules else None
 
@@ -153,9 +154,10 @@ class Tape:
     def pull_op_by_op(self, weights: Array, settings: Settings) -> list[Array]:
         """Apply the chain rule without the engine, running each op afresh just before its rule."""
         totals = {node: np.zeros(value.shape) for node, value in self.recorded.items()}
-        ends = np.cumsum([totals[node].size for node in self.outputs])
-        for node, part in zip(self.outputs, np.split(weights, ends)):
-            totals[node] += part.reshape(totals[node].shape)
+        for node, part in zip(
+            self.outputs, split(weights, [totals[n].shape for n in self.outputs])
+        ):
+            totals[node] += part
         for step, point in reversed(self.operands()):
             incoming = np.concatenate([totals[node] for node in step.outputs], None)
             shares = subject_of(partial(self.run, step), point, settings).pull(incoming)

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..ops import Array
 from .comparison import Comparison, Finding
-from .subject import Settings, Subject, TensorFunction, subject_of
+from .subject import Settings, Subject
 
 
 def _tied_values(point: list[Array]) -> Array:
@@ -14,13 +14,12 @@ def _tied_values(point: list[Array]) -> Array:
     return values[(counts > 1) & np.isfinite(values)]
 
 
-def is_limit_of_right_gradients(
-    op: TensorFunction, comparison: Comparison, finding: Finding
-) -> bool:
+def is_limit_of_right_gradients(finding: Finding) -> bool:
     """Say whether each flagged slope is the true one for some way of breaking the ties.
 
     The median of three equal numbers ignores any one of them, yet has a slope of 1 nearby.
     """
+    comparison = finding.comparison
     point, i = comparison.subject.point, finding.input
     tied, unexplained = _tied_values(point), finding.flagged[:, :-1]
     if not (tied.size and unexplained.any()):
@@ -28,9 +27,7 @@ def is_limit_of_right_gradients(
     for _ in range(48):
         shifts = [comparison.random.normal(0, 1e-4, x.shape) * np.where(x, x, 1) for x in point]
         moved = [np.where(np.isin(x, tied), x + shift, x) for x, shift in zip(point, shifts)]
-        try:
-            nearby = Comparison(subject_of(op, moved, comparison.settings), comparison.settings)
-        except RuntimeError:  # That left the op's domain.
+        if (nearby := comparison.moved(moved)) is None:
             continue
         same = np.isclose(nearby.rows[i].T[finding.elements], finding.analytic, 1e-2, 1e-9)[:, :-1]
         if (same & unexplained).any() and nearby.examine_input(i):
@@ -41,16 +38,13 @@ def is_limit_of_right_gradients(
     return False
 
 
-def shared_badly(
-    op: TensorFunction, point: list[Array], settings: Settings
-) -> tuple[Comparison, Finding] | None:
+def shared_badly(subject: Subject, settings: Settings) -> Finding | None:
     """Move equal elements together. A maximum then moves once, however many of them tie for it."""
-    tied = _tied_values(point)
+    tied = _tied_values(subject.point)
     for value in tied[:: len(tied) // 8 + 1]:
-        comparison = Comparison(_together(subject_of(op, point, settings), value), settings)
-        finding = comparison.examine()
+        finding = Comparison(_together(subject, value), settings).examine()
         if finding is not None and finding.verdict == "wrong":
-            return comparison, finding
+            return finding
     return None
 
 
@@ -64,4 +58,4 @@ def _together(subject: Subject, value: float) -> Subject:
     def pull(weights: Array) -> list[Array]:
         return [np.array(sum(grad[at].sum() for at, grad in zip(places, subject.pull(weights))))]
 
-    return replace(subject, point=[np.array(value)], evaluate=evaluate, pull=pull)
+    return replace(subject, point=[np.array(value)], evaluate=evaluate, pull=pull, frozen={})

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from ..common.packages import users_line
+from ..common.packages import Line, users_line
 from ..common.trees import leaves
 from ..core.modes import no_grad
 from ..core.tensor import array_of, wrap
 from ..functions import Tensor
 from ..ops import Array
-from .subject import flatten
+from .subject import OFF_DOMAIN, flatten, nudged
 from .tape import Entry, Tape
 
 
@@ -24,18 +24,14 @@ def bypass(tape: Tape, point: list[Array]) -> Array:
     return _replay(tape, steps) if steps else _replay(other, other.steps, tape.point)
 
 
-def find_leak(tape: Tape, value: Array) -> tuple[str, int] | None:
+def find_leak(tape: Tape, value: Array) -> Line | None:
     """Return the line of the constants that do most to the outputs when the input is nudged."""
-    random = np.random.default_rng(0)
     for floor in 0, 1:  # A tiny input may need more than a relative nudge to show.
-        nudges = [random.uniform(1, 2, x.shape) / 4096 * (np.abs(x) + floor) for x in tape.point]
-        point = [
-            np.where(np.isfinite(x), x - np.copysign(d, x), x) for x, d in zip(tape.point, nudges)
-        ]
+        point = nudged(tape.point, 2**-11, floor)
         try:
             if np.array_equal(bypass(tape, point), value, equal_nan=True):
                 continue
-        except (ArithmeticError, RuntimeError, ValueError):  # The nudge left the domain.
+        except OFF_DOMAIN:
             return users_line()
         effects = {users_line(): 0.0}
         for k, step in enumerate(_with_constants_of(tape.again(point), tape) or ()):
@@ -44,26 +40,6 @@ def find_leak(tape: Tape, value: Array) -> tuple[str, int] | None:
                 effects[step.place] = effects.get(step.place, 0) + np.nansum(abs(outputs - value))
         return max(effects, key=effects.__getitem__)
     return None
-
-
-def meets_a_jump(tape: Tape) -> bool:
-    """Say whether a mask, an index or a branch changes when the input is nudged either way."""
-    random = np.random.default_rng(0)
-    nudges = [random.normal(0, 2**-12, x.shape) * np.where(x, x, 1) for x in tape.point]
-    for sign in 1, -1:
-        try:
-            other = tape.again([x + sign * nudge for x, nudge in zip(tape.point, nudges)])
-        except (ArithmeticError, RuntimeError, ValueError):  # The edge of the domain is one too.
-            return True
-        if list(map(_outline, tape.steps)) != list(map(_outline, other.steps)):
-            return True
-        for ours, theirs in zip(tape.steps, other.steps):
-            for pair in zip(leaves(ours.args), leaves(theirs.args)):
-                a, b = (array_of(x) if isinstance(x, Tensor) else x for x in pair)
-                is_number = isinstance(a, np.ndarray | int | float)
-                if is_number and not np.array_equal(a, b, equal_nan=True) and not _drifted(a, b):
-                    return True
-    return False
 
 
 def _replay(tape: Tape, steps: list[Entry], point: list[Array] | None = None) -> Array:
@@ -81,8 +57,9 @@ def _with_constants_of(other: Tape, tape: Tape) -> list[Entry] | None:
     steps = []
     for ours, theirs in zip(tape.steps, other.steps):
         args = tuple(b if _drifted(a, b) else a for a, b in zip(ours.args, theirs.args))
-        same = all(a is b for a, b in zip(args, ours.args))
-        steps.append(ours if same else ours._replace(args=args))
+        # An op that was made during the run may close over its values.
+        same = ours.op is theirs.op and all(a is b for a, b in zip(args, ours.args))
+        steps.append(ours if same else ours._replace(op=theirs.op, args=args))
     return steps
 
 
