@@ -1,6 +1,7 @@
 """Triangular solves, QR, the matrix exponential and the distributions, against PyTorch."""
 
 import importlib
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -31,7 +32,7 @@ VECTORS = f"{EVERYTHING}, d.rsample((7, 1)), d.scale_tril, d.covariance_matrix, 
 SOURCES = [
     "solve_triangular(a, b, upper=True)", "solve_triangular(c, a, upper=False)",
     "solve_triangular(a, b.mT, upper=True, left=False, unitriangular=True)",
-    "qr(a)", "qr(b)", "qr(b.mT)", "qr(b, 'complete')", "qr(b[0, :, :1])",
+    "qr(a)", "qr(b)", "qr(b.mT)", "qr(b, 'complete')", "qr(b[0, :, :1])", "qr(a[:, :0])",
     "(*qr(b.mT.detach(), 'complete'), *qr(b.detach(), 'r'), a)",
     "matrix_exp(a)", "matrix_exp(a * 0)", "matrix_exp(a[:1, :1])",
     "matrix_exp(t.stack([a / 100, (a - a.T) * 20, -s * 9]))",
@@ -46,6 +47,7 @@ SOURCES = [
     "kl_divergence(Uniform(-a.exp(), 1.0), Uniform(-20.0, a.exp() + 1))",
     "kl_divergence(Uniform(a, a + s.exp()), Normal(a[0], a.exp()))",
     "kl_divergence(MultivariateNormal(a[0], c), MultivariateNormal(a[:, None], s))",
+    "Categorical(logits=b).log_prob(t.tensor([[[4]], [[0]], [[2]]]))",
     "Multinomial(9, a.exp(), validate_args=False).log_prob(a * a)",
 ]  # fmt: skip
 
@@ -96,6 +98,24 @@ def test_float32_and_edges(source, torch):
 def test_impossible_parameters_and_values_are_named(source, words):
     with pytest.raises(ValueError, match=words):
         function_of(source)[0](tg, *map(tg.tensor, ARRAYS))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda a, b: linalg.solve(a, b),
+        lambda a, b: tg.cholesky_solve(b, a),
+        lambda a, b: distributions.MultivariateNormal(a[0], a).log_prob(b[..., 0]),
+        lambda a, b: distributions.Categorical(a.flatten()).log_prob(b[:, 0, 0].long()),
+    ],
+)
+def test_a_shared_matrix_is_not_copied_for_each_sample(function):
+    a, b = tg.eye(100, requires_grad=True), tg.ones(300, 100, 1)
+    tracemalloc.start()
+    function(a, b).sum().backward()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 300 * a.numel() * a.element_size() / 4
 
 
 def test_the_completed_q_refuses_a_gradient():

@@ -1,6 +1,7 @@
 """Linear algebra on matrices, or stacks of them. All of it is differentiable."""
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 from . import ops
@@ -10,7 +11,7 @@ from .core.forward import has_tangent
 from .core.modes import is_grad_enabled
 from .core.tensor import Tensor, apply
 from .functions import cat, eye, matmul, zeros
-from .functions.matrices import checked_matrices, substitute
+from .functions.matrices import checked_matrices, side_by_side, substitute
 from .functions.norms import linalg_norm as norm
 from .functions.norms import matrix_norm, singular_values, vector_norm
 from .functions.sorting import describe_fields
@@ -33,8 +34,8 @@ def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
     if not left:
         return solve(A.mT, B.mT[None])[0].transpose(-2, -1)
     if _is_vectors(checked_matrices(A), B):
-        return apply(ops.solve, A, B.unsqueeze(-1)).squeeze(-1)
-    return apply(ops.solve, A, B)
+        return side_by_side(ops.solve, A, B.unsqueeze(-1)).squeeze(-1)
+    return side_by_side(ops.solve, A, B)
 
 
 def solve_triangular(
@@ -43,7 +44,9 @@ def solve_triangular(
     """Like `solve`, but read only one triangle of A. `unitriangular` takes its diagonal to be 1."""
     if unitriangular:
         A = checked_matrices(A).masked_fill(eye(A.size(-1), dtype=dtypes.bool), 1)
-    return substitute(A, B, upper) if left else substitute(A.mT, B.mT, not upper).mT
+    if not left:
+        return solve_triangular(A.mT, B.mT, upper=not upper).mT
+    return side_by_side(partial(substitute, upper=upper), A, B)
 
 
 def inv(A: Tensor) -> Tensor:

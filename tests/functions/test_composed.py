@@ -7,7 +7,6 @@ import pytest
 from support import assert_same, leaf, values_and_gradients
 
 import tinygrad_gd as tg
-from tinygrad_gd.functions.shapes import squeeze_, unsqueeze_
 
 RNG = np.random.default_rng(0)
 ARRAYS = RNG.normal(size=(3, 5)), RNG.normal(size=(2, 3, 5))
@@ -25,6 +24,8 @@ DIFFERENTIABLE = [
     "(b @ b.mT).logdet()", "t.logdet(a @ a.T)",
     "t.cholesky_solve(b, t.linalg.cholesky(a @ a.T))",
     "a.cholesky_solve(t.linalg.cholesky(b @ b.mT, upper=True), upper=True)",
+    "b.cholesky_solve(a[:, :3] - a[:, :3].detach().triu(1))",
+    "t.linalg.solve(a[:, :3], t.stack([b, b * b]))", "t.linalg.solve(b[:1, :, :3], b[:, None])",
     "(b * 4).lgamma()", "t.lgamma(a.exp() * 30)", "(a * 1).lgamma_()",
     "b.unfold(2, 3, 2)", "b.unfold(-2, 2, 1).unfold(2, 2, 3)", "a[0, 0].unfold(0, 1, 1)",
     "a.new(b)",
@@ -115,21 +116,20 @@ def test_frombuffer_shares_memory():
 
 
 IN_PLACE = [
-    "y = a * 2; grow(y, 1); y.mul_(y[:1].clone())",
-    "y = b[:1] * 2; shrink(y); y[0] = a[1]",
-    "y = a * 2; v = y[1]; grow(v, 0); v.mul_(b[0, :1])",
-    "z = a * 2; y = z[:, 1:2]; shrink(y, 1); z.mul_(b[0])",
-    "z = a * 2; y = z[1]; grow(z, 0); z.mul_(b[0])",
-    "y = a * 2; v = y[1]; grow(y, 0); v.mul_(b[0, 0])",
-    "y = t.zeros(3, 5).double(); grow(y, -1); y[:, :, 0] = a",
+    "y = a * 2; y.unsqueeze_(1); y.mul_(y[:1].clone())",
+    "y = b[:1] * 2; y.squeeze_(); y[0] = a[1]",
+    "y = a * 2; v = y[1]; v.unsqueeze_(0); v.mul_(b[0, :1])",
+    "z = a * 2; y = z[:, 1:2]; y.squeeze_(1); z.mul_(b[0])",
+    "z = a * 2; y = z[1]; z.unsqueeze_(0); z.mul_(b[0])",
+    "y = a * 2; v = y[1]; y.unsqueeze_(0); v.mul_(b[0, 0])",
+    "y = t.zeros(3, 5).double(); y.unsqueeze_(-1); y[:, :, 0] = a",
 ]
 
 
 @pytest.mark.parametrize("source", IN_PLACE)
 def test_a_shape_changed_in_place_keeps_views_and_gradients(source, torch):
     def function(t, a, b):
-        own = (unsqueeze_, squeeze_) if t is tg else (t.Tensor.unsqueeze_, t.Tensor.squeeze_)
-        scope = {"t": t, "a": a, "b": b, "grow": own[0], "shrink": own[1]}
+        scope = {"t": t, "a": a, "b": b}
         exec(source, scope)
         return scope["y"]
 
@@ -139,16 +139,16 @@ def test_a_shape_changed_in_place_keeps_views_and_gradients(source, torch):
 def test_a_leaf_changes_shape_only_without_gradients():
     x = leaf([1.0, 2.0])
     with pytest.raises(RuntimeError, match="leaf"):
-        unsqueeze_(x, 0)
+        x.unsqueeze_(0)
     x.sum().backward()
     with tg.no_grad():
-        assert unsqueeze_(x, 0) is x
+        assert x.unsqueeze_(0) is x
     (x * x).sum().backward()
     assert x.grad.tolist() == [[3, 5]]
 
 
 def test_a_step_that_changes_a_shape_in_place_is_not_replayed():
-    step = tg.compile(lambda x: unsqueeze_(x, 0) * 2)
+    step = tg.compile(lambda x: x.unsqueeze_(0) * 2)
     with pytest.warns(UserWarning, match="shape in place"):
         for x in [tg.ones(2) for _ in range(5)]:
             assert (step(x).tolist(), x.shape) == ([[2, 2]], (1, 2))

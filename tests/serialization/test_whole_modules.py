@@ -92,6 +92,12 @@ def test_views_of_one_memory_stay_so():
     assert (parts[0].tolist(), parts[3].tolist()) == ([[4, 6], [-8, -10]], [-10] * 3)
 
 
+def test_a_compiled_module_comes_back_as_its_original():
+    model = Net()
+    first, second = tg.load(saved([tg.compile(model), model]))
+    assert first is second and type(first) is Net
+
+
 def test_other_tools_see_a_state_dict():
     model = nn.Sequential(nn.Linear(2, 2), nn.BatchNorm1d(2))
     assert safetensors.numpy.load(saved(model).read()).keys() == model.state_dict().keys()
@@ -177,7 +183,9 @@ print(type(model) is Net, model(torch.ones(2)).item())
 """
 
 
-@pytest.mark.parametrize(("library", "runner"), [("tinygrad_gd", [])])
+@pytest.mark.parametrize(
+    ("library", "runner"), [("tinygrad_gd", []), ("torch", ["-m", "tinygrad_gd.as_torch"])]
+)
 def test_a_script_s_own_class_comes_back_in_another_process(tmp_path, library, runner):
     (tmp_path / "script.py").write_text(SCRIPT.format(library=library))
     first, second = (

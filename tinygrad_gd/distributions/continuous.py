@@ -1,11 +1,12 @@
 """Distributions over real numbers and vectors. Gradients pass through their samples."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 
 from .. import linalg
 from ..functions import Tensor, broadcast_shapes, cholesky_solve, eye, matmul, rand, randn, where
+from ..functions.matrices import side_by_side
 from ..functions.promotion import check_tensor
 from .base import Distribution, as_parameters
 
@@ -93,14 +94,6 @@ class Uniform(Distribution):
         return (self.high - self.low).log()
 
 
-def _on_vectors(function: Callable[[Tensor, Tensor], Tensor], a: Tensor, x: Tensor) -> Tensor:
-    """Apply a function of two matrices to each vector. Those that share `a` are its columns."""
-    x = x.expand((*broadcast_shapes(a.shape[:-2], x.shape[:-1]), -1))
-    shared = x.ndim + 1 - a.ndim
-    columns = x.reshape((x.shape[:shared].numel(), *x.shape[shared:])).movedim(0, -1)
-    return function(a, columns).movedim(-1, 0).contiguous().reshape(x.shape)
-
-
 def _solve_lower(a: Tensor, b: Tensor) -> Tensor:
     return linalg.solve_triangular(a, b, upper=False)
 
@@ -182,7 +175,7 @@ class MultivariateNormal(Distribution):
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         noise = randn((*sample_shape, *self.loc.shape), dtype=self.loc.dtype)
-        return self.loc + _on_vectors(matmul, self._factor, noise)
+        return self.loc + side_by_side(matmul, self._factor, noise.unsqueeze(-1)).squeeze(-1)
 
     def _log_normaliser(self) -> Tensor:
         log_volume = self._factor.diagonal(0, -2, -1).log().sum(-1)
@@ -195,8 +188,8 @@ class MultivariateNormal(Distribution):
                 f"log_prob() takes shape (..., {self.event_shape[0]}), not {tuple(value.shape)}."
             )
         self._require(~value.isnan(), "values without NaN", value)
-        z = _on_vectors(_solve_lower, self._factor, value - self.loc)
-        return -z.square().sum(-1) / 2 - self._log_normaliser()
+        z = _solve_lower(self._factor, (value - self.loc).unsqueeze(-1))
+        return -z.square().sum((-2, -1)) / 2 - self._log_normaliser()
 
     def entropy(self) -> Tensor:
         return (self._log_normaliser() + self.event_shape[0] / 2).expand(self.batch_shape)

@@ -4,7 +4,9 @@ import math
 from collections.abc import Sequence
 from functools import cached_property
 
-from ..functions import Tensor, bernoulli, broadcast_tensors, finfo, multinomial
+from .. import ops
+from ..core.tensor import apply
+from ..functions import Tensor, arange, bernoulli, broadcast_tensors, finfo, multinomial
 from ..functions.promotion import check_tensor, floating
 from ..nn.functional import binary_cross_entropy_with_logits
 from .base import Distribution, as_parameters
@@ -111,8 +113,11 @@ class Categorical(Distribution):
         classes = self.logits.size(-1)
         known = (value >= 0) & (value < classes) & (value == value.floor())
         self._require(known, f"whole numbers from 0 to {classes - 1}", value)
-        index, logits = broadcast_tensors(value.long().unsqueeze(-1), self.logits)
-        return logits.gather(-1, index[..., :1]).squeeze(-1)
+        # Broadcasting the logits instead would make a gradient of their size for each sample.
+        starts = arange(0, self.logits.numel(), classes).reshape(self.batch_shape)
+        return apply(
+            ops.take, self.logits, starts + apply(ops.checked_indices, value.detach(), classes)
+        )
 
     def entropy(self) -> Tensor:
         return -(self.probs * self.logits.clamp(finfo(self.logits.dtype).min)).sum(-1)

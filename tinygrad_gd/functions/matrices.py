@@ -1,15 +1,18 @@
 """Diagonals, triangles, determinants and inverses."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from .. import ops
 from ..core.errors import check_same_dtype
+from ..core.forward import has_tangent
+from ..core.modes import is_grad_enabled
 from ..core.tensor import Tensor, apply, wrap
 from .joining import cat
 from .public import public
-from .shapes import movedim
+from .shapes import broadcast_shapes, movedim
 
 __all__ = [
     "tril", "triu", "diagonal", "diag_embed", "diag", "trace", "det", "logdet", "inverse",
@@ -99,14 +102,32 @@ def inverse(input: Tensor) -> Tensor:
     return apply(ops.inv, checked_matrices(input))
 
 
-def substitute(a: Tensor, b: Tensor, upper: bool) -> Tensor:
-    """Return a⁻¹ b, reading only one triangle of a."""
+def side_by_side(function: Callable[[Tensor, Tensor], Tensor], a: Tensor, b: Tensor) -> Tensor:
+    """Return `function(a, b)`, which solves with square matrices a, or multiplies by them.
+
+    Matrices of b that share one of a become its further columns. Broadcasting would factor a once
+    for each, and make a gradient of its size for each.
+    """
     check_same_dtype("Solving", A=checked_matrices(a), B=b)
     if b.ndim < 2 or b.size(-2) != a.size(-1):
         raise RuntimeError(
             f"Matrices of shape {tuple(a.shape)} need a right side (..., {a.size(-1)}, k), "
             f"not {tuple(b.shape)}. unsqueeze(-1) makes a vector a column."
         )
+    batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    own = (1,) * (len(batch) + 2 - a.ndim) + a.shape[:-2]
+    shared = [axis for axis, n in enumerate(own) if n == 1]
+    if not shared:
+        return function(a, b)
+    last = list(range(-len(shared), 0))
+    b = b.expand((*batch, -1, -1)).movedim(shared, last)
+    a = a.reshape(b.shape[: -len(shared) - 2] + a.shape[-2:])
+    result = function(a, b.flatten(-len(shared) - 1))
+    return result.reshape(b.shape).movedim(last, shared).contiguous()
+
+
+def substitute(a: Tensor, b: Tensor, upper: bool) -> Tensor:
+    """Return a⁻¹ b, reading only one triangle of a."""
     if not upper:  # With its rows and columns reversed, a lower triangle is an upper one.
         return substitute(a.flip(-2, -1), b.flip(-2), True).flip(-2)
     # NumPy has only the general solver. It swaps no rows of an upper triangle, so it is as accurate
@@ -119,8 +140,15 @@ def substitute(a: Tensor, b: Tensor, upper: bool) -> Tensor:
     return cat([substitute(a[..., :half, :half], rest, True), bottom], -2)
 
 
+def _solve_factored(lower: Tensor, b: Tensor) -> Tensor:
+    if not (lower.requires_grad and is_grad_enabled()) and not has_tangent(lower):
+        return substitute(lower.mT, substitute(lower, b, False), True)
+    # As in PyTorch, the zeros above the diagonal get their gradient as entries of L in L Lᵀ.
+    lower = tril(lower) + triu(lower - lower.detach(), 1).nan_to_num()
+    return apply(ops.solve, lower.mT, apply(ops.solve, lower, b))
+
+
 @public
 def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor:
     """Return the X for which L Lᵀ X = `input`, where `input2` is L, or with `upper`, Lᵀ."""
-    lower = input2.mT if upper else input2
-    return substitute(lower.mT, substitute(lower, input, False), True)
+    return side_by_side(_solve_factored, input2.mT if upper else input2, input)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from .decompositions import lapack, solve
-from .primitives import Array, primitive
+from .primitives import Array, Shape, primitive
 
 
 @primitive
@@ -13,9 +13,9 @@ def qr(a: Array) -> Array:
 
 
 @qr.gradient("a")
-def qr_backward(grad: Array, out: Array) -> Array:
-    n = out.shape[-1]
-    (q, r), (dq, dr) = ((x[..., :-n, :], x[..., -n:, :]) for x in (out, grad))
+def qr_backward(grad: Array, a_shape: Shape, out: Array) -> Array:
+    m, n = a_shape[-2:]
+    (q, r), (dq, dr) = ((x[..., :m, :], x[..., m:, :]) for x in (out, grad))
     # Qᵀ dQ is antisymmetric and dR R⁻¹ is upper triangular, so one triangle decides both.
     lower = (r @ dr.mT - dq.mT @ q) * (np.tri(n) - np.eye(n) / 2).astype(out.dtype)
     return solve(r, (dq + q @ (lower + lower.mT)).mT).mT

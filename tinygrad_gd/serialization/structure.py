@@ -106,6 +106,8 @@ class _Writer:
         return name
 
     def _module(self, module: Module, path: Keys) -> Any:
+        while "_orig_mod" in vars(type(module)):  # A compiled module is saved as its original.
+            module = vars(type(module))["_orig_mod"]
         if id(module) in self.modules:
             return {"again": self.modules[id(module)]}
         if remedy := modules.obstacle(module):
