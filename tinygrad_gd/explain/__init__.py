@@ -5,7 +5,7 @@ names.py       what the user calls each tensor
 boxes.py       a recording as boxes, folded by module; drawing.py draws them
 stepper.py     the walk, one node at a time; page.html plays it
 diagnosis.py   why a gradient is missing, zero or not finite; causes.py follows it,
-               and cuts.py reads the source for a stray detach()
+               and source_reader.py looks for a stray detach()
 listing.py     NumPy source, in either mode:
                tracing.py records, algebra.py tidies, syntax.py spells, and
                copying.py brings in the primitives that NumPy has no call for

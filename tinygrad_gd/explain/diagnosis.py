@@ -15,9 +15,9 @@ from ..functions import Tensor
 from ..nn import Module
 from ..ops import Array
 from .causes import Finding, Inquiry
-from .cuts import find_cuts
 from .lookback import Lookback, edges
 from .names import Given, Names, printable, table
+from .source_reader import find_cuts
 
 
 class Diagnosis(str):

@@ -13,7 +13,7 @@ from ..nn import Module
 from ..nn.hooks import ModuleCall
 
 Given: TypeAlias = Mapping[str, Tensor | Module] | Module | None
-Call: TypeAlias = tuple[Module, int, int]
+LayerRun: TypeAlias = tuple[Module, int, int]
 
 
 class Names:
@@ -64,18 +64,18 @@ class Names:
         return [(printable(name), x) for name, x in self.given + members + self.variables]
 
 
-def _calls(node: Node) -> list[Call]:
+def _calls(node: Node) -> list[LayerRun]:
     """Return the modules that returned a node, each with the serial numbers of its call."""
     noted = [note for note in node.notes if isinstance(note, ModuleCall)]
     return [(module, start, end) for weak, start, end in noted if (module := weak()) is not None]
 
 
-def call_stacks(nodes: list[Node]) -> dict[Node, tuple[Call, ...]]:
+def call_stacks(nodes: list[Node]) -> dict[Node, tuple[LayerRun, ...]]:
     """Return the module calls that were under way when each op ran, outermost first."""
     by_start = {call[1]: call for node in nodes for call in _calls(node)}
     pending = [by_start[start] for start in sorted(by_start, reverse=True)]
-    stacks: dict[Node, tuple[Call, ...]] = {}
-    stack: tuple[Call, ...] = ()
+    stacks: dict[Node, tuple[LayerRun, ...]] = {}
+    stack: tuple[LayerRun, ...] = ()
     for node in (node for node in nodes if node.parents):
         while pending and pending[-1][1] < node.serial:
             stack += (pending.pop(),)
