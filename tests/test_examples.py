@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+import tinygrad_gd as tg
+
 EXAMPLES = Path(__file__).parent.parent / "examples"
 
 
@@ -36,3 +38,12 @@ def test_every_batch_size_lowers_the_loss_on_digits(run):
     assert len(comparison.trials) == 6
     assert all(trial.losses[-1] < trial.losses[0] for trial in comparison.trials)
     assert Path("batch_sizes.png").exists()
+
+
+def test_table_regression_stops_early_and_saves_a_model_as_good_as_least_squares(run):
+    result = run("table_regression.py")
+    history, (X, y) = result["history"], result["test"].tensors
+    assert len(history.epoch_losses) == history.best_epoch + 20 < 5000
+    saved = tg.load("mpg.safetensors")
+    error = (X @ saved["weight"].T + saved["bias"] - y).square().mean().item()
+    assert error == pytest.approx(result["exact"], rel=0.01)

@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from support import hand_written_loop, leaf
 
 import tinygrad_gd as tg
+from tinygrad_gd import __main__ as demonstration
 from tinygrad_gd.__main__ import half_squared_error, main, reference_problem
 from tinygrad_gd.utils.data import DataLoader, TensorDataset
 
@@ -89,8 +91,20 @@ def test_demonstration_prints_the_results_and_saves_the_figure(tmp_path, capsys,
     lines = capsys.readouterr().out.splitlines()
     assert lines[1].split()[-3:] == lines[2].split()[-3:]
     assert any("7.99860658" in line and "1028.582327" in line for line in lines)
-    assert [line.split()[-2] for line in lines if line.endswith(backend)] == ["4", "404", "4032"]
+    assert [line.split()[-4] for line in lines if line.endswith(backend)] == ["4", "404", "4032"]
     assert (tmp_path / "figure.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_demonstration_tells_the_three_methods_apart(tmp_path, monkeypatch):
+    runs = []
+    monkeypatch.setattr(demonstration, "draw", lambda found, *_: runs.extend(found) or Figure())
+    main(["--output", str(tmp_path / "figure.png"), "--epochs", "8"])
+    best = np.linalg.lstsq(X, y)[0].ravel()
+    after_one_epoch = [np.linalg.norm(run.path[len(run.path) // 8] - best) for run in runs]
+    wobble = [np.linalg.norm(np.diff(run.path[-8:], 2, axis=0)) for run in runs[1:]]
+    assert after_one_epoch[0] > 2 * after_one_epoch[1] > 4 * after_one_epoch[2]
+    assert wobble[1] > 2 * wobble[0]
+    assert (np.diff(np.linalg.norm(runs[0].path - best, axis=1)) < 0).all()
 
 
 def test_demonstration_explains_divergence(tmp_path, capsys):

@@ -3,6 +3,7 @@
 import argparse
 import math
 import sys
+import time
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -18,13 +19,16 @@ from tinygrad_gd.training import DivergenceWarning, NonFiniteLossError
 from tinygrad_gd.utils.data import DataLoader, TensorDataset
 
 ROWS = 1008
+_ARROW = {"arrowstyle": "->", "color": "0.3", "shrinkB": 4}
 
 
 class Run(NamedTuple):
     name: str
-    backend: str
-    weights: Array
+    batch_size: int
     path: Array  # The weights before the first step and after each one.
+    loop_seconds: float
+    fit_seconds: float
+    backend: str
 
 
 def reference_problem(seed: int = 1008) -> tuple[Array, Array]:
@@ -54,27 +58,32 @@ def cross_check(X: Array, y: Array) -> None:
 
 
 def descend(name: str, X: Array, y: Array, size: int, lr: float, epochs: int, seed: int) -> Run:
-    loader: Any = DataLoader(TensorDataset(X, y), batch_size=size, shuffle=True)
+    loader: Any = DataLoader(TensorDataset(X, y), batch_size=size, shuffle=size < ROWS)
 
-    def start() -> tuple[tg.nn.Linear, tg.optim.SGD]:
-        model = tg.nn.Linear(3, 1, bias=False, dtype=tg.float64)
+    model = tg.nn.Linear(3, 1, bias=False, dtype=tg.float64)
+    optimizer = tg.optim.SGD(model.parameters(), lr=lr)
+
+    def start() -> float:
         tg.nn.init.zeros_(model.weight)
         tg.manual_seed(seed)
-        return model, tg.optim.SGD(model.parameters(), lr=lr)
+        return time.perf_counter()
 
-    trained, optimizer = start()
-    history = tg.fit(trained, half_squared_error, optimizer, loader, epochs=epochs)
+    fit_seconds = math.inf
+    for _ in range(8):  # The first calls also compile.
+        started = start()
+        history = tg.fit(model, half_squared_error, optimizer, loader, epochs=epochs)
+        fit_seconds = min(fit_seconds, time.perf_counter() - started)
 
     # The same run as a hand-written loop, which can note the weights after every step.
-    model, optimizer = start()
-    path = [model.weight.tolist()[0]]
+    started, path = start(), model.weight.tolist()
     for _ in range(epochs):
         for inputs, target in loader:
             optimizer.zero_grad()
             half_squared_error(model(inputs), target).backward()
             optimizer.step()
             path += model.weight.tolist()
-    return Run(name, history.backend, trained.weight.detach().numpy()[0], np.array(path))
+    loop_seconds = time.perf_counter() - started
+    return Run(name, min(size, ROWS), np.array(path), loop_seconds, fit_seconds, history.backend)
 
 
 def draw(runs: list[Run], X: Array, best: Array, epochs: int) -> Figure:
@@ -82,24 +91,28 @@ def draw(runs: list[Run], X: Array, best: Array, epochs: int) -> Figure:
         """The loss above its minimum, which is ½ (w − w*)ᵀ XᵀX (w − w*)."""
         return (((weights - best) @ (X.T @ X)) * (weights - best)).sum(-1) / 2
 
-    figure = Figure(figsize=(14, 4.6), layout="constrained")
-    curves, whole, close = figure.subplots(1, 3)
-    for axes, centre, radius in (whole, best[1:] / 2, 3.0), (close, best[1:], 0.45):
-        w1, w2 = np.meshgrid(*(np.linspace(c - radius, c + radius, 80) for c in centre))
-        grid = np.stack([np.full_like(w1, best[0]), w1, w2], axis=-1)
-        axes.clabel(axes.contour(w1, w2, excess(grid), 7, colors="0.7", linewidths=0.7), fontsize=7)
-        axes.plot(*best[1:], "k*", markersize=11, label="least squares", zorder=5)
-        axes.set(xlabel="$w_1$", ylabel="$w_2$", xlim=w1[0, [0, -1]], ylim=w2[[0, -1], 0], aspect=1)
-    for run in reversed(runs):
-        few = len(run.path) < 50
-        style: Any = {"label": run.name, "marker": "." if few else "", "lw": 1.4 if few else 0.6}
+    figure = Figure(figsize=(13, 3.9), layout="constrained")
+    *maps, curves = figure.subplots(1, 4, width_ratios=[1, 1, 1, 1.35])
+    w1, w2 = np.meshgrid(np.linspace(-0.8, 4.6, 80), np.linspace(-5.1, 1.1, 80))
+    heights = excess(np.stack([np.full_like(w1, best[0]), w1, w2], axis=-1))
+    for number, (axes, run) in enumerate(zip(maps, runs)):
+        steps, color = (len(run.path) - 1) // epochs, f"C{number}"
+        axes.contour(w1, w2, np.sqrt(heights), 8, colors="0.85", linewidths=0.8)
+        axes.plot(*run.path[:, 1:].T, color=color, lw=0.5 if steps > 200 else 1.3)
+        axes.plot(*run.path[::steps, 1:].T, "o", color=color, mec="k", ms=4.5, label="epochs")
+        axes.plot(*best[1:], "*", color="w", mec="k", ms=11, label="least squares")
+        axes.annotate("after 1 epoch", run.path[steps, 1:], (-0.4, -4.9), arrowprops=_ARROW)
+        axes.set(xlabel="$w_1$", xlim=w1[0, [0, -1]], ylim=w2[[0, -1], 0], aspect=1)
+        axes.set_title(f"{run.name}: {run.batch_size:,} row{'s' * (run.batch_size > 1)} a step")
+        style = {"color": color, "lw": 0.4 if steps > 200 else 1.5, "zorder": 5 - number}
         curves.semilogy(np.linspace(0, epochs, len(run.path)), excess(run.path), **style)
-        whole.plot(*run.path[:, 1:].T, **style)
-        close.plot(*run.path[:, 1:].T, **style)
-    curves.set(xlabel="epoch", ylabel="loss on all rows, above its minimum", title="Loss")
-    whole.set_title("Paths over the loss contours")
-    close.set_title("Close to the minimum")
-    whole.legend(loc="lower left")
+        curves.plot([], color=color, label=run.name)
+    maps[0].set_ylabel("$w_2$")
+    curves.set(xlabel="epoch", title="loss above least squares")
+    curves.locator_params(axis="x", integer=True)
+    if runs:
+        maps[0].legend(loc="upper right", fontsize="small")
+        curves.legend(loc="upper right")
     return figure
 
 
@@ -125,9 +138,9 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
     count = _number(int, 0, math.inf, "a whole number, 1 or more")
     seed = _number(int, -1, 2**32, "a whole number from 0 to 4294967295")
     add = parser.add_argument
-    add("--lr", type=rate, help="learning rate (default: 0.001 for batch descent, else 0.01)")
+    add("--lr", type=rate, help="learning rate of all three (default: one that suits each)")
     add("--batch-size", type=count, default=10, help="rows in a mini-batch (default: 10)")
-    add("--epochs", type=count, default=10, help="passes over the data (default: 10)")
+    add("--epochs", type=count, default=20, help="passes over the data (default: 20)")
     add("--seed", type=seed, default=1008, help="for the data and the shuffles (default: 1008)")
     add("--output", type=Path, default="descent.png", help="the figure (default: descent.png)")
     options = parser.parse_args(argv)
@@ -144,27 +157,30 @@ def main(argv: list[str] | None = None) -> int:
     cross_check(X, y)
     best = np.linalg.lstsq(X, y)[0].ravel()
 
-    def report(name: str, weights: Array, steps: object = "", backend: str = "") -> None:
+    def report(name: str, weights: Array, rest: str = "") -> None:
         error = ((y.ravel() - X @ weights) ** 2).sum()
-        print(f"{name:<16}{_columns(weights, '13.8f')}{error:16.6f}{steps:>8}  {backend}".rstrip())
+        print(f"{name:<14}{_columns(weights, '12.8f')}{error:14.6f}{rest}")
 
-    print(f"{'':16}{_columns(['w0', 'w1', 'w2'], '>13')}{'squared error':>16}{'steps':>8}  backend")
+    timings = f"{'steps':>7}  seconds: loop{'fit':>9}  backend"
+    print(f"{'':14}{_columns(['w0', 'w1', 'w2'], '>12')}{'squared error':>14}{timings}")
     report("least squares", best)
+    # The loss is a sum, so a larger batch needs a smaller rate.
     methods = (
-        ("batch", ROWS, 1e-3),
-        ("mini-batch", options.batch_size, 1e-2),
-        ("stochastic", 1, 1e-2),
+        ("batch", ROWS, 0.0008),
+        ("mini-batch", options.batch_size, min(0.004, 0.8 / min(options.batch_size, ROWS))),
+        ("stochastic", 1, 0.04),
     )
     runs = []
     for name, size, lr in methods:
         try:
             with warnings.catch_warnings(action="error", category=DivergenceWarning):
                 run = descend(name, X, y, size, options.lr or lr, options.epochs, options.seed)
-            runs.append(run)
         except (NonFiniteLossError, DivergenceWarning) as error:
-            print(f"{name:<16}{error}")
+            print(f"{name:<14}{error}")
         else:
-            report(name, runs[-1].weights, len(runs[-1].path) - 1, runs[-1].backend)
+            runs.append(run)
+            seconds = f"{run.loop_seconds:15.4f}{run.fit_seconds:9.4f}"
+            report(name, run.path[-1], f"{len(run.path) - 1:7}{seconds}  {run.backend}")
     draw(runs, X, best, options.epochs).savefig(options.output, dpi=110)
     print(f"\nSaved {options.output}")
     return int(len(runs) < len(methods))

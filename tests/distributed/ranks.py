@@ -17,7 +17,7 @@ from tinygrad_gd import distributed as dist
 from tinygrad_gd import nn
 from tinygrad_gd.compiler.cpu import backends
 from tinygrad_gd.nn.parallel import DistributedDataParallel
-from tinygrad_gd.utils.data import DataLoader, DistributedSampler
+from tinygrad_gd.utils.data import DataLoader, DistributedSampler, Subset
 
 MSE, DATA = nn.MSELoss(), regression_loader(rows=48 + 6).dataset
 
@@ -77,6 +77,26 @@ def training(backend):
     first = model.module[0].weight.detach().clone()
     dist.broadcast(first, 0)
     assert tg.equal(first, model.module[0].weight)
+
+
+def early_stopping():
+    """Each rank sees other rows, and all decide as one process does on the whole of them."""
+    held_out = regression_loader(rows=12 + 6).dataset
+
+    def run(model, ranks, number, callback=None):
+        loader = DataLoader(DATA, 6 // ranks, sampler=DistributedSampler(DATA, ranks, number))
+        shares = DataLoader(Subset(held_out, np.array_split(range(17), ranks)[number]), 4)
+        options = {"metrics": {"mae": nn.L1Loss()}, "patience": 2, "max_grad_norm": 0.5}
+        options |= {"epochs": 50, "validation": shares, "callback": callback}
+        return tg.fit(model, MSE, sgd(model), loader, **options)
+
+    expected = run(alone := network(0), 1, 0)
+    history = run(model := DistributedDataParallel(network(rank)), size, rank)
+    assert history.backend == "native" and len(history.epoch_losses) < 50
+    assert history.best_epoch == expected.best_epoch
+    assert history.metrics["mae"] == pytest.approx(expected.metrics["mae"], rel=1e-4)
+    assert_same(model.module.state_dict(), alone.state_dict())
+    assert len(run(model, size, rank, lambda _: rank == 1).epoch_losses) == 1
 
 
 class Branching(nn.Module):
@@ -141,6 +161,7 @@ def healthy():
     collectives()
     accumulation()
     compiled_by_hand()
+    early_stopping()
     for backend in "loop", "eager", "native":
         training(backend)
     backends.native_backend = lambda: None

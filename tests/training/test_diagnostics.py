@@ -10,11 +10,13 @@ import tinygrad_gd as tg
 from tinygrad_gd import nn
 from tinygrad_gd.__main__ import half_squared_error, reference_problem
 from tinygrad_gd.training import (
+    BatchSizeComparison,
     NonFiniteLossError,
     compare_batch_sizes,
     gradient_noise_scale,
     max_stable_lr,
 )
+from tinygrad_gd.training.batch_sizes import Trial
 from tinygrad_gd.utils.data import DataLoader, SubsetRandomSampler, TensorDataset
 
 MSE = nn.MSELoss()
@@ -145,11 +147,31 @@ def test_comparison_has_a_row_for_each_size_and_recommends_one_that_converged(tm
     assert table[1008]["final_loss"] == pytest.approx(least / 1008)
     assert table[1]["noise"] > table[512]["noise"] > 100 * table[1008]["noise"]
     best = table[result.recommended]
-    assert best["seconds_to_target"] == min(row["seconds_to_target"] for row in table.values())
-    assert best["final_loss"] <= result.target < 2 * least / 1008
-    assert f"Use batch size {result.recommended}" in str(result)
+    assert best["seconds_to_target"] <= 2 * min(row["seconds_to_target"] for row in table.values())
+    assert best["final_loss"] <= result.target == pytest.approx(1.01 * least / 1008)
     figure = result.plot(tmp_path / "sizes.png")
     assert [len(ax.lines) + len(ax.patches) for ax in figure.axes] == [7, 7, 6, 6]
+
+
+def test_comparison_aims_at_the_optimum_and_takes_the_same_steps_to_it_each_time():
+    X, y = diabetes(standardised=True)
+    model, loader = linear(X, y, 32)
+    results = [compare_batch_sizes(model, MSE, loader, [64, 442], seconds=0.05) for _ in range(2)]
+    least = np.linalg.lstsq(X, y)[1][0] / 442
+    assert [result.target for result in results] == pytest.approx([1.01 * least] * 2, rel=1e-3)
+    first, second = (result.trials[0] for result in results)
+    assert first.lr == second.lr and first.losses[:12].tolist() == second.losses[:12].tolist()
+
+
+@pytest.mark.parametrize(
+    ("paces", "advice", "recommended"),
+    [((1, 3, 9), "Use batch size 1:", 1), ((1.5, 1, 9), "Batch sizes 1 and 8 tie", 8)],
+)
+def test_sizes_that_a_clock_cannot_tell_apart_are_said_to_tie(paces, advice, recommended):
+    steps = np.arange(20)
+    trials = [Trial(8**i, 0.1, steps, steps * x, 0.5**steps) for i, x in enumerate(paces)]
+    result = BatchSizeComparison(trials, target=0.01)
+    assert advice in str(result) and result.recommended == recommended
 
 
 def test_comparison_finds_a_step_that_works_where_half_the_local_limit_does_not():
@@ -178,7 +200,7 @@ def test_model_and_random_state_are_left_as_they_were(diagnostic):
 
     def state(model, loader):
         grads = [parameter.grad for parameter in model.parameters()]
-        return [model.state_dict(), grads, model[2].training, list(loader), tg.randn(1)]
+        return [model.state_dict(), grads, model[2].training, list(loader), tg.rand(1)]
 
     expected = state(*build())
     model, loader = build()

@@ -139,7 +139,7 @@ def test_history_weights_batches_by_their_rows_and_validates_in_eval_mode(backen
 def test_plot_draws_each_series(tmp_path):
     history = tg.fit(*problem(), epochs=3, validation=regression_loader(), compile=False)
     lines = history.plot(tmp_path / "loss.png").axes[0].lines
-    assert [len(line.get_ydata()) for line in lines] == [15, 3, 3]
+    assert [len(line.get_ydata()) for line in lines] == [15, 3, 3, 2]  # The last marks the best.
     assert (tmp_path / "loss.png").stat().st_size and history.backend == "eager"
 
 

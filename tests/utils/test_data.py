@@ -109,7 +109,7 @@ def test_batches_are_the_same_before_and_after_the_switch_to_machine_code(monkey
     native = pytest.importorskip("tinygrad_gd.utils.data.native")
     table = np.random.default_rng(0).random((9000, 300), np.float32)
     loader, epochs, used = DataLoader(TensorDataset(table), 64, shuffle=True), [], []
-    monkeypatch.setattr(tg.utils.data.rows, "with_llvm", lambda _: used.append(1) or native)
+    monkeypatch.setattr(tg.common.extras, "with_llvm", lambda _: used.append(1) or native)
     for lost in -1.0, 1.0:
         assert not used
         monkeypatch.setattr(tg.utils.data.rows._native, "seconds_lost", lost)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..common.frames import numbers_in
 from .dtypes import DTYPES, Size, numpy_dtype
 from .modes import unreplayable
 
@@ -79,19 +80,9 @@ def _from_objects(array: NDArray[Any]) -> NDArray[Any]:
 
 def _from_pandas(table: Any) -> NDArray[Any]:
     """Convert column by column: pandas alone turns any mix with booleans into Python objects."""
-    columns = []
-    for name, column in table.items() if table.ndim == 2 else [(table.name, table)]:
-        try:
-            columns.append(to_array(column.to_numpy()))
-        except TypeError:
-            example = next(iter(column.dropna()), None)
-            raise TypeError(
-                f"Column {name!r} is not numeric: it has dtype {column.dtype} and values such as "
-                f"{example!r}. Drop it, convert it with pandas.to_numeric, or encode it with "
-                "pandas.get_dummies; fill or drop missing values."
-            ) from None
     if table.ndim == 1:
-        return columns[0]
+        return numbers_in(table)
+    columns = [numbers_in(column) for _, column in table.items()]
     return np.stack(columns, axis=1) if columns else np.empty(table.shape)
 
 

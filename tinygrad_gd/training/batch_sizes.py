@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..compiler import CompiledStep
 from ..nn import Module
 from ..nn.parallel import DistributedDataParallel
 from ..ops import Array
@@ -18,13 +17,16 @@ from ..optim import SGD
 from ..utils.data import DataLoader, Subset
 from ..utils.data.sampler import positive_integer
 from .diagnostics import max_stable_lr
-from .feeds import LossFunction, feed_for
+from .feeds import LossFunction, PacedStep, batch_loss, feed_for, row_count
 from .history import new_figure
-from .loop import make_step, mean_loss
-from .nonfinite import NotFinite, Snapshot
 from .probing import on_copies, shuffled_rows
+from .snapshots import Snapshot
+from .steps import NotFinite, training_step
+from .validation import evaluating
 
-_TOLERANCE = 0.01  # Of the fall in the loss.
+_TOLERANCE = 0.01
+_TIE = 2  # Short timings of one and the same run can differ by nearly this factor.
+_WINDOW = 4  # Readings over which a loss must hold, since one can be lucky.
 _TAIL = 12  # Readings taken close together at the end, where only noise should move the loss.
 
 
@@ -52,10 +54,15 @@ class Trial(NamedTuple):
         trend = np.polynomial.Polynomial.fit(steps, losses, 2)
         return float((losses - trend(steps)).std(ddof=3))
 
+    def steps_to(self, target: float) -> float:
+        """Return the steps to reach the target and hold it, or infinity. No clock is involved."""
+        held = np.lib.stride_tricks.sliding_window_view(self.losses, _WINDOW).mean(axis=1)
+        reached = (held <= target) & (self.losses[: len(held)] <= target)
+        return float(self.steps[reached.argmax()]) if reached.any() else math.inf
+
     def seconds_to(self, target: float) -> float:
-        """Return when the loss first reached the target, or infinity if it did not end there."""
-        reached = self.seconds[self.losses <= target]
-        return float(reached[0]) if self.final_loss <= target and reached.size else math.inf
+        """Return the time for those steps at the best pace, which is the steadiest to measure."""
+        return self.steps_to(target) * float((np.diff(self.seconds) / np.diff(self.steps)).min())
 
 
 @dataclass(eq=False, repr=False)
@@ -63,17 +70,18 @@ class BatchSizeComparison:
     """What `compare_batch_sizes` found. Print it for the table."""
 
     trials: list[Trial]
+    target: float
 
     @property
-    def target(self) -> float:
-        """The loss that lies 99% of the way from the start to the best end."""
-        best = min(trial.final_loss for trial in self.trials)
-        return best + _TOLERANCE * abs(float(self.trials[0].losses[0]) - best)
+    def tied(self) -> list[int]:
+        """The batch sizes that reached the target soonest, as far as a clock can tell."""
+        seconds = {trial.batch_size: trial.seconds_to(self.target) for trial in self.trials}
+        return [size for size in seconds if seconds[size] <= _TIE * min(seconds.values())]
 
     @property
     def recommended(self) -> int:
-        """The batch size that reached the target soonest, and stayed there."""
-        return min(self.trials, key=lambda trial: trial.seconds_to(self.target)).batch_size
+        """The largest of the tied sizes, which leaves the least noise."""
+        return max(self.tied)
 
     @property
     def table(self) -> list[dict[str, float]]:
@@ -88,7 +96,13 @@ class BatchSizeComparison:
         lines = ["batch size        lr    rows/s  final loss     noise  seconds to target"]
         for row in self.table:
             lines.append("{:10d}{:10.3g}{:10.3g}{:12.5g}{:10.2g}{:19.3g}".format(*row.values()))
-        lines.append(f"Use batch size {self.recommended}: first to a loss of {self.target:.5g}.")
+        *others, size = self.tied
+        goal = f"a loss of {self.target:.4g}"
+        if others:
+            sizes = f"{', '.join(map(str, others))} and {size}"
+            lines.append(f"Batch sizes {sizes} tie: their times to {goal} are within {_TIE}x.")
+        else:
+            lines.append(f"Use batch size {size}: first to {goal}.")
         return "\n".join(lines)
 
     def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
@@ -96,9 +110,9 @@ class BatchSizeComparison:
         figure = new_figure(path, figsize=(9, 6.5))
         (by_steps, by_time), (speed, noise) = figure.subplots(2, 2)
         for i, trial in enumerate(self.trials):
-            name, best = f"{trial.batch_size:,}", trial.batch_size == self.recommended
+            name, best = f"{trial.batch_size:,}", trial.batch_size in self.tied
             style = {"color": f"C{i}", "lw": 2.5 if best else 1}
-            label = name + " (recommended)" * best
+            label = name + " (quickest)" * best
             by_steps.plot(trial.steps[1:], trial.losses[1:], label=label, **style)
             by_time.plot(trial.seconds[1:], trial.losses[1:], **style)
             speed.bar(name, trial.rows_per_second, color=style["color"])
@@ -126,40 +140,59 @@ def compare_batch_sizes(
 ) -> BatchSizeComparison:
     """Train a copy of the model for `seconds` at each batch size, by plain SGD.
 
-    Each size starts from half its stable step, and quarters it while that clearly ends lower. The
-    sizes default to 1, 64, 128, 256, 512 and all rows. Of more than `max_rows` rows, a random
-    sample stands for them all.
+    Each size starts from half its stable step, and quarters it while that clearly ends lower. It is
+    judged by the step that reaches the target first. The sizes default to 1, 64, 128, 256, 512 and
+    all rows. Of more than `max_rows` rows, a random sample stands for them all.
     """
     if not 0 < seconds < math.inf:
         raise ValueError(f"seconds must be a positive number, but got seconds={seconds}.")
     model = model.module if isinstance(model, DistributedDataParallel) else model
     with on_copies(model, loader):
         data, collate, _ = shuffled_rows(loader, max_rows)
+        probe = list(DataLoader(Subset(data, range(min(len(data), 4096))), 512, collate_fn=collate))
     sizes = (1, 64, 128, 256, 512, len(data)) if sizes is None else sizes
     if not (chosen := sorted({min(positive_integer("size", x), len(data)) for x in sizes})):
         raise ValueError("sizes is empty. List some batch sizes, or leave it out.")
-    probe = list(DataLoader(Subset(data, range(min(len(data), 4096))), 512, collate_fn=collate))
-    trials = []
+    tries = []
     for size in chosen:
         batches = DataLoader[Any](data, size, size < len(data), collate_fn=collate, drop_last=True)
-        trials.append(_tuned(model, loss_fn, batches, probe, seconds))
-    return BatchSizeComparison(trials)
+        tries.append(_tries(model, loss_fn, batches, probe, seconds))
+    target = _target([trial for trials in tries for trial in trials], seconds)
+    best = [min(trials, key=lambda x: (x.steps_to(target), x.final_loss)) for trials in tries]
+    return BatchSizeComparison(best, target)
 
 
-def _tuned(
+def _margin(trial: Trial) -> float:
+    """Return a difference that is small beside both the final loss and the fall to it."""
+    fall = abs(float(trial.losses[0]) - trial.final_loss)
+    return max(_TOLERANCE * min(abs(trial.final_loss), fall), 1e-9 * fall)  # Or else rounding.
+
+
+def _target(trials: list[Trial], seconds: float) -> float:
+    """Return a loss just above the best one.
+
+    If that is still falling, take it at a quarter of the time, so that others can get there too.
+    """
+    best = min(trials, key=lambda trial: trial.final_loss)
+    early = float(np.interp(seconds / 4, best.seconds, best.losses))
+    return max(best.final_loss + _margin(best), early)
+
+
+def _tries(
     model: Module, loss_fn: LossFunction, loader: DataLoader[Any], probe: list[Any], seconds: float
-) -> Trial:
+) -> list[Trial]:
     """A step near the limit leaves much noise, and a network may meet a lower limit further on."""
-    limit, best = max_stable_lr(model, loss_fn, loader, max_batches=128), None
+    limit = max_stable_lr(model, loss_fn, loader, max_batches=128)
+    trials: list[Trial] = []
     for lr in (limit / 2 if limit < math.inf else 1.0) / 4.0 ** np.arange(6):
         if (trial := _run(model, loss_fn, loader, probe, float(lr), seconds)) is not None:
-            margin = _TOLERANCE / 2 * abs(trial.losses[0] - trial.final_loss)
-            if best and best.final_loss <= min(trial.final_loss + margin, best.losses[0]):
+            trials.append(trial)
+            enough = min(trial.final_loss + _margin(trial), trial.losses[0])
+            if len(trials) > 1 and trials[-2].final_loss <= enough:
                 break
-            best = trial
-    if best is None:
+    if not trials:
         raise RuntimeError(f"Batch size {loader.batch_size} diverges even at lr={lr:.3g}.")
-    return best
+    return trials
 
 
 def _run(
@@ -173,13 +206,16 @@ def _run(
     """Return the readings of one run, or None if it diverges. The clock stops for each reading."""
     with on_copies(model, loader) as trained, contextlib.suppress(NotFinite):
         optimizer = SGD(trained, lr)
-        start, step = Snapshot(model, optimizer), CompiledStep(make_step(model, loss_fn, optimizer))
+        start, step = (
+            Snapshot(model, optimizer),
+            PacedStep(training_step(model, loss_fn, optimizer)),
+        )
         _train(step, loader, lambda done, _: int(done < 4))  # Compile before the clock starts.
         start.restore_tensors()
         readings: list[tuple[int, float, float]] = []
 
         def read(done: int, elapsed: float) -> int:
-            readings.append((done, elapsed, mean_loss(model, loss_fn, probe)))
+            readings.append((done, elapsed, _mean_loss(model, loss_fn, probe)))
             if (late := sum(time > seconds for _, time, _ in readings)) == _TAIL:
                 return 0
             due = done * (seconds - elapsed) / elapsed if elapsed else 0
@@ -191,11 +227,17 @@ def _run(
     return None
 
 
+def _mean_loss(model: Module, loss_fn: LossFunction, batches: list[Any]) -> float:
+    with evaluating(model):
+        losses = [float(batch_loss(model, loss_fn, batch)) for batch in batches]
+    return float(np.average(losses, weights=list(map(row_count, batches))))
+
+
 class _Finished(Exception):
     """Ends a run in the middle of an epoch."""
 
 
-def _train(step: CompiledStep, loader: Iterable[Any], read: Callable[[int, float], int]) -> None:
+def _train(step: PacedStep, loader: Iterable[Any], read: Callable[[int, float], int]) -> None:
     """Call `read(steps done, seconds)` and take as many steps as it says, until it says 0."""
     done, elapsed, due, started = 0, 0.0, read(0, 0.0), time.perf_counter()
 
@@ -207,10 +249,10 @@ def _train(step: CompiledStep, loader: Iterable[Any], read: Callable[[int, float
             if not (more := read(done, elapsed)):
                 raise _Finished
             due, started = done + more, time.perf_counter()
-        feed.steps_between_pauses = min(feed.steps_between_pauses, due - done)
+        step.steps_between_pauses = min(step.steps_between_pauses, due - done)
 
     feed = feed_for(step, loader, pause)
-    feed.steps_between_pauses = 1
+    step.steps_between_pauses = 1
     with contextlib.suppress(_Finished):
         while True:
             feed.run(feed.most_epochs())

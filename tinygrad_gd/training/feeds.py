@@ -36,7 +36,10 @@ def split_batch(batch: Any) -> Sequence[Any]:
 
 def batch_loss(model: Module, loss_fn: LossFunction, batch: Any) -> Tensor:
     *inputs, target = split_batch(batch)
-    loss = loss_fn(model(*inputs), target)
+    return checked_loss(loss_fn(model(*inputs), target))
+
+
+def checked_loss(loss: object) -> Tensor:
     if not isinstance(loss, Tensor):
         raise TypeError(
             f"loss_fn(prediction, target) must return a Tensor, not {type(loss).__name__}. "
@@ -49,13 +52,37 @@ def row_count(batch: Sequence[Any]) -> int:
     return next((x.shape[0] for x in reversed(batch) if getattr(x, "ndim", 0)), 1)
 
 
+class PacedStep(CompiledStep):
+    """A compiled step that knows how many of it fit between two looks at the bar and Ctrl-C."""
+
+    def __init__(self, step: Callable[..., Tensor], enabled: bool = True) -> None:
+        super().__init__(step, enabled)
+        self.steps_between_pauses = 4  # At most.
+        self.arrays: list[Array] = []
+
+    def begin_run(self) -> None:
+        """Forget how earlier runs went, and check each recording again before it is replayed."""
+        self._backend, self.arrays = "eager", []
+        self._ready.clear()
+
+    def follow(self, other: "PacedStep") -> None:
+        """Stay in Python if another step has to, without a second warning of the same cause."""
+        self._reason = self._reason or other._reason
+
+    def use(self, table: Table) -> list[Array]:
+        """Return a table's arrays: in the last list if possible, since another is checked anew."""
+        arrays = [array_of(tensor) for tensor in table.tensors]
+        if list(map(id, arrays)) != list(map(id, self.arrays)):
+            self.arrays = arrays
+        return self.arrays
+
+
 class BatchFeed:
     """Works with any iterable of batches, by asking it for each one."""
 
     table: Table | None = None
-    steps_between_pauses = 4  # At most.
 
-    def __init__(self, step: CompiledStep, loader: Iterable[Any], pause: Pause) -> None:
+    def __init__(self, step: PacedStep, loader: Iterable[Any], pause: Pause) -> None:
         self.step, self.loader, self.pause = step, loader, pause
         self.latest: deque[Sequence[Any]] = deque(maxlen=2)
         self.batches_done = 0  # In the current call of `run`.
@@ -74,11 +101,6 @@ class BatchFeed:
             sizes.append(row_count(batch))
             self.batches_done += 1
             self.pause(1)
-        if not losses:
-            raise ValueError(
-                "The loader gave no batches. With drop_last=True the batch size cannot exceed the "
-                "number of rows, and a generator is used up after one epoch."
-            )
         return np.array([losses]), np.array(sizes)
 
 
@@ -89,10 +111,10 @@ class TableFeed(BatchFeed):
     loader: DataLoader[Any]
 
     def __init__(
-        self, step: CompiledStep, loader: DataLoader[Any], table: Table, pause: Pause
+        self, step: PacedStep, loader: DataLoader[Any], table: Table, pause: Pause
     ) -> None:
         super().__init__(step, loader, pause)
-        self.table, self.arrays = table, [array_of(tensor) for tensor in table.tensors]
+        self.table, self.arrays = table, step.use(table)
         self.layouts = tuple((x.shape[1:], x.strides, x.dtype) for x in self.arrays)
         self.rows = len(loader.sampler)
         self.size = min(loader.batch_size, self.rows)
@@ -108,7 +130,7 @@ class TableFeed(BatchFeed):
             replay and not replay.is_random for replay in replays
         ):
             return 1
-        return max(1, min(self.steps_between_pauses // self.whole, 2**17 // self.rows))
+        return max(1, min(self.step.steps_between_pauses // self.whole, 2**17 // self.rows))
 
     def run(self, epochs: int) -> tuple[Array, Array]:
         orders = self.table.rows_of(self.loader.orders(epochs))
@@ -139,11 +161,8 @@ class TableFeed(BatchFeed):
                 losses[done], ran = self.step.run_python(batch, signature, self.arrays), 1
                 self.batches_done += 1
             else:
-                part, started = (
-                    batches[done : done + self.steps_between_pauses],
-                    time.perf_counter(),
-                )
-                failure = None
+                part = batches[done : done + self.step.steps_between_pauses]
+                failure, started = None, time.perf_counter()
                 try:
                     replay.run(part, losses[done:])
                 except StepFailed as error:
@@ -160,16 +179,21 @@ class TableFeed(BatchFeed):
             self.pause(ran)
 
     def _adapt(self, steps: int, seconds: float) -> None:
-        if steps >= min(self.whole, self.steps_between_pauses):  # Not after a short last batch.
-            self.steps_between_pauses = max(
-                1, int(steps * _SECONDS_BETWEEN_PAUSES / (seconds + 1e-6))
-            )
+        if steps >= min(self.whole, self.step.steps_between_pauses):  # Not for a short last batch.
+            fitting = int(steps * _SECONDS_BETWEEN_PAUSES / (seconds + 1e-6))
+            self.step.steps_between_pauses = max(1, fitting)
 
 
-def feed_for(step: CompiledStep, loader: Iterable[Any], pause: Pause) -> BatchFeed:
+def table_of(loader: Iterable[Any]) -> Table | None:
+    """Return the arrays whose rows a loader serves, if it does nothing else."""
     if isinstance(loader, DataLoader) and type(loader).__iter__ is DataLoader.__iter__:
-        table = loader.table()
-        plain = table and not any(tensor.requires_grad for tensor in split_batch(table.tensors))
-        if table and plain and loader.is_regular() and len(loader):
+        return loader.table()
+    return None
+
+
+def feed_for(step: PacedStep, loader: Iterable[Any], pause: Pause) -> BatchFeed:
+    if isinstance(loader, DataLoader) and (table := table_of(loader)):
+        plain = not any(tensor.requires_grad for tensor in split_batch(table.tensors))
+        if plain and loader.is_regular() and len(loader):
             return TableFeed(step, loader, table, pause)
     return BatchFeed(step, loader, pause)

@@ -9,8 +9,11 @@ from numpy.typing import NDArray
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.lines import Line2D
+    from pandas import DataFrame
 
-_MOST_POINTS = 20_000
+LOSSES = "loss", "validation_loss"  # Their names beside those of the metrics.
+_MOST_POINTS = 1000
 
 
 def new_figure(path: object, **options: Any) -> Any:
@@ -26,7 +29,7 @@ def new_figure(path: object, **options: Any) -> Any:
 
 @dataclass(eq=False)
 class History:
-    """The losses of one run of `fit`, and how it ran."""
+    """The losses and metrics of one run of `fit`, and how it ran."""
 
     # The mean of each epoch's batch losses, weighted by the rows in each batch.
     epoch_losses: list[float] = field(default_factory=list)
@@ -35,37 +38,88 @@ class History:
     validation_losses: list[float] = field(default_factory=list)
     backend: str = "eager"  # "native", "numpy" or "eager"
     reason: str | None = None  # Why it is "eager", if it is.
+    metrics: dict[str, list[float]] = field(default_factory=dict)  # On the validation data.
+    best_epoch: int | None = None  # Counted from 1: that of the lowest validation loss.
 
     def __repr__(self) -> str:
         last = f", last loss {self.epoch_losses[-1]:.6g}" if self.epoch_losses else ""
-        return f"<History of {len(self.epoch_losses)} epochs{last}, backend {self.backend!r}>"
+        best = f", best epoch {self.best_epoch}" if self.best_epoch else ""
+        return f"<History of {len(self.epoch_losses)} epochs{last}{best}, backend {self.backend!r}>"
+
+    def __checkpoint__(self) -> dict[str, object]:
+        """Return what `save` writes. `History(**load(path))` makes it a history again."""
+        return dict(vars(self))
+
+    def columns(self) -> dict[str, list[float]]:
+        """Return by name all that has one value an epoch."""
+        every = dict(zip(LOSSES, (self.epoch_losses, self.validation_losses))) | self.metrics
+        return {name: values for name, values in every.items() if values}
+
+    def to_frame(self) -> "DataFrame":
+        """Return a pandas frame of the losses and metrics, indexed by the epoch from 1."""
+        import pandas as pd
+
+        # After Ctrl-C, the last epoch may lack its validation.
+        columns = {name: pd.Series(x, range(1, len(x) + 1)) for name, x in self.columns().items()}
+        return pd.DataFrame(columns).rename_axis("epoch")
 
     def plot(self, path: str | os.PathLike[str] | None = None, *, ax: "Axes | None" = None) -> Any:
-        """Draw the losses against the epoch, and return the Matplotlib figure.
+        """Draw the losses and metrics against the epoch, and return the Matplotlib figure.
 
         With `path`, save it there, which needs no display. With `ax`, draw into those axes.
         """
         if ax is None:
             ax = new_figure(path).subplots()
-        epochs, steps = len(self.epoch_losses), len(self.batch_losses)
-        if steps > epochs:
-            shown = np.arange(0, steps, -(-steps // _MOST_POINTS))
-            times = (shown + 1) * epochs / steps
-            ax.plot(times, self.batch_losses[shown], color="C0", alpha=0.3, lw=0.7, label="batch")
-        for losses, label in (
-            (self.epoch_losses, "epoch mean"),
-            (self.validation_losses, "validation"),
-        ):
-            if losses:
-                color, marker = "C1" if label == "validation" else "C0", "." if epochs <= 50 else ""
-                ax.plot(range(1, epochs + 1), losses, color=color, marker=marker, label=label)
-        if epochs and 0 < 10 * min(self.epoch_losses) < self.batch_losses.max():
-            ax.set_yscale("log")
         ax.set(xlabel="epoch", ylabel="loss")
         ax.locator_params(axis="x", integer=True)
-        if epochs:
-            ax.legend(loc="upper right")
+        if self.epoch_losses:
+            lines, top = self._plot_losses(ax), ax
+            if self.metrics:
+                top = ax.twinx()
+                top.set_ylabel(", ".join(_as_text(name) for name in self.metrics))
+            for number, (name, values) in enumerate(self.metrics.items(), 2):
+                lines += _curve(top, values, label=_as_text(name), color=f"C{number}", ls="--")
+            if self.best_epoch:
+                lines.append(ax.axvline(self.best_epoch, color="gray", ls=":", label="best epoch"))
+            above = {
+                "loc": "lower center",
+                "bbox_to_anchor": (0.5, 1),
+                "ncols": 3,
+                "frameon": False,
+            }
+            top.legend(handles=lines, **above if self.metrics else {"loc": "upper right"})
         figure: Any = ax.figure
         if path is not None:
             figure.figure.savefig(path)
         return figure
+
+    def _plot_losses(self, ax: "Axes") -> list["Line2D"]:
+        """One row's loss can be all but zero, so the epochs' curves set the scale."""
+        epochs, steps, lines = len(self.epoch_losses), len(self.batch_losses), []
+        curves = [*self.epoch_losses, *self.validation_losses]
+        low, high = min(curves), max(curves)
+        if steps > epochs:
+            size = -(-steps // _MOST_POINTS)
+            starts = np.arange(steps // size) * size  # The last group takes what is left over.
+            counts = np.diff(starts, append=steps)
+            means = np.add.reduceat(self.batch_losses, starts) / counts
+            label = "batch" if size == 1 else f"mean of {size:,} batches"
+            times, high = (starts + counts) * epochs / steps, max(high, means.max())
+            lines += ax.plot(times, means, color="C0", alpha=0.3, lw=0.7, label=label)
+        lines += _curve(ax, self.epoch_losses, color="C0", label="epoch mean")
+        if self.validation_losses:
+            lines += _curve(ax, self.validation_losses, color="C1", label="validation")
+        if 0 < 10 * low < high:
+            ax.set_yscale("log")
+            if steps > epochs and means.min() < low / 3:
+                ax.set_ylim(low / 3, 1.5 * high)
+        return lines
+
+
+def _curve(ax: "Axes", values: list[float], **style: Any) -> list["Line2D"]:
+    return ax.plot(range(1, len(values) + 1), values, marker="." * (len(values) <= 50), **style)
+
+
+def _as_text(name: str) -> str:
+    """Matplotlib would read what stands between two dollar signs as a formula."""
+    return str(name).replace("$", r"\$")

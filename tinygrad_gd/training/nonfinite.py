@@ -1,36 +1,35 @@
-"""When the loss stops being finite: finding the cause, and going back to before it."""
+"""When the loss stops being finite: finding the cause."""
 
 import contextlib
-import copy
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
 from .. import ops
-from ..common.restoring import remember
+from ..common.frames import place
 from ..core.anomaly import detect_anomaly
-from ..core.inplace import writable
 from ..core.modes import no_grad
 from ..core.tensor import array_of
 from ..functions import Tensor, cat
 from ..nn import Module
-from ..nn.parameter import Uninitialized
-from ..optim import Optimizer
 from ..utils.data import DataLoader
 from ..utils.data.dataset import Table
 from .diagnostics import stable_step
-from .feeds import BatchFeed, LossFunction, batch_loss
+from .feeds import BatchFeed, LossFunction, batch_loss, table_of
 from .history import History
-from .probing import Batch, on_copies, parts_of, some_batches
+from .probing import Batch, on_copies, some_batches
+from .ranks import is_shared
+from .snapshots import Snapshot
+from .steps import NotFinite
 
 _SECONDS_FOR_ADVICE = 2.0
 _EXPLOSION = 100  # Times the loss at the start.
 _HUGE = 1e8
 
-FIRST_STEP = (
+_FIRST_STEP = (
     "It was so in the very first step, on finite data: look for huge values in the data or the "
     "starting weights."
 )
@@ -48,53 +47,9 @@ class DivergenceWarning(RuntimeWarning):
     """The loss exploded in a run of `fit`, although it stayed finite."""
 
 
-class NotFinite(Exception):
-    """Raised by a step, which does not know where in the run it is."""
-
-
-class Snapshot:
-    """A copy of a model's tensors and of its optimiser's state."""
-
-    def __init__(self, model: Module, optimizer: Optimizer, scheduler: Any = None) -> None:
-        self.optimizer = optimizer
-        # A schedule that is stepped after each batch moves within an epoch.
-        moving = (
-            [vars(scheduler), *optimizer.param_groups] if hasattr(scheduler, "total_steps") else []
-        )
-        self.restore_settings = remember(moving)
-        self.trained = [param for group in optimizer.param_groups for param in group["params"]]
-        tensors = dict.fromkeys([*self.trained, *model.buffers()])
-        self.arrays = [(x, array_of(x).copy()) for x in tensors if array_of(x).flags.writeable]
-        self.state = {param: copy.deepcopy(state) for param, state in optimizer.state.items()}
-        self.make_lazy_again = remember(parts_of(filter(_is_lazy, model.modules())))
-
-    def is_finite_now(self) -> bool:
-        """Say whether the parameters that were finite then still are."""
-        return all(
-            np.isfinite(array_of(tensor)).all() or not np.isfinite(old).all()
-            for tensor, old in self.arrays
-        )
-
-    def restore_tensors(self) -> None:
-        for tensor, array in self.arrays:
-            if tensor.shape == array.shape:
-                np.copyto(writable(tensor), array)
-
-    def restore(self) -> None:
-        self.make_lazy_again()
-        self.restore_tensors()
-        self.optimizer.state.clear()
-        self.optimizer.state.update({x: copy.deepcopy(state) for x, state in self.state.items()})
-        self.restore_settings()
-        self.optimizer.zero_grad()
-
-
-def _is_lazy(module: Module) -> bool:
-    return any(isinstance(x, Uninitialized) for x in vars(module).values())
-
-
-def _bad_value(tensors: Sequence[Any], rows: Any) -> str | None:
-    """Describe the first NaN or infinity in the given rows, without copying much at a time."""
+def _bad_value(table: Table) -> str | None:
+    """Describe the first NaN or infinity in a table's rows, without copying much at a time."""
+    tensors, rows = table.tensors, table.subset
     for number, tensor in enumerate(tensors):
         if not (isinstance(tensor, Tensor) and tensor.is_floating_point() and tensor.ndim):
             continue
@@ -105,17 +60,20 @@ def _bad_value(tensors: Sequence[Any], rows: Any) -> str | None:
             if bad.any():
                 row, *rest = map(int, np.unravel_index(bad.argmax(), bad.shape))
                 column = f", column {rest[0] if len(rest) == 1 else tuple(rest)}" if rest else ""
-                return f"the {name} has {array[(part[row], *rest)]} in row {part[row]}{column}"
+                where = f"row {part[row]}{column}"
+                if names := table.names_for(number):
+                    where = place(names.rows, part[row], names.columns[rest[0] if rest else 0])
+                return f"the {name} has {array[(part[row], *rest)]} in {where}"
     return None
 
 
-def bad_data(table: Table | None, batches: Iterable[Batch], whose: str = "the") -> str | None:
+def _bad_data(table: Table | None, batches: Iterable[Batch], whose: str = "the") -> str | None:
     """Name a NaN or an infinity in the data, or in some batches of it.
 
     A bad value can spoil the parameters through a finite loss, so the failing batch may be clean.
     """
-    in_batches = (f"{bad} of a batch" for x in batches if (bad := _bad_value(x, None)))
-    if found := _bad_value(table.tensors, table.subset) if table else next(in_batches, None):
+    in_batches = (f"{bad} of a batch" for x in batches if (bad := _bad_value(Table(tuple(x)))))
+    if found := _bad_value(table) if table else next(in_batches, None):
         return f"The cause is {whose} data: {found}. Drop such rows or fill in their values."
     return None
 
@@ -146,23 +104,51 @@ def _blame(anomaly: Any) -> str | None:
     return f"The data is finite, and the cause is one op: {anomaly}\n{remedy}"
 
 
-def faulty_op(
-    model: Module, step: Callable[..., Any], feed: BatchFeed, snapshot: Snapshot
-) -> str | None:
+def _faulty_op(model: Module, feed: BatchFeed, snapshot: Snapshot) -> str | None:
     """Run the failing step again, or if the weights are spoilt, the epoch that led up to it."""
     batches: Iterable[Batch] = list(feed.latest)[-1:]
     if not snapshot.is_finite_now():
         snapshot.restore()
         batches = _readable_again(feed)
     with on_copies(model, batches):
-        return _blame(_first_anomaly(step, batches))
+        return _blame(_first_anomaly(feed.step.step, batches))
+
+
+def training_error(
+    what: str,
+    model: Module,
+    loss_fn: LossFunction,
+    feed: BatchFeed,
+    snapshots: tuple[Snapshot, Snapshot],
+    history: History,
+) -> NonFiniteLossError:
+    """Find out why `what` is not finite. The snapshots are from the run's start and the epoch's.
+
+    The model is left as it was in the second.
+    """
+    (start, latest), done = snapshots, len(history.epoch_losses)
+    batch = feed.batches_done + (what == "The loss")
+    try:
+        why = _bad_data(feed.table or table_of(feed.loader), feed.latest)
+        if why is None and not is_shared(model):  # One rank cannot take steps alone.
+            why = _faulty_op(model, feed, latest)
+    finally:
+        latest.restore()
+    if why is None and (done, feed.batches_done) == (0, 0):
+        why = _FIRST_STEP
+    if why is None:
+        advice = _divergence(model, loss_fn, feed, start)
+        why = f"The data is finite, so the cause is divergence. {advice}"
+    kept = f"at the end of epoch {done}" if done else "where it started"
+    where = f"at epoch {done + 1}, batch {batch}"
+    message = f"{what} is not finite {where}. {why} The model is back {kept}."
+    return NonFiniteLossError(message, history)
 
 
 def validation_error(
     model: Module, loss_fn: LossFunction, loader: Iterable[Any], history: History
 ) -> NonFiniteLossError:
-    table = loader.table() if isinstance(loader, DataLoader) else None
-    why = bad_data(table, loader, "the validation")
+    why = _bad_data(table_of(loader), loader, "the validation")
     if why is None and not isinstance(loader, Iterator):
         with on_copies(model, loader), no_grad():
             model.eval()
@@ -194,11 +180,11 @@ def explosion(
     usual = max(abs(began), abs(guess), abs(history.batch_losses[0]))
     if max(losses) <= _EXPLOSION * usual or losses[-1] < usual / 2:
         return None
-    advice = divergence(model, loss_fn, feed, start)
+    advice = _divergence(model, loss_fn, feed, start)
     return f"Training diverged: the loss rose from {began:.3g} to {max(losses):.3g}. {advice}"
 
 
-def divergence(model: Module, loss_fn: LossFunction, feed: BatchFeed, start: Snapshot) -> str:
+def _divergence(model: Module, loss_fn: LossFunction, feed: BatchFeed, start: Snapshot) -> str:
     """Say what step would have been stable where the run began, and whether scaling would help."""
     groups = start.optimizer.param_groups
     rates = ", ".join(f"{float(group['lr']):g}" for group in groups if "lr" in group)
@@ -216,12 +202,13 @@ def divergence(model: Module, loss_fn: LossFunction, feed: BatchFeed, start: Sna
         rows = cat([batch[0] for batch in batches])
         mean, spread = rows.mean(0), rows.std(0)
         scaled = [((x - mean) / (spread + (spread == 0)), *rest) for x, *rest in batches]
-        if (
-            better := stable_step(model, loss_fn, trained, scaled, _SECONDS_FOR_ADVICE)
-        ) > 10 * limit:
+        better = stable_step(model, loss_fn, trained, scaled, _SECONDS_FOR_ADVICE)
+        if better > 10 * limit:
             worst = int((mean**2 + spread**2).argmax())
+            names = table.names_for(0) if (table := table_of(loader)) else None
+            column = f"`{names.columns[worst]}`" if names else worst
             text += (
-                f" Unscaled features make it so small: column {worst} has mean "
+                f" Unscaled features make it so small: column {column} has mean "
                 f"{mean.flatten()[worst]:.3g} and standard deviation {spread.flatten()[worst]:.3g}."
                 f" Standardise them, and it becomes about {better:.3g}."
             )

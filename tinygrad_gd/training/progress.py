@@ -6,6 +6,8 @@ import time
 from types import FrameType
 from typing import Any, Self
 
+from .history import History
+
 _SECONDS_BEFORE_BAR = 1.0
 
 
@@ -46,9 +48,11 @@ class Progress:
             many = (self.total or 0) > 10_000
             self.bar = tqdm(total=self.total, initial=self.steps, unit="step", unit_scale=many)
 
-    def report(self, epoch: int, loss: float) -> None:
+    def report(self, history: History) -> None:
         if self.bar is not None:
-            self.bar.set_postfix_str(f"epoch {epoch}, loss {loss:.4g}", refresh=False)
+            latest = [f"{name} {values[-1]:.4g}" for name, values in history.columns().items()]
+            text = ", ".join([f"epoch {len(history.epoch_losses)}", *latest])
+            self.bar.set_postfix_str(text, refresh=False)
 
     def __exit__(self, kind: object, *_: object) -> None:
         if self.bar is not None:

@@ -4,15 +4,19 @@ import bisect
 import itertools
 import math
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Generic, NamedTuple, TypeVar
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ...core.tensor import array_of, node_of, wrap
 from ...functions import Generator, Tensor, as_tensor, randperm
+from .frames import Names, names_of, split_frame
 from .rows import taken
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 __all__ = ["Dataset", "IterableDataset", "TensorDataset", "ConcatDataset", "Subset", "random_split"]
 
@@ -43,8 +47,12 @@ class TensorDataset(Dataset[tuple[Tensor, ...]]):
     (tensor([0., 1.]), tensor(7))
     """
 
+    classes: list[Hashable] | None = None  # The name of each label, if `from_frame` made them.
+    _names: tuple[Names | None, ...] = ()  # Of each tensor that came from pandas.
+
     def __init__(self, *tensors: Any) -> None:
         _check_labels(tensors)
+        self._names = tuple(names_of(x) if hasattr(type(x), "iloc") else None for x in tensors)
         self.tensors = tuple(map(as_tensor, tensors))
         shapes = [tuple(tensor.shape) for tensor in self.tensors]
         if len({shape[:1] for shape in shapes}) != 1 or not shapes[0]:
@@ -52,6 +60,22 @@ class TensorDataset(Dataset[tuple[Tensor, ...]]):
                 f"Size mismatch between tensors: their shapes are {shapes}, but each needs one row "
                 "per sample. Filter them together, or transpose one whose samples are columns."
             )
+
+    @classmethod
+    def from_frame(
+        cls, frame: "DataFrame", target: Hashable | Sequence[Hashable], *, classes: bool = False
+    ) -> Self:
+        """Take the targets from the named column or columns, and the features from the others.
+
+        Both have the default dtype, and a column for each of the frame's. With `classes`, the
+        target is instead a vector of labels: places in the data set's list of `classes`.
+        """
+        arrays, names = split_frame(frame, target, classes)
+        dataset = cls(*arrays)
+        dataset._names = names
+        if classes:
+            dataset.classes = names[1].classes
+        return dataset
 
     def __getitem__(self, index: Any) -> tuple[Tensor, ...]:
         return tuple(tensor[index] for tensor in self.tensors)
@@ -161,6 +185,13 @@ class Table(NamedTuple):
 
     tensors: tuple[Tensor, ...]
     subset: NDArray[np.int64] | None = None
+    names: tuple[Names | None, ...] = ()
+
+    def names_for(self, number: int) -> Names | None:
+        """Return the labels of a tensor, unless it has none or no longer has their shape."""
+        names = self.names[number] if len(self.names) == len(self.tensors) else None
+        shape = (*self.tensors[number].shape, 1)[: max(self.tensors[number].ndim, 2)]
+        return names if names and shape == (len(names.rows), len(names.columns)) else None
 
     def rows_of(self, samples: Any) -> NDArray[np.int64]:
         rows: NDArray[np.int64] = np.asarray(samples)
@@ -183,8 +214,8 @@ def as_table(dataset: Any) -> Table | None:
     if getattr(type(dataset), "__getitems__", None) not in (None, Subset.__getitems__):
         return None
     if getitem is TensorDataset.__getitem__:
-        return Table(dataset.tensors)
+        return Table(dataset.tensors, None, getattr(dataset, "_names", ()))
     if getitem is Subset.__getitem__ and (whole := as_table(dataset.dataset)):
         samples = checked_rows(dataset.indices, len(dataset.dataset), "Subset")
-        return Table(whole.tensors, whole.rows_of(samples))
+        return whole._replace(subset=whole.rows_of(samples))
     return None
