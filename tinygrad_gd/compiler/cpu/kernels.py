@@ -9,7 +9,7 @@ import numpy as np
 
 from ...common.machine import Target
 from ...ops import Shape
-from ..passes.formulas import Apply, Buffer, Expr, Literal, Load, Total, loads
+from ..passes.formulas import Apply, Buffer, Expr, Literal, Load, Total
 from ..passes.layout import Layout
 from ..passes.plan import ALIGNMENT, Kernel, Reduction
 from .elementary import FUNCTIONS, elementary
@@ -17,7 +17,6 @@ from .llvm import Builder, Vector, constant, element_type
 from .prefetch import Fetch
 from .tiling import SHORT_STRIDES, TURN, Block, choose_tiling, loop_order
 
-_LONG_SUM = 32
 _FAR_ROWS = 2048  # In bytes. The processor does not foresee longer strides.
 
 
@@ -94,8 +93,6 @@ class _Writer:
 
     def _tile(self, points: list[Point], _: list[Vector]) -> list[Vector]:
         reduction = self.kernel.reduction
-        if math.prod(self.kernel.extent) >= _LONG_SUM and len(points) > 4:
-            self._request_operands(points)
         totals = self._totals(reduction, points) if reduction else None
         if not reduction:
             self.each_turn()
@@ -193,15 +190,6 @@ class _Writer:
         interleaved = half, lanes + half, half + 1, lanes + half + 1
         upper, lower = mixed(a, b, *interleaved), mixed(c, d, *interleaved)
         return mixed(upper, lower, pair, pair + 1, lanes + pair, lanes + pair + 1)
-
-    def _request_operands(self, points: list[Point]) -> None:
-        """What is used after a sum can arrive from memory while the sum is computed."""
-        operands = loads(*(formula for _, formula in self.kernel.stores))
-        for load in dict.fromkeys(operands):
-            is_far = max(load.at.strides, default=0) * load.dtype.itemsize >= _FAR_ROWS // 2
-            if is_far and load.buffer not in self.kernel.writes:
-                for point in points:
-                    self.code.prefetch(self._address(load, point))
 
     def _look_ahead(self, point: Point) -> None:
         """A sum down a column takes one cache line from each row. Ask for a later one too."""

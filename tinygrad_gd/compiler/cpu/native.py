@@ -22,7 +22,9 @@ from .threads import Pacer, Team, task_runner
 @functools.lru_cache(maxsize=32)
 def compile_plan(plan: Plan, target: Target) -> Any:
     signature = None, POINTER, POINTER, INTEGER, *[POINTER] * 4, INTEGER, POINTER
-    return compile_text(write_module(plan, target), target, *signature, calls_python=True)
+    # Only inlining needs LLVM's optimiser, which would take as long as all the rest.
+    text, optimise = write_module(plan, target), is_one_piece(plan)
+    return compile_text(text, target, *signature, optimise=optimise, calls_python=True)
 
 
 @functools.cache

@@ -10,9 +10,11 @@ from ...ops import Shape
 from .formulas import Buffer, Expr, Load, effort, loads, memory_order, viewed, whole
 from .layout import NeedsCopy
 from .plan import Call, Kernel, Shaped, Task, can_fail
+from .products import LARGE_PRODUCT
 
 _MOST_EPILOGUE = 24  # The work after a reduction is written out for every element of its tile.
 _MOST_FUSED = 400
+_MOST_LARGE_EPILOGUE = 6  # A large product's tile would also wait for memory, row by row.
 
 Rank = tuple[int, ...]  # Tasks run in the order of their ranks, so a new one moves no other.
 _START: Rank = (-1, -1, 0)
@@ -67,7 +69,11 @@ class TaskList:
         if not isinstance(task, Kernel) or math.prod(task.shape) != math.prod(shape):
             return False
         work = effort(formula, *(expr for _, expr in task.stores))
-        if work > (_MOST_EPILOGUE if task.reduction and math.prod(shape) > 8 else _MOST_FUSED):
+        most = _MOST_EPILOGUE if task.reduction and math.prod(shape) > 8 else _MOST_FUSED
+        is_large_sum = (
+            task.reduction is not None and math.prod(shape + task.extent) >= LARGE_PRODUCT
+        )
+        if work > (_MOST_LARGE_EPILOGUE if is_large_sum else most):
             return False
         results = {stored.buffer: stored for stored, _ in task.stores}
         shared = [load for load in loads(formula) if load.buffer in results]
@@ -90,6 +96,9 @@ class TaskList:
             return False
         if any(results.get(load.buffer, load) != load for load in loads(formula)):
             return False
+        last = max((axis for axis, n in enumerate(task.shape) if n > 1), default=0)
+        if is_large_sum and any(abs(x.at.strides[last]) > 3 for x in loads(target, formula)):
+            return False  # A kernel of its own transposes in registers.
         task.stores.append((target, formula))
         return True
 

@@ -8,10 +8,10 @@ import math
 from collections.abc import Iterator
 
 from ...ops import Shape
-from .formulas import Load, Total, laid_out, replace_loads
+from .formulas import Buffer, Load, Total, replace_loads, whole
 from .layout import Layout
 from .plan import Kernel, Parallel, Reduction, Task
-from .products import PANEL_BYTES, Packer, Panels, factors_of, vector_axis
+from .products import PANEL_BYTES, Packer, Panels, factors_of
 
 _LEAST_COST = 30_000  # Handing work to another core and waiting for it must be worth it.
 _CHUNK_COST, _MOST_CHUNKS = 2**19, 32
@@ -25,8 +25,7 @@ Cuts = dict[int, int]  # The length of a chunk along each axis that is cut, the 
 
 def divide(kernel: Kernel, packer: Packer) -> list[Task]:
     """Return tasks that do what the kernel does."""
-    copies, kernel, panels = packer.pack(kernel)
-    return [task for work in (*copies, (kernel, panels)) for task in _divided(*work)]
+    return [task for work in packer.pack(kernel) for task in _divided(*work)]
 
 
 def _divided(kernel: Kernel, panels: Panels | None = None) -> list[Task]:
@@ -60,9 +59,7 @@ def _divided(kernel: Kernel, panels: Panels | None = None) -> list[Task]:
         kernel.reduction.term.dtype,
         _counts(kernel, summed),
     )
-    along, rank = vector_axis(kernel), len(kernel.shape)
-    order = sorted(range(-len(counts), rank), key=lambda axis: 0 <= axis == along)
-    partial = laid_out(dtype, (*counts, *kernel.shape), [axis + len(counts) for axis in order])
+    partial = whole(Buffer(dtype, (*counts, *kernel.shape)))
     between, within = partial.at.strides[: len(counts)], partial.at.strides[len(counts) :]
     target = Load(partial.buffer, Layout(0, within))
     shares = Kernel(kernel.shape, [(target, Total(dtype))], kernel.reduction)

@@ -14,14 +14,15 @@ import numpy as np
 
 from ...ops import Shape
 from ..tracing.program import contiguous_strides
-from .formulas import Apply, Buffer, Load, memory_order, replace_loads
+from .formulas import Apply, Buffer, Expr, Load, Total, laid_out, memory_order, replace_loads
 from .layout import Layout
 from .plan import Kernel, Task
 
 PANEL_BYTES = 256
 _LANES = 16  # The costs below are in cycles, with two multiplications of such vectors in each.
 _ACROSS_CYCLES = 3  # To add up the lanes of a vector that ran along the sum.
-_LARGE_WORK = 2**22  # Beyond it, loading whole vectors of both factors outruns the cache.
+LARGE_PRODUCT = 2**22  # From this cost on, the factors outgrow the nearest cache.
+_COPY_CYCLES = 0.7  # For each element.
 _SHORT_SUM = 256
 _LEAST_REUSE = 4  # Of each element of a copy.
 _LEAST_PANELLED_BYTES, _LEAST_PANEL_REUSE = 2**17, 32
@@ -46,47 +47,65 @@ def _is_scattered(load: Load, axis: int) -> bool:
     )
 
 
-def vector_axis(
-    kernel: Kernel, uses: Counter[Buffer] | None = None, joins: bool = False
-) -> int | None:
-    """Return the cheapest axis for vectors, counting copies, idle lanes and scattered stores.
+def _idle_factor(length: int) -> float:
+    """Return how much longer a product takes for lanes left empty, and for too few vectors."""
+    return -(-length // _LANES) * _LANES / length * (1 if length >= 4 * _LANES else 1.05)
 
-    `uses` says how many kernels would share a copy. With `joins`, the last axes may act as one.
+
+def _cycles(kernel: Kernel, axis: int, length: int, uses: Counter[Buffer]) -> float:
+    """Estimate a product's time with vectors along an axis, with any copies that it needs."""
+    sizes = kernel.shape + kernel.extent
+    total, copying = math.prod(sizes) / (2 * _LANES) * _idle_factor(length), 0.0
+    for x in factors_of(kernel):
+        elements = math.prod(_moving_shape(x, sizes))
+        if _is_scattered(x, axis):
+            copying += _COPY_CYCLES * elements / max(1, uses[x.buffer])
+        elif x.moves(axis):  # Vectors in overlapping windows straddle cache lines.
+            total *= 1.2 if elements > x.footprint(sizes) else 1
+        elif (
+            1 not in x.at.strides and x.footprint(sizes) * x.dtype.itemsize > _LEAST_PANELLED_BYTES
+        ):
+            total *= 1.3  # Each element that is repeated costs a cache line.
+    if axis < len(kernel.shape):
+        return total + copying
+    slowness = math.inf if copying else 1.3 if math.prod(sizes) > LARGE_PRODUCT else 1
+    return total * slowness + math.prod(kernel.shape) * _ACROSS_CYCLES
+
+
+def last_axis(kernel: Kernel, must_be_copied: bool, is_folded: bool) -> int | None:
+    """Return the axis that should go last in a product's result, if not the one that is last.
+
+    Only convolutions gain: their rows are often short, and their channels many.
     """
-    sizes, count, factors = kernel.shape + kernel.extent, len(kernel.shape), factors_of(kernel)
-    work, outputs = math.prod(sizes), math.prod(kernel.shape)
-    last = max((axis for axis in range(count) if sizes[axis] > 1), default=None)
+    sizes, factors = kernel.shape + kernel.extent, factors_of(kernel)
+    axes = [axis for axis, n in enumerate(kernel.shape) if n > 1]
+    has_windows = any(x.footprint(sizes) < math.prod(_moving_shape(x, sizes)) for x in factors)
+    if not (axes and factors) or (len(sizes) <= 5 and not has_windows):
+        return None
+    *others, last = axes
+    length = sizes[last]
+    for outer in () if is_folded else reversed(others):  # Some may join the last in one loop.
+        if all(x.at.strides[outer] == length * x.at.strides[last] for x in factors):
+            length *= sizes[outer]
+    turning = math.prod(kernel.shape) * _COPY_CYCLES * must_be_copied
+    costs = {axis: _cycles(kernel, axis, sizes[axis], Counter()) + turning for axis in others}
+    best = min(costs, key=costs.__getitem__, default=None)
+    return (
+        best
+        if best is not None and 1.1 * costs[best] < _cycles(kernel, last, length, Counter())
+        else None
+    )
 
-    def cycles(axis: int) -> float:
-        length = sizes[axis]
-        for outer in reversed(range(axis) if joins and axis == last else ()):
-            if all(x.at.strides[outer] == length * x.at.strides[axis] for x in factors):
-                length *= sizes[outer]
-        total = work / length * -(-length // _LANES) / 2
-        for x in factors:
-            copied = math.prod(_moving_shape(x, sizes))
-            if _is_scattered(x, axis):
-                total += copied / (uses[x.buffer] if uses else 1) if axis < count else math.inf
-            elif x.moves(axis) and copied > x.footprint(sizes) and length < 4 * _LANES:
-                total *= 1.2  # Vectors in overlapping windows straddle cache lines.
-        if axis >= count:
-            return total * (1.3 if work > _LARGE_WORK else 1) + outputs * _ACROSS_CYCLES
-        if (
-            not kernel.stores
-        ):  # The result can still be laid out to suit, but row-major is the rule.
-            return total if axis == last else total * 1.1
-        stride = abs(kernel.stores[-1][0].at.strides[axis])
-        return total + outputs * min(1, (stride - 1) / 8)
 
-    axes = [axis for axis, n in enumerate(sizes if kernel.stores else kernel.shape) if n > 1]
-    is_matrix_product = sum(n > 1 for n in kernel.extent) <= 1 and len(sizes) <= 5
-    if (
-        not kernel.stores
-        and is_matrix_product
-        and all(x.footprint(sizes) == math.prod(_moving_shape(x, sizes)) for x in factors)
-    ):
-        return last
-    return min(axes, key=cycles, default=None) if factors else last
+def vector_axis(kernel: Kernel, uses: Counter[Buffer]) -> int:
+    """Return the cheapest axis for a product's vectors. `uses` counts who would share a copy."""
+    written, outputs = kernel.stores[-1][0].at.strides, math.prod(kernel.shape)
+    storing = [outputs * min(1.5, (abs(stride) - 1) / 8) for stride in written]
+    costs = [
+        _cycles(kernel, axis, n, uses) + (storing[axis] if axis < len(storing) else 0)
+        for axis, n in enumerate(kernel.shape + kernel.extent)
+    ]
+    return int(np.argmin(costs))
 
 
 class Panels(NamedTuple):
@@ -98,6 +117,9 @@ class Panels(NamedTuple):
     pitch: int
 
 
+Work = tuple[Kernel, Panels | None]
+
+
 class Packer:
     """Copies factors into better layouts. Kernels that have one in common share its copy."""
 
@@ -105,54 +127,80 @@ class Packer:
         self.uses = Counter(load.buffer for task in tasks for load in factors_of(task))
         self.copies: dict[tuple[Load, Shape, int, int], Buffer] = {}
 
-    def pack(
-        self, kernel: Kernel
-    ) -> tuple[list[tuple[Kernel, Panels | None]], Kernel, Panels | None]:
-        """Return any copies that must be made first, and a kernel that reads them."""
-        if not factors_of(kernel):
-            return [], kernel, None
+    def pack(self, kernel: Kernel) -> list[Work]:
+        """Return any copies, then a kernel that reads them, and perhaps one that transposes."""
+        if not factors_of(kernel) or math.prod(kernel.shape) == 1:
+            return [(kernel, None)]
         kernel = kernel.simplified()
         axis, count = vector_axis(kernel, self.uses), len(kernel.shape)
-        if axis is None or axis >= count:
-            return [], kernel, None
+        if axis >= count:
+            return [(kernel, None)]
+        after: list[Work] = []
+        is_turned = abs(kernel.stores[-1][0].at.strides[axis]) > 3 and not kernel.overlaps
+        if is_turned and kernel.cost >= LARGE_PRODUCT:
+            kernel, turning = _turned_apart(kernel, axis)
+            axis, after = count - 1, [(turning, None)]
         # The sum's axes follow the factor that is not copied, so that they join into long loops.
-        sizes, factors = kernel.shape + kernel.extent, factors_of(kernel)
-        kept = min(factors, key=lambda x: (x.moves(axis), _is_scattered(x, axis)))
-        kernel = kernel.reordered(
-            [*range(count), *(a for a in memory_order(sizes, kept) if a >= count)]
+        kept = min(factors_of(kernel), key=lambda x: (x.moves(axis), _is_scattered(x, axis)))
+        inner = [a for a in memory_order(kernel.shape + kernel.extent, kept) if a >= count]
+        kernel = kernel.reordered([*range(count), *inner])
+        before: list[Work] = []
+        panels = None
+        for factor in factors_of(kernel):
+            if width := self._width(kernel, factor, axis):
+                packed, panels = self._packed(kernel, factor, axis, width, before)
+                kernel = _reading(kernel, factor, packed)
+        return [*before, (kernel, panels), *after]
+
+    def _width(self, kernel: Kernel, factor: Load, axis: int) -> int | None:
+        """Return the width of a factor's panels, or None if it is best read where it lies."""
+        sizes, depth = kernel.shape + kernel.extent, math.prod(kernel.extent)
+        shape, size = _moving_shape(factor, sizes), factor.dtype.itemsize
+        reuse = math.prod(sizes) // math.prod(shape) * self.uses[factor.buffer]
+        is_scattered = _is_scattered(factor, axis)
+        if reuse < (_LEAST_REUSE if is_scattered else _LEAST_PANEL_REUSE):
+            return None
+        # In a short sum it is the result that takes time, and that likes long rows.
+        width = PANEL_BYTES // size * max(1, min(4, _SHORT_SUM // depth))
+        is_large = shape[axis] > width and depth * shape[axis] * size >= _LEAST_PANELLED_BYTES
+        if is_large and not all(x.moves(axis) for x in factors_of(kernel)):
+            return width
+        return shape[axis] if is_scattered and shape[axis] >= _LANES // 2 else None
+
+    def _packed(
+        self, kernel: Kernel, factor: Load, axis: int, width: int, work: list[Work]
+    ) -> tuple[Load, Panels | None]:
+        """Return a copy of a factor. If it is the first, add the kernel that makes it to `work`."""
+        shape = _moving_shape(factor, kernel.shape + kernel.extent)
+        others, key = (*shape[:axis], *shape[axis + 1 :]), (factor, shape, axis, width)
+        strides, is_new = contiguous_strides((*others, width)), key not in self.copies
+        buffer = Buffer(factor.dtype, (-(-shape[axis] // width), *others, width))
+        buffer = self.copies.setdefault(key, buffer)
+        packed = Load(buffer, Layout(0, (*strides[:axis], 1, *strides[axis:-1])))
+        panels = (
+            Panels(axis, width, buffer, math.prod(others) * width) if width < shape[axis] else None
         )
-        sizes, factors = kernel.shape + kernel.extent, factors_of(kernel)
-        copies, panels = [], None
-        for factor in factors:
-            shape, width = _moving_shape(factor, sizes), PANEL_BYTES // factor.dtype.itemsize
-            reuse = math.prod(sizes) // math.prod(shape) * self.uses[factor.buffer]
-            # In a short sum it is the result that takes time, and that likes long rows.
-            width *= max(1, min(4, _SHORT_SUM // math.prod(kernel.extent)))
-            is_large = (
-                math.prod(kernel.extent) * shape[axis] * factor.dtype.itemsize
-                >= _LEAST_PANELLED_BYTES
-            )
-            in_panels = is_large and shape[axis] > width and not all(x.moves(axis) for x in factors)
-            if reuse < (_LEAST_REUSE if _is_scattered(factor, axis) else _LEAST_PANEL_REUSE):
-                continue
-            if not (in_panels or (_is_scattered(factor, axis) and shape[axis] >= _LANES // 2)):
-                continue
-            width = width if in_panels else shape[axis]
-            others = (*shape[:axis], *shape[axis + 1 :])
-            strides = contiguous_strides((*others, width))
-            layout = Layout(0, (*strides[:axis], 1, *strides[axis:-1]))
-            is_new = (key := (factor, shape, axis, width)) not in self.copies
-            if is_new:
-                self.copies[key] = Buffer(factor.dtype, (-(-shape[axis] // width), *others, width))
-            packed = Load(self.copies[key], layout)
-            if in_panels:
-                panels = Panels(axis, width, packed.buffer, math.prod(others) * width)
-            if is_new:
-                order = sorted(range(len(shape)), key=lambda a: a == axis)
-                copy = Kernel(shape, [(packed, factor)]).reordered(order)
-                copies.append((copy, panels and panels._replace(axis=len(shape) - 1)))
-            kernel = _reading(kernel, factor, packed)
-        return copies, kernel, panels
+        if is_new:
+            order = sorted(range(len(shape)), key=lambda a: a == axis)
+            copy = Kernel(shape, [(packed, factor)]).reordered(order)
+            work.append((copy, panels and panels._replace(axis=len(shape) - 1)))
+        return packed, panels
+
+
+def _turned_apart(kernel: Kernel, axis: int) -> tuple[Kernel, Kernel]:
+    """Store the sums with `axis` last. A second kernel, which can transpose, does the rest."""
+    assert kernel.reduction is not None
+    order = sorted(range(len(kernel.shape)), key=lambda a: a == axis)
+    total = Total(kernel.reduction.term.dtype)
+    sums = laid_out(total.dtype, kernel.shape, order)
+
+    def finished(expr: Expr) -> Expr:
+        if isinstance(expr, Apply):
+            return expr._replace(args=tuple(map(finished, expr.args)))
+        return sums if isinstance(expr, Total) else expr
+
+    rest = Kernel(kernel.shape, [(target, finished(x)) for target, x in kernel.stores])
+    return Kernel(kernel.shape, [(sums, total)], kernel.reduction).reordered(order), rest
 
 
 def _reading(kernel: Kernel, old: Load, new: Load) -> Kernel:

@@ -30,7 +30,7 @@ from .fusion import TaskList
 from .layout import Layout, NeedsCopy
 from .partition import divide
 from .plan import Call, Check, Kernel, Plan, Reduction, Shaped
-from .products import Packer, vector_axis
+from .products import Packer, last_axis
 
 _LONGEST_FORMULA = 48
 _LEAST_REPEATED, _MOST_REPEATED_EFFORT = 2**16, 3
@@ -204,7 +204,6 @@ class _Scheduler:
         """Add a kernel whose loops have some order. Those of the extent go innermost."""
         count, dtype = len(value.shape), reduction.term.dtype
         outer = [axis for axis in order if axis < count]
-        outer = sorted(outer) if value in self.row_major else outer
         total: Expr = Total(dtype)
         total = total if dtype == value.dtype else Apply(np.astype, (total,), value.dtype)
         kernel = Kernel(value.shape, [(self._new_buffer(value, outer), total)], reduction)
@@ -226,8 +225,8 @@ class _Scheduler:
             factors.append(viewed(factor, tuple(x.shape[i] for i in order), np.reshape, spaced))
         product = Apply(np.multiply, tuple(factors), value.dtype)
         reduction = Reduction(np.add, product, shape[len(result) :])
-        # The axis that suits vectors best goes last. In a convolution, that is often the channels.
-        last = vector_axis(Kernel(value.shape, [], reduction), joins=value not in self.folded)
+        must_be_copied = value in self.row_major
+        last = last_axis(Kernel(value.shape, [], reduction), must_be_copied, value in self.folded)
         self._reduce(value, reduction, sorted(range(len(shape)), key=lambda axis: axis == last))
 
     def _place(self, value: Value, background: Any, pieces: list[tuple[Value, Any]]) -> None:

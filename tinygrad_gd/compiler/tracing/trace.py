@@ -4,9 +4,11 @@ Tensors keep their real arrays, and the trace notes which value of the program e
 So a traced step is an ordinary step: if it cannot be replayed, nothing has to be undone.
 """
 
+import bisect
 import itertools
 import weakref
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -51,6 +53,7 @@ class Trace(Overlay):
         self.batch = [array_of(x) for x in tensors]
         self._entries: dict[int, _Entry] = {}
         self._written: list[Array] = []
+        self._writes_by_owner: dict[int | None, list[int]] = defaultdict(list)
         self._effects: list[Value] = []
         self._results: list[Value] = []
         self._state_inputs: list[Value] = []
@@ -152,6 +155,7 @@ class Trace(Overlay):
         if not target.size:
             return
         new = self._value(value)
+        self._writes_by_owner[_owner(target)].append(len(self._written))
         self._written.append(target)
         self._remember(target, new)
 
@@ -165,7 +169,13 @@ class Trace(Overlay):
         return array
 
     def has_written(self, array: Array, since: int = 0) -> bool:
-        return any(np.may_share_memory(array, other) for other in self._written[since:])
+        if since == len(self._written):
+            return False
+        suspects: Sequence[int] = range(since, len(self._written))
+        if (owner := _owner(array)) is not None:
+            lists = (self._writes_by_owner.get(key, ()) for key in (owner, None))
+            suspects = [n for writes in lists for n in writes[bisect.bisect_left(writes, since) :]]
+        return any(np.may_share_memory(array, self._written[n]) for n in suspects)
 
     def finish(self, results: list[Array], state: list[Array], raw: list[Array]) -> Program | None:
         """Return the program that takes the state's arrays to their new values, if there is one."""
@@ -194,6 +204,13 @@ class Trace(Overlay):
             [(old, inner[new]) for old, new in stores],
             [inner[value] for value in outputs],
         )
+
+
+def _owner(array: Array) -> int | None:
+    """Return the id of the array that owns some memory, or None if NumPy did not allocate it."""
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    return id(array) if array.flags.owndata else None
 
 
 def look_inside(whole: Value) -> Value:
