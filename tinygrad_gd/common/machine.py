@@ -47,11 +47,16 @@ def compile_text(
     module = llvm.parse_assembly(text, context)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
-    if optimise:  # The loops are vectorised and unrolled already.
-        options = llvm.create_pipeline_tuning_options(speed_level=2)
-        options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
-        builder = llvm.create_pass_builder(machine, options)
-        builder.getModulePassManager().run(module, builder)
+    options = llvm.create_pipeline_tuning_options(speed_level=2)
+    # The loops are vectorised and unrolled already.
+    options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
+    builder = llvm.create_pass_builder(machine, options)
+    if optimise:
+        passes = builder.getModulePassManager()
+    else:  # Without this much, LLVM 22 never finishes selecting instructions for 48 bytes.
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_instruction_combine_pass()
+    passes.run(module, builder)
     engine = llvm.create_mcjit_compiler(module, machine)
     engine.finalize_object()
     prototype = ctypes.PYFUNCTYPE if calls_python else ctypes.CFUNCTYPE
