@@ -95,6 +95,12 @@ def test_each_jacobian_costs_what_its_own_side_does():
     assert elements(func.jacrev, 2, 50) > 5 * elements(func.jacrev, 2, 2)
 
 
+def test_jacfwd_calls_a_function_that_branches_once():
+    function = counted(lambda x: x[x > 0] ** 2 if x.sum() > 0 else -x)
+    assert func.jacfwd(function)(tg.tensor([1.0, -2, 3])).tolist() == [[2, 0, 0], [0, 0, 6]]
+    assert function.calls == 1
+
+
 class Cube(tg.autograd.Function):
     @staticmethod
     def forward(ctx, x):

@@ -37,5 +37,7 @@ def unpack_dual(tensor: Tensor, *, level: Level | None = None) -> UnpackedDualTe
     level = level or next(reversed(levels()), None)
     if level is None or (tangent := level.get(tensor)) is None:
         return UnpackedDualTensor(tensor, None)
+    if level.trace is not level.under.trace and level.under.trace:
+        level.under.trace.refuse("unpacks a tangent of jacfwd's", "Use jvp")
     with paused([level]):
         return UnpackedDualTensor(tensor.clone(), tangent.clone())

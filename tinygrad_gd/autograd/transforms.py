@@ -5,7 +5,7 @@ Arguments and results may be nests of tuples, lists and dicts.
 
 import itertools
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from ..core.forward import Level, levels
 from ..core.modes import enable_grad, mode, set_grad_enabled
 from ..core.shadows import moved_in_graph
 from ..core.tensor import node_of, wrap
-from ..core.vmap import checked_chunk_size, vectorised
+from ..core.vmap import FirstSlice, checked_chunk_size, vectorised
 from ..core.walk import ancestors
 from ..functions import Tensor, cat, zeros_like
 from .gradients import grad
@@ -139,10 +139,12 @@ def push_forward(
     tangents: Iterable[Tensor],
     has_aux: bool = False,
     strict: bool = False,
+    level: Level | None = None,
 ) -> tuple[Any, ...]:
     """Return the function's value and J·v, from one call in forward mode, and then any aux."""
     given = iter(tangents)
-    with Level() as level:
+    level = level or Level()
+    with level:
         call = Evaluation(func, args, argnums, has_aux, lambda x: dual(level, x, next(given)))
         found = list(map(level.get, call.outputs))
     if strict and any(tangent is None for tangent in found):
@@ -168,6 +170,16 @@ def dual(level: Level, primal: Tensor, tangent: Tensor) -> Tensor:
     return level.dual(primal, tangent)
 
 
+class _Columns(Level):
+    """Only tangents differ between a Jacobian's columns, so reading a value needs no loop."""
+
+    def __enter__(self) -> Self:
+        super().__enter__()
+        if isinstance(self.under, FirstSlice):
+            self.trace = self.under.under.trace
+        return self
+
+
 def forward_jacobian(
     func: Function,
     args: Sequence[Any],
@@ -181,7 +193,8 @@ def forward_jacobian(
     inputs = leaves(chosen)
 
     def column(*units: Tensor) -> Any:
-        _, tangents, *extra = push_forward(func, args, argnums, units, has_aux, strict)
+        level = Level() if randomness == "different" else _Columns()
+        _, tangents, *extra = push_forward(func, args, argnums, units, has_aux, strict, level)
         return tangents, extra
 
     def blocks(columns: Tensor) -> Any:
