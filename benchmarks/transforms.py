@@ -1,6 +1,8 @@
 """Time four uses of `vmap` and forward mode, plain and compiled, beside PyTorch and JAX."""
 
 import argparse
+import tracemalloc
+from functools import partial
 from itertools import pairwise
 
 import jax
@@ -10,6 +12,7 @@ import torch
 from timing import figure, print_table, race
 
 import tinygrad_gd as tg
+from tinygrad_gd.utils.checkpoint import checkpoint_sequential
 
 # A task returns its constants, its inputs, a builder for PyTorch's API, and the same in JAX.
 
@@ -136,11 +139,48 @@ def contenders(task, scale):
     return [*forms, ("PyTorch", on_one_thread(repeated(calls["PyTorch"])))]
 
 
+def tanh_network(*widths):
+    layers = (tg.nn.Sequential(tg.nn.Linear(*pair), tg.nn.Tanh()) for pair in pairwise(widths))
+    return tg.nn.Sequential(*layers)
+
+
+def compare_modes(rounds):
+    rows = []
+    for inputs, outputs in (2, 2), (2, 2000), (2000, 2), (2000, 2000):
+        model, x = tanh_network(inputs, 256, 256, outputs).requires_grad_(False), tg.randn(inputs)
+        modes = tg.func.jacfwd, tg.func.jacrev
+        best = race([(mode, repeated(partial(mode(model), x))) for mode in modes], 0.03, rounds)
+        rows.append([f"{inputs:,}", f"{outputs:,}", *(figure(1e3 * best[mode]) for mode in modes)])
+    print_table(["Inputs", "Outputs", "`jacfwd`, ms", "`jacrev`, ms"], rows)
+
+
+def compare_checkpointing(rounds):
+    model, x, rows = tanh_network(*[64] * 65), tg.randn(1024, 64), []
+
+    def step(segments):
+        checkpoint_sequential(model, segments, x).sum().backward()
+
+    counts = 1, 2, 8, 32
+    best = race([(n, repeated(partial(step, n))) for n in counts], 0.1, rounds)
+    for segments in counts:
+        tracemalloc.start()
+        step(segments)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        rows.append([str(segments), figure(peak / 1e6), figure(1e3 * best[segments])])
+    print_table(["Segments", "Peak memory, MB", "Forward and backward, ms"], rows)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("scales", nargs="*", type=int, default=[16, 256, 2048])
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--modes", action="store_true", help="the tables of docs/autodiff.md")
     options = parser.parse_args()
+    if options.modes:
+        compare_modes(options.rounds)
+        compare_checkpointing(options.rounds)
+        return
     rows = []
     for task in TASKS:
         for scale in options.scales:

@@ -232,8 +232,8 @@ def constant_changes_later(x):
 
 def without_grad(x):
     with tg.no_grad():
-        scale = x.exp()
-    return x * scale
+        scale, same, copy = x.exp(), x.reshape(3), x.clone()
+    return x * scale * same * copy
 
 
 def through_an_alias(x):

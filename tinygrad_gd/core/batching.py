@@ -14,6 +14,7 @@ import numpy as np
 from .. import ops
 from ..ops import SLOT, Key, Primitive, Shape
 from ..ops.elementwise import is_elementwise
+from .modes import mode
 from .tensor import Tensor, apply, converted, wrap
 
 
@@ -110,7 +111,7 @@ def _expand(call: BatchedOp) -> Tensor:
 def _clone(call: BatchedOp) -> Tensor:
     """Nothing is written during a batched run, so a copy matters only as a step in a graph."""
     x: Tensor = call.args[0]
-    return apply(call.op, x) if x.requires_grad else x
+    return apply(call.op, x) if x._node and mode.grad_enabled else x
 
 
 @_rule_for(ops.reshape)

@@ -29,6 +29,7 @@ class Recipe:
 
     def __init__(self, op: Primitive | None, args: list[Any], first: Tensor) -> None:
         self.op, self.args, self.shape = op, args, first._array.shape
+        self.uses = [(i, arg) for i, arg in enumerate(args) if type(arg) is Use]
         self.node = first._node and weakref.ref(first._node)
         self.grad_enabled = mode.grad_enabled
 
@@ -38,6 +39,10 @@ class Use(NamedTuple):
 
     recipe: Recipe
     route: Literal["direct", "cut", "custom"]
+
+    def read(self, values: dict[Recipe, Tensor]) -> Tensor:
+        value = values[self.recipe]
+        return value if self.route == "direct" else moved_in_graph(value)
 
 
 class Draws:
@@ -135,10 +140,8 @@ class FirstSlice(Transform[Recipe]):
 
     def is_changed_by(self, target: Tensor, result: Tensor) -> bool:
         with working_with(self.under), set_grad_enabled(True):
-            for constant in self._constants.pop(
-                target._storage, ()
-            ):  # Recipes need the old values.
-                become(constant, constant.clone())
+            for constant in self._constants.pop(target._storage, ()):
+                become(constant, constant.clone())  # Recipes need the old values.
         return super().is_changed_by(target, result)
 
     def follow_write(self, base: Tensor, shadow: Recipe | None) -> None:
@@ -184,54 +187,54 @@ class BatchedRun:
         self.in_graph: set[Recipe] = set()
         # An outer tangent may need a graph where its value does not.
         tangents_need = mode.grad_enabled and any(level.has_graph for level in levels())
-        self._need(results, None, mode.grad_enabled)
-        self.recipes = []
+        for use in results:
+            if type(use) is Use:
+                self._need(use, None, mode.grad_enabled)
+        self.recipes: list[tuple[Recipe, Primitive]] = []
         for recipe in reversed(notes.recipes):
-            if recipe in self.last_user or (recipe.op and recipe.op.has_effect):
+            if recipe.op and (recipe in self.last_user or recipe.op.has_effect):
                 if not (recipe.grad_enabled and (recipe.node or tangents_need)):
                     self.in_graph.discard(recipe)
-                self._need(recipe.args, recipe, recipe in self.in_graph)
-                self.recipes.append(recipe)
+                for _, use in recipe.uses:
+                    self._need(use, recipe, recipe in self.in_graph)
+                self.recipes.append((recipe, recipe.op))
         self.recipes.reverse()
 
-    def _need(self, args: list[Any], user: Recipe | None, in_graph: bool) -> None:
-        for use in args:
-            if type(use) is Use:
-                self.last_user.setdefault(use.recipe, user)
-                if in_graph and use.route != "cut":
-                    self.in_graph.add(use.recipe)
-                    # A Function's backward and a hook expect one slice's gradient.
-                    hooks = use.recipe.node and getattr(use.recipe.node(), "hooks", None)
-                    self.is_possible &= use.route == "direct" and not hooks
+    def _need(self, use: Use, user: Recipe | None, in_graph: bool) -> None:
+        recipe, route = use
+        self.last_user.setdefault(recipe, user)
+        if in_graph and route != "cut":
+            self.in_graph.add(recipe)
+            # A Function's backward and a hook expect one slice's gradient.
+            if route == "custom" or (recipe.node and getattr(recipe.node(), "hooks", None)):
+                self.is_possible = False
 
     def run(self, values: dict[Recipe, Tensor], size: int) -> list[Any]:
-        def read(arg: Any) -> Any:
-            if type(arg) is not Use:
-                return arg
-            return (
-                values[arg.recipe] if arg.route == "direct" else moved_in_graph(values[arg.recipe])
-            )
-
-        def owned(result: Tensor) -> Tensor:
-            is_shared = result._storage in taken
-            taken.add(result._storage)
-            return result.clone() if is_shared else result
-
+        """Return the results' stacks, given those of the inputs."""
         taken = {batch._storage for batch in values.values()}
         with set_grad_enabled(False):
-            for recipe in self.recipes:
-                assert recipe.op is not None
+            for recipe, op in self.recipes:
                 mode.grad_enabled = recipe in self.in_graph
-                is_mapped = [type(arg) is Use for arg in recipe.args]
-                call = batching.BatchedOp(
-                    recipe.op, [*map(read, recipe.args)], is_mapped, (size, *recipe.shape)
-                )
-                values[recipe] = batching.run(call)
-                for arg in recipe.args:
-                    if type(arg) is Use and self.last_user[arg.recipe] is recipe:
-                        values.pop(arg.recipe, None)
+                args, is_mapped = list(recipe.args), [False] * len(recipe.args)
+                for i, use in recipe.uses:
+                    args[i], is_mapped[i] = use.read(values), True
+                value = batching.run(batching.BatchedOp(op, args, is_mapped, (size, *recipe.shape)))
+                # A rule with nothing to do returns its argument, which may be in the graph.
+                is_stray = value._node and not mode.grad_enabled
+                values[recipe] = moved_in_graph(value) if is_stray else value
+                for _, use in recipe.uses:
+                    if self.last_user[use.recipe] is recipe:
+                        values.pop(use.recipe, None)
         stacks = [x.expand(size, *x.shape) if isinstance(x, Tensor) else x for x in self.results]
-        return [owned(read(x)) if type(x) is Use else x for x in stacks]
+        return [_owned(x.read(values), taken) if type(x) is Use else x for x in stacks]
+
+
+def _owned(result: Tensor, taken: set[Storage]) -> Tensor:
+    """Return a result that shares memory with no input and no other result."""
+    if result._storage in taken:
+        return result.clone()
+    taken.add(result._storage)
+    return result if result._node else moved_in_graph(result)
 
 
 def vectorised(
