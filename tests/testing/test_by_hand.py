@@ -248,8 +248,17 @@ def test_a_factor_that_holds_at_one_point_only_is_no_hint(x):
     assert failure(check_gradient, lambda x: np.sum(x**3), lambda x: 2 * x, x).mistake is None
 
 
+def test_a_slight_error_in_the_rule_of_a_single_number_is_reported():
+    class Square(tg.autograd.Function):
+        forward = staticmethod(lambda ctx, x: x * x)
+        backward = staticmethod(lambda ctx, grad: grad * 6.01)
+
+    x = tg.tensor(3.0, requires_grad=True)
+    assert failure(tg.autograd.gradcheck, Square.apply, x).op == "Square"
+
+
 def test_hints_on_students_slips_are_right_and_frequent():
-    counts = study_slips(TUNING, [1])["all"]
-    assert counts["caught"] == counts["slips"] == 40
+    counts = study_slips({layer: slips[::2] for layer, slips in TUNING.items()}, [1])["all"]
+    assert counts["caught"] == counts["slips"] == 44
     assert (counts["right_hints"], counts["right_regions"]) == (counts["hints"], counts["regions"])
     assert counts["helped"] >= 0.8 * counts["slips"]

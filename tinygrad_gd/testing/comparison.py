@@ -64,7 +64,7 @@ class Comparison:
     def moved(self, point: list[Array]) -> "Comparison | None":
         """Return the comparison at another point, if the function has a value there."""
         try:
-            subject = self.subject.at(point)
+            subject = self.subject.at(list(map(np.asarray, point)))
             subject.frozen, subject.precision = self.subject.frozen, self.subject.precision
             alike = np.array_equal(np.isfinite(subject.value), self.live)
             return Comparison(subject, self.settings) if alike else None

@@ -60,6 +60,16 @@ CONSTANT_TERM = Mistake(
     "the error stays the same when this input changes, so look at a term that does not contain "
     "it, such as the one from the labels.",
 )
+EXTRA_TERMS = Mistake(
+    "extra terms",
+    "an element gets shares from outputs that it does not affect. Look at the axes of a sum, or "
+    "for a missing mask.",
+)
+OWN_FACTOR = Mistake(
+    "varying factor",
+    "each element is off by a factor of its own, whatever the incoming gradient. The step of the "
+    "chain rule that is nearest to this input is missing or wrong.",
+)
 MISPLACED = Mistake(
     "misplaced",
     "right numbers are in wrong places. Look at offsets, flips, reshapes and the order of pieces.",
@@ -125,12 +135,7 @@ def _pattern(survey: Survey, constants: Sequence[object]) -> Mistake | None:
         fits = rows[-1].size == survey.x.size and survey.fits(rows[-1].reshape(survey.x.shape))
         if fits and survey.comparison.examine_input(j):
             return Mistake("swapped inputs", "the gradients of two inputs are swapped.")
-    return (
-        _scaled(survey)
-        or _rearranged(survey)
-        or _missing_terms(survey, constants)
-        or _wrong_term(survey)
-    )
+    return _scaled(survey) or _rearranged(survey) or _wrong_shares(survey, constants)
 
 
 def _fit(survey: Survey, target: Array, parts: list[Array], axes: Shape | None = None) -> Array:
@@ -184,10 +189,10 @@ def _rearranged(survey: Survey) -> Mistake | None:
         )
     ):
         return TRANSPOSE
-    return _misplaced(analytic, survey.numeric, survey.margin)
+    return MISPLACED if _misplaced(analytic, survey.numeric, survey.margin) else None
 
 
-def _misplaced(claimed: Array, measured: Array, margin: Array) -> Mistake | None:
+def _misplaced(claimed: Array, measured: Array, margin: Array) -> bool:
     """Are many of the numbers that are missing from their places claimed for others?"""
     wrong = np.abs(claimed - measured) > margin
     missing = wrong & (np.abs(measured) > margin)
@@ -199,28 +204,36 @@ def _misplaced(claimed: Array, measured: Array, margin: Array) -> Mistake | None
         return len(np.unique(low[high > low]))
 
     by_chance = found(wanted * 1.1)
-    return MISPLACED if found(wanted) - by_chance >= max(3, len(wanted) / 3) else None
+    return found(wanted) - by_chance >= max(3, len(wanted) / 3)
 
 
-def _missing_terms(survey: Survey, constants: Sequence[object]) -> Mistake | None:
-    """An element's gradient is a sum, with a term for each output that it affects."""
+def _wrong_shares(survey: Survey, constants: Sequence[object]) -> Mistake | None:
+    """An element's gradient is a sum, with a share from each output that it affects."""
     errors = np.abs(survey.gap) * (survey.analytic != 0) * (np.abs(survey.gap) > survey.margin)
     if not errors.any():
-        return None
+        return _wrong_term(survey)
     element, size = int(errors.argmax()), survey.x.size
-    outputs, claimed, measured = terms(survey.comparison, survey.input, element)
+    outputs, claimed, measured, unaffected = terms(survey.comparison, survey.input, element)
     kept, output_shape = claimed != 0, survey.comparison.subject.output_shapes[0]
-    if misplaced := _misplaced(claimed, measured, 1e-6 * np.abs(measured)):
-        return misplaced
-    if kept.all() or not kept.any():
-        return None
+    stray = abs(survey.pull(survey.incoming * unaffected)[element]) > 1e-3 * errors.max()
+    if (stray and not kept.all()) or _misplaced(claimed, measured, 1e-6 * np.abs(measured)):
+        return MISPLACED
+    if stray:
+        return EXTRA_TERMS if kept.any() and not differ(measured, claimed) else None
+    if kept.all() and kept.any():
+        factor = float(claimed[0] / measured[0])
+        if not differ(measured, measured[::-1]) or differ(factor * measured, claimed):
+            return _wrong_term(survey)
+        if survey.fits(survey.analytic / np.where(np.abs(survey.gap) > survey.margin, factor, 1)):
+            return Mistake("partial factor", f"a part of the gradient is {_size(factor)}.")
+        return _wrong_term(survey) or OWN_FACTOR
     keeps_own = len(survey.incoming) == size and outputs[kept].tolist() == [element]
     if keeps_own and not differ(
         survey.analytic.ravel(), survey.pull(np.ones(size)) * survey.incoming
     ):
         advice = "the off-diagonal terms are missing: each input affects other outputs too."
         return Mistake("off-diagonal", advice)
-    if not np.allclose(claimed[kept], measured[kept], 1e-3, 0):
+    if not kept.any() or differ(measured[kept], claimed[kept]):
         return None
     if kept.sum() == 1 and np.allclose(measured, 1):  # The element is copied to several outputs.
         is_broadcast = _copies(survey.x.shape, output_shape) > 1
@@ -232,7 +245,7 @@ def _missing_terms(survey: Survey, constants: Sequence[object]) -> Mistake | Non
             return MISSING_SUM
     return Mistake(
         "missing terms",
-        "this element affects several outputs, but gets its share from only some. Look for = in "
+        "an element affects several outputs, but gets its share from only some. Look for = in "
         "place of +=, a loop that stops early, or a path that is left out.",
     )
 
@@ -240,7 +253,8 @@ def _missing_terms(survey: Survey, constants: Sequence[object]) -> Mistake | Non
 def _wrong_term(survey: Survey) -> Mistake | None:
     """Try the terms that penalties and normalisations add to a gradient."""
     x, analytic, gap, ones = survey.x, survey.analytic, survey.gap, np.ones(survey.x.shape)
-    if len(survey.incoming) == 1 and x.size > 2:  # A loss.
+    is_loss = len(survey.incoming) == 1
+    if is_loss and x.size > 2:
         if (fit := _fit(survey, gap, [x * survey.incoming[0]])) is not None:
             advice = f"adding {fit.item():.5g} * input would mend it. Look at the weight penalty."
             return Mistake("penalty term", advice)
@@ -255,7 +269,7 @@ def _wrong_term(survey: Survey) -> Mistake | None:
         if _fit(survey, gap, [ones], axes) is not None:
             advice = f"a term that is the same all along {along} is missing or wrong, such as"
             return Mistake("mean term", f"{advice} the one that comes through a mean or a sum.")
-        if _fit(survey, gap, [ones, x], axes) is not None:
+        if not is_loss and _fit(survey, gap, [ones, x], axes) is not None:
             advice = f"a term that is linear in the input along {along} is missing or wrong, such"
             return Mistake("variance term", f"{advice} as the one through a variance or a norm.")
         fit = _fit(survey, survey.numeric, [analytic], axes)
@@ -270,6 +284,9 @@ def _wrong_term(survey: Survey) -> Mistake | None:
 def from_shapes(returned: Shape, expected: Shape) -> Mistake | None:
     if returned == expected[::-1]:
         return TRANSPOSE
+    extra = set(np.subtract(returned, expected)[-2:]) if len(returned) == len(expected) > 2 else ()
+    if extra in ({2}, {4}, {6}) and returned[:-2] == expected[:-2]:
+        return Mistake("padding", "the gradient of the padding is not cropped off.")
     return MISSING_SUM if _copies(expected, returned) > 1 else None
 
 

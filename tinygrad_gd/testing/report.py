@@ -94,7 +94,7 @@ def _worst_element(error: GradcheckError, finding: Finding) -> str:
     analytic, numeric = finding.analytic[k, row], finding.numeric[k, row]
     output: int | None = row if comparison.by_output and row < len(comparison.weights) else None
     if not (comparison.by_output or comparison.subject.remainder) and finding.verdict == "wrong":
-        outputs, claimed, measured = terms(comparison, finding.input, finding.elements[k])
+        outputs, claimed, measured, _ = terms(comparison, finding.input, finding.elements[k])
         if not np.allclose(claimed, measured, 1e-5, 0):
             j = np.abs(claimed - measured).argmax()
             output, analytic, numeric = outputs[j], claimed[j], measured[j]

@@ -55,13 +55,13 @@ def slopes_along(comparison: Comparison, i: int, direction: Array) -> tuple[Arra
     return (ahead - behind) / (2 * step), (np.abs(ahead + behind) + rounding) / step
 
 
-def terms(comparison: Comparison, i: int, element: int) -> tuple[Array, Array, Array]:
-    """Return the outputs that an element affects, with their claimed and measured slopes."""
+def terms(comparison: Comparison, i: int, element: int) -> tuple[Array, Array, Array, Array]:
+    """Return outputs that an element affects, their two slopes, and a mask of the unaffected."""
     slopes, margins = slopes_along(comparison, i, unit(len(comparison.sizes[i]), element))
     outputs = np.flatnonzero(np.abs(slopes) > margins)
     outputs = outputs[:: len(outputs) // MOST_TERMS + 1]
     claimed = [comparison.subject.pull(unit(len(slopes), out))[i].flat[element] for out in outputs]
-    return outputs, np.array(claimed), slopes[outputs]
+    return outputs, np.array(claimed), slopes[outputs], (slopes == 0) & (margins < np.inf)
 
 
 def weighted(weights: Array, slopes: Array, margins: Array) -> tuple[float, float]:
