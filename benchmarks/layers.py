@@ -1,6 +1,7 @@
 """Time each layer and loss, forward and backward, on a small and a large input, beside PyTorch."""
 
 import argparse
+import itertools
 
 import numpy as np
 import torch
@@ -12,6 +13,8 @@ ROWS = (8, 32), (1024, 1024)
 IMAGES = (4, 4, 8, 8), (64, 32, 28, 28)
 SIGNALS = (4, 4, 16), (64, 32, 256)
 SEQUENCES = (8, 4, 16), (64, 32, 128)
+PHOTOS = (2, 3, 32, 32), (4, 3, 224, 224)
+CODES = (2, 100, 1, 1), (32, 100, 1, 1)
 HEADS = (2, 2, 8, 8), (16, 4, 128, 32)
 
 
@@ -33,6 +36,37 @@ def thrice(x):
 
 def tokens(x):
     return (np.random.default_rng(1).integers(len(x), size=len(x)),)
+
+
+def dcgan(nn, codes, _):
+    """A generator of 64×64 pictures, followed by its discriminator."""
+    widths, layers = [256, 128, 64, 32, 3], [nn.ConvTranspose2d(codes, 256, 4)]
+    for wide, narrow in itertools.pairwise(widths):
+        layers += [nn.BatchNorm2d(wide), nn.ReLU(), nn.ConvTranspose2d(wide, narrow, 4, 2, 1)]
+    layers.append(nn.Tanh())
+    for narrow, wide in itertools.pairwise(widths[::-1]):
+        layers += [nn.Conv2d(narrow, wide, 4, 2, 1), nn.BatchNorm2d(wide), nn.LeakyReLU(0.2)]
+    return nn.Sequential(*layers, nn.Conv2d(256, 1, 4), nn.Sigmoid())
+
+
+def resnet18(nn, colours, _):
+    def normed(inputs, outputs, kernel, stride=1):
+        conv = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
+        return nn.Sequential(conv, nn.BatchNorm2d(outputs))
+
+    class Block(nn.Module):
+        def __init__(self, a, b):
+            super().__init__()
+            self.body = nn.Sequential(normed(a, b, 3, b // a), nn.ReLU(), normed(b, b, 3))
+            self.skip = nn.Identity() if a == b else normed(a, b, 1, 2)
+
+        def forward(self, x):
+            return (self.body(x) + self.skip(x)).relu()
+
+    widths = [64, 64, 64, 128, 128, 256, 256, 512, 512]
+    stem = normed(colours, 64, 7, 2), nn.ReLU(), nn.MaxPool2d(3, 2, 1)
+    head = nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(512, 1000)
+    return nn.Sequential(*stem, *map(Block, widths, widths[1:]), *head)
 
 
 # name: (the layer, given `nn` and the size of axis 1 and of the last; the shapes; the arguments)
@@ -82,6 +116,9 @@ CASES = {
         name: (lambda nn, c, w, name=name: getattr(nn, name)(w, w), SEQUENCES, alone)
         for name in ("RNN", "GRU", "LSTM")
     },
+    "GRU, bidirectional": (lambda nn, c, w: nn.GRU(w, w, bidirectional=True), SEQUENCES, alone),
+    "DCGAN": (dcgan, CODES, alone),
+    "ResNet-18": (resnet18, PHOTOS, alone),
 }
 
 

@@ -40,7 +40,8 @@ def made(monkeypatch):
 def at_once(made, monkeypatch):
     """Every second call, however small, runs a kernel."""
     monkeypatch.setattr(kernels, "_LEAST_CALLS", -(10**6))
-    for module in kernels, modes, classification:
+    monkeypatch.setattr(modes, "MEDIUM", 2)
+    for module in kernels, classification:
         monkeypatch.setattr(module, "LARGE", 2)
     return made
 

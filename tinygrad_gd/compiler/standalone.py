@@ -98,6 +98,8 @@ def _traced(function: ArrayFunction, args: Sequence[Any], likes: list[Array]) ->
 class Standalone(native.NativeReplay):
     """Machine code that is handed new arrays on each call, and holds on to none."""
 
+    optimises = False  # LLVM's passes take 40% of the compiling, and gain a lone kernel nothing.
+
     def __init__(self, function: ArrayFunction, plan: Plan, likes: list[Array], written: list[int]):
         self.plan, self._in_numpy, self._written = plan, function, written
         self._results = [(x.shape, x.dtype, None, 0, x.strides) for x in likes]

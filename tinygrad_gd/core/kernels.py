@@ -14,10 +14,16 @@ from ..common.extras import with_llvm
 from ..ops import Array, ArrayFunction, Primitive, Shape, is_pure
 
 LARGE = 2**14  # Elements. On fewer, NumPy is done before a kernel has been handed its arguments.
-# Work is counted in the elements that calls read and write. NumPy gets through a few billion a
-# second, so each of these is of the order of the time that it has to repay.
-_WORK_BEFORE_LLVM = 2**30  # Loading the compiler.
-_WORK_BEFORE_KERNEL = 2**25  # Compiling one kernel.
+# BLAS wakes its threads for smaller products than that, and they would then spin against ours.
+MEDIUM = 2**12
+_PRODUCTS = (
+    ops.linear, ops.linear_backward_x, ops.linear_backward_weight,
+    ops.matmul, ops.matmul_backward_a, ops.matmul_backward_b,
+)  # fmt: skip
+
+# Work is counted in the elements that calls touch: NumPy gets through a few billion a second.
+_WORK_BEFORE_LLVM = 2**29  # In all. A script that ends sooner could not repay any compiling.
+_WORK_BEFORE_KERNEL = 2**23  # By the one function, after that.
 _LEAST_CALLS = 12
 _MOST_VARIANTS = 256  # Of one function. Past that, they are all forgotten.
 
@@ -61,6 +67,11 @@ class _Tally(threading.local):
 _tally = _Tally()
 
 
+def is_large(function: ArrayFunction, x: Array) -> bool:
+    """Say whether a call with this argument, of at least MEDIUM size, is worth counting."""
+    return x.size >= LARGE or function in _PRODUCTS
+
+
 def run(
     function: ArrayFunction, args: Sequence[Any], shape: Shape | None = None, updates: bool = False
 ) -> Array:
@@ -69,6 +80,9 @@ def run(
     A kernel also sums the result down to `shape`. If the function `updates` its arguments in place,
     its floats may differ from call to call.
     """
+    if _tally.work < _WORK_BEFORE_LLVM:
+        _tally.work += _work(function, args)
+        return function(*args)
     variants = _tally.variants.get(function)
     if variants is None and (isinstance(function, Primitive) or is_pure(function)):
         variants = _tally.variants[function] = {}
@@ -88,24 +102,22 @@ def run(
         return variant.kernel(args)
     result = function(*args)
     if not variant.is_settled:
-        work = _work(function, [*args, result])
+        work = _work(function, args) + getattr(result, "size", 0)
         variant.calls += 1
-        _tally.work += work
         # Where shapes keep changing, as in generating text, each must prove itself for longer.
         recurs = variant.calls >= _LEAST_CALLS + 2 * len(variants)
-        repays = variant.calls * work >= _WORK_BEFORE_KERNEL and _tally.work >= _WORK_BEFORE_LLVM
         if work < LARGE:
             variant.is_settled = True
-        elif recurs and repays:
+        elif recurs and variant.calls * work >= _WORK_BEFORE_KERNEL:
             variant.is_settled = True
             if compiler := with_llvm(".compiler.standalone"):
                 variant.kernel = compiler.kernel_for(function, args, result, shape, updates)
     return result
 
 
-def _work(function: ArrayFunction, values: list[Any]) -> int:
+def _work(function: ArrayFunction, args: Sequence[Any]) -> int:
     """Count the elements of a call, but not those of a table that NumPy reads as fast as we can."""
-    sizes = [x.size for x in values if type(x) is np.ndarray]
+    sizes = [x.size for x in args if type(x) is np.ndarray]
     return sum(sizes) - max(sizes) * (function in (ops.linear, ops.matmul, ops.index))
 
 

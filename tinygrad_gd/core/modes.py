@@ -12,7 +12,7 @@ from numpy import ndarray
 
 from ..ops import Array, ArrayFunction, Primitive, Shape
 from . import errors, kernels
-from .kernels import LARGE
+from .kernels import MEDIUM, is_large
 
 Decorated = TypeVar("Decorated", bound=Callable[..., Any])
 
@@ -38,8 +38,8 @@ class Tool:
 
     def compute(self, op: Primitive, arrays: list[Any]) -> Array:
         try:
-            for x in arrays:
-                if type(x) is ndarray and x.size >= LARGE and op.is_pure and self.trace is None:
+            for x in arrays if op.is_pure else ():
+                if type(x) is ndarray and x.size >= MEDIUM and is_large(op, x) and not self.trace:
                     return np.asarray(QUIET.copy().run(kernels.run, op, arrays))
             return np.asarray(QUIET.copy().run(op.compute, *arrays))
         except ValueError as error:
@@ -48,7 +48,7 @@ class Tool:
     def derive(self, rule: ArrayFunction, values: list[Any], shape: Shape | None = None) -> Array:
         """Run a rule. Its result may come back summed down to `shape` already."""
         for x in values:
-            if type(x) is ndarray and x.size >= LARGE:
+            if type(x) is ndarray and x.size >= MEDIUM and is_large(rule, x):
                 return kernels.run(rule, values, shape)
         return rule(*values)
 
