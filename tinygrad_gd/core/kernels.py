@@ -16,14 +16,15 @@ from ..ops import Array, ArrayFunction, Primitive, Shape, is_pure
 LARGE = 2**14  # Elements. On fewer, NumPy is done before a kernel has been handed its arguments.
 # BLAS wakes its threads for smaller products than that, and they would then spin against ours.
 MEDIUM = 2**12
-_PRODUCTS = (
+_PRODUCTS = {
     ops.linear, ops.linear_backward_x, ops.linear_backward_weight,
     ops.matmul, ops.matmul_backward_a, ops.matmul_backward_b,
-)  # fmt: skip
+}  # fmt: skip
 
 # Work is counted in the elements that calls touch: NumPy gets through a few billion a second.
-_WORK_BEFORE_LLVM = 2**29  # In all. A script that ends sooner could not repay any compiling.
-_WORK_BEFORE_KERNEL = 2**23  # By the one function, after that.
+_WORK_BEFORE_COUNTING = 2**28  # In all. Until then, not even the forms of the calls are noted.
+_WORK_BEFORE_LLVM = 2**30  # In all. A script that ends sooner could not repay any compiling.
+_WORK_BEFORE_KERNEL = 2**23  # By the one function.
 _LEAST_CALLS = 12
 _MOST_VARIANTS = 256  # Of one function. Past that, they are all forgotten.
 
@@ -52,6 +53,7 @@ class _Variant:
     """A function, for arguments of one form."""
 
     calls = 0
+    work = 0  # Of one call.
     is_settled = False  # Whether the compiler has had its turn.
     kernel: Callable[[Sequence[Any]], Array] | None = None
 
@@ -67,9 +69,11 @@ class _Tally(threading.local):
 _tally = _Tally()
 
 
-def is_large(function: ArrayFunction, x: Array) -> bool:
-    """Say whether a call with this argument, of at least MEDIUM size, is worth counting."""
-    return x.size >= LARGE or function in _PRODUCTS
+def is_worth_counting(function: ArrayFunction, args: Sequence[Any], size: int) -> bool:
+    """Say whether a kernel could gain on a call that has an argument of this size."""
+    if function in _PRODUCTS:  # A vector reads its matrix once, and BLAS does that as fast as we.
+        return bool(args[0].shape[-2:-1] > (1,))
+    return size >= LARGE and function is not ops.index
 
 
 def run(
@@ -81,8 +85,9 @@ def run(
     its floats may differ from call to call.
     """
     if _tally.work < _WORK_BEFORE_LLVM:
-        _tally.work += _work(function, args)
-        return function(*args)
+        _tally.work += _work(args)
+        if _tally.work < _WORK_BEFORE_COUNTING:
+            return function(*args)
     variants = _tally.variants.get(function)
     if variants is None and (isinstance(function, Primitive) or is_pure(function)):
         variants = _tally.variants[function] = {}
@@ -102,23 +107,20 @@ def run(
         return variant.kernel(args)
     result = function(*args)
     if not variant.is_settled:
-        work = _work(function, args) + getattr(result, "size", 0)
         variant.calls += 1
+        variant.work = variant.work or _work([*args, result])
         # Where shapes keep changing, as in generating text, each must prove itself for longer.
         recurs = variant.calls >= _LEAST_CALLS + 2 * len(variants)
-        if work < LARGE:
-            variant.is_settled = True
-        elif recurs and variant.calls * work >= _WORK_BEFORE_KERNEL:
+        repays = variant.calls * variant.work >= _WORK_BEFORE_KERNEL
+        if recurs and repays and _tally.work >= _WORK_BEFORE_LLVM:
             variant.is_settled = True
             if compiler := with_llvm(".compiler.standalone"):
                 variant.kernel = compiler.kernel_for(function, args, result, shape, updates)
     return result
 
 
-def _work(function: ArrayFunction, args: Sequence[Any]) -> int:
-    """Count the elements of a call, but not those of a table that NumPy reads as fast as we can."""
-    sizes = [x.size for x in args if type(x) is np.ndarray]
-    return sum(sizes) - max(sizes) * (function in (ops.linear, ops.matmul, ops.index))
+def _work(values: Sequence[Any]) -> int:
+    return sum([x.size for x in values if type(x) is np.ndarray])
 
 
 def _form(arg: object, floats_vary: bool) -> Hashable:

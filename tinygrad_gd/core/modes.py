@@ -12,7 +12,7 @@ from numpy import ndarray
 
 from ..ops import Array, ArrayFunction, Primitive, Shape
 from . import errors, kernels
-from .kernels import MEDIUM, is_large
+from .kernels import MEDIUM, is_worth_counting
 
 Decorated = TypeVar("Decorated", bound=Callable[..., Any])
 
@@ -38,17 +38,20 @@ class Tool:
 
     def compute(self, op: Primitive, arrays: list[Any]) -> Array:
         try:
-            for x in arrays if op.is_pure else ():
-                if type(x) is ndarray and x.size >= MEDIUM and is_large(op, x) and not self.trace:
+            for x in arrays:
+                if type(x) is ndarray and x.size >= MEDIUM and self._counts(op, arrays, x.size):
                     return np.asarray(QUIET.copy().run(kernels.run, op, arrays))
             return np.asarray(QUIET.copy().run(op.compute, *arrays))
         except ValueError as error:
             raise errors.op_failed(op.name, arrays, error) from None
 
+    def _counts(self, op: Primitive, arrays: list[Any], size: int) -> bool:
+        return op.is_pure and self.trace is None and is_worth_counting(op, arrays, size)
+
     def derive(self, rule: ArrayFunction, values: list[Any], shape: Shape | None = None) -> Array:
         """Run a rule. Its result may come back summed down to `shape` already."""
         for x in values:
-            if type(x) is ndarray and x.size >= MEDIUM and is_large(rule, x):
+            if type(x) is ndarray and x.size >= MEDIUM and is_worth_counting(rule, values, x.size):
                 return kernels.run(rule, values, shape)
         return rule(*values)
 

@@ -3,6 +3,7 @@
 import math
 
 from ... import ops
+from ...core.errors import check_not_pytorch
 from ...core.tensor import apply, array_of, promote
 from ...functions import Tensor, sub, where
 
@@ -41,6 +42,7 @@ def paired(input: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
     the model to predict the mean.
     """
     if not isinstance(input, Tensor) or not isinstance(target, Tensor):
+        check_not_pytorch(input, target)
         raise TypeError(
             f"A loss takes two Tensors, not {type(input).__name__} and {type(target).__name__}. "
             "Convert them with tinygrad_gd.tensor(...)."
