@@ -51,13 +51,14 @@ def test_tensors_of_any_type_and_layout(across, torch):
     assert_same(across(views), views)
 
 
-def test_plain_values_and_numpy(across):
+def test_plain_values_and_numpy(across, torch):
     table = np.arange(6).reshape(2, 3)
     plain = [{1: (), (2, "a"): frozenset([3])}, {4}, b"", -(2**80), float("inf"), [*range(3000)]]
     plain += [table, table.T, table[:0], np.float32(0.1), np.bool_(True), np.array(2.5)]
     assert repr(across(plain)) == repr(plain)
     assert across(table.astype(">f4")).tolist() == table.tolist()
     assert across(defaultdict(list, loss=[1.0])) == {"loss": [1.0]}
+    assert across(torch.__version__) == str(torch.__version__)
 
 
 def test_shared_memory_stays_shared_and_watched(across, torch):

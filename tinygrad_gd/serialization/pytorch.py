@@ -45,6 +45,7 @@ _NAMES = {
     "torch._utils._rebuild_parameter": lambda data, wanted, hooks: Parameter(data, wanted is True),
     "torch.Size": lambda sizes: Size(map(natural, listed(sizes))),
     "torch.device": _device,
+    "torch.torch_version.TorchVersion": str.strip,  # Unlike `str`, it takes nothing but text.
     **{str(dtype): dtype for dtype in DTYPES.values()},
     "torch.float16": float32,
     "torch.bfloat16": float32,

@@ -133,7 +133,7 @@ class Unpickler:
             push(self._named(*argument.split(" ", 1)))
         elif name == "STACK_GLOBAL":
             push(self._named(pop(-2), pop()))
-        elif name == "REDUCE":
+        elif name in ("REDUCE", "NEWOBJ"):
             function, arguments = pop(-2), pop()
             self._count(arguments)
             push(function(*arguments))  # Only `names` can have put a function on the stack.
