@@ -1,5 +1,7 @@
 """Rectified Adam."""
 
+from typing import Any
+
 import numpy as np
 
 from ..functions import Tensor
@@ -21,11 +23,9 @@ class RAdam(Adam):
         names = "lr betas eps weight_decay maximize foreach capturable decoupled_weight_decay"
         FirstOrder.__init__(self, params, defaults_from(locals(), names + " differentiable"))
 
-    def change(self, param: Tensor, grad: Array, group: Group) -> Array:
+    def formula(self, param: Tensor, group: Group) -> tuple[Any, ...]:
         (beta1, beta2), step = setting(group, "betas"), self.count_step(param)
         mean, squares = self.buffer(param, "exp_avg"), self.buffer(param, "exp_avg_sq")
-        blend(mean, grad, beta1)
-        blend(squares, grad * grad, beta2)
         weight1, weight2 = 1 - beta1**step, 1 - beta2**step
         # The average of squares is worth `length` samples now, and `limit` in the end.
         limit = 2 / (1 - beta2) - 1
@@ -35,5 +35,14 @@ class RAdam(Adam):
         early = (length <= 5) * 1.0
         now, final = ((n - 4) * (n - 2) / n for n in (length + 5 * early, limit + 5 * early))
         trust = (1 - early) * (now / final * weight2) ** 0.5
-        scale = trust / (np.sqrt(squares) + (setting(group, "eps") + early)) + early
-        return mean * scale * (setting(group, "lr") / weight1)
+        lr, eps = setting(group, "lr") / weight1, setting(group, "eps") + early
+        return radam_step, mean, squares, lr * early, lr * trust, beta1, beta2, eps
+
+
+def radam_step(
+    grad: Array, mean: Array, squares: Array, plain_lr: Array, adaptive_lr: Array,
+    beta1: Array, beta2: Array, eps: Array,
+) -> Array:  # fmt: skip
+    blend(mean, grad, beta1)
+    blend(squares, grad * grad, beta2)
+    return mean * (plain_lr + adaptive_lr / (np.sqrt(squares) + eps))

@@ -26,6 +26,7 @@ _SEQUENCES = {kind.__name__: kind for kind in (tuple, set, frozenset, bytes, Siz
 _MAPPINGS = {kind.__name__: kind for kind in (dict, OrderedDict, Counter)}
 
 Keys: TypeAlias = tuple[object, ...]  # The way through the nest to a value.
+Place: TypeAlias = tuple[str, int, list[int], list[int]]  # Block, offset, shape and strides.
 Arrays: TypeAlias = dict[str, NDArray[Any]]
 
 
@@ -228,7 +229,9 @@ class _Reader:
             raise TypeError(f"Expected a list, not {type(content).__name__}")
         return [self.rebuild(item) for item in content]
 
-    def _tensor(self, tag: str, name: str, requires_grad: bool, place: Any = None) -> Tensor:
+    def _tensor(
+        self, tag: str, name: str, requires_grad: bool, place: Place | None = None
+    ) -> Tensor:
         if name not in self.tensors:
             tensor = _tensor(self.arrays[name]) if place is None else self._shown(*place)
             tensor.requires_grad = requires_grad
