@@ -1,7 +1,5 @@
 """The less common functions of each element: trigonometry, rounding and remainders."""
 
-import math
-
 import numpy as np
 
 from .pointwise import add_backward, flat_backward, mask
@@ -102,11 +100,6 @@ def cosh(x: Array) -> Array:
 @cosh.gradient("x")
 def cosh_backward(grad: Array, x: Array) -> Array:
     return grad * np.sinh(x)
-
-
-@primitive
-def log_factorial(counts: Array) -> Array:
-    return np.vectorize(math.lgamma, [counts.dtype])(counts + 1)
 
 
 @primitive
