@@ -101,6 +101,13 @@ def test_jacfwd_calls_a_function_that_branches_once():
     assert function.calls == 1
 
 
+def test_numpy_keeps_a_tangent_or_refuses():
+    x = noise(3)
+    assert_close(func.jacfwd(lambda t: t * np.dot(t, t))(x), func.jacrev(lambda t: t * (t @ t))(x))
+    with pytest.raises(RuntimeError, match="detach"):
+        func.jacfwd(lambda t: tg.tensor(t.numpy()))(x)
+
+
 class Cube(tg.autograd.Function):
     @staticmethod
     def forward(ctx, x):

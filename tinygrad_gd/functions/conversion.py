@@ -80,7 +80,7 @@ def numpy(input: Tensor, *, force: bool = False) -> NDArray[Any]:
     if (input.requires_grad or has_tangent(input)) and not force:
         raise RuntimeError(
             "Can't call numpy() on a tensor that requires grad or has a tangent, since NumPy would "
-            "lose the derivative. Use tensor.detach().numpy() for the values alone."
+            "lose the gradient. Use tensor.detach().numpy() for the values alone."
         )
     input._storage.exported = True
     return values(input).view()

@@ -10,6 +10,7 @@ import numpy as np
 
 from .. import ops
 from ..core import dtypes
+from ..core.forward import has_tangent
 from ..core.tensor import Tensor, common_dtype, converted
 from . import (
     comparisons,
@@ -182,7 +183,7 @@ def _dispatch(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -
     if ours is not None and _takes(ours, len(args), tuple(kwargs)):
         return ours(*args, **kwargs)
     if function not in NO_GRADIENT and any(
-        x.requires_grad for x in _tensors([*args, *kwargs.values()])
+        x.requires_grad or has_tangent(x) for x in _tensors([*args, *kwargs.values()])
     ):
         ours = GRADIENT_KEEPERS.get(function)
         if ours is not None and _takes(ours, len(args), tuple(kwargs)):
