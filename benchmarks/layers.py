@@ -2,10 +2,12 @@
 
 import argparse
 import itertools
+import time
 
 import numpy as np
 import torch
-from timing import figure, print_table, race
+from ops import best_times, hurry_kernels
+from timing import figure, print_table
 
 import tinygrad_gd as tg
 
@@ -123,7 +125,7 @@ CASES = {
 
 
 def passes(lib, make, shape, arguments):
-    """Return two timers: for the forward pass, and for the forward and backward passes together."""
+    """Return two functions: for the forward pass, and for the forward and backward passes together."""
     layer = make(lib.nn, shape[1], shape[-1])
     arrays = arguments(np.random.default_rng(0).standard_normal(shape, np.float32))
     inputs = [lib.tensor(array) for array in arrays]
@@ -136,40 +138,29 @@ def passes(lib, make, shape, arguments):
 
     seed = lib.randn(tuple(output().shape))
 
-    def forward(count):
-        for _ in range(count):
-            output()
+    def both():
+        for leaf in leaves:
+            leaf.grad = None
+        output().backward(seed)
 
-    def both(count):
-        for _ in range(count):
-            for leaf in leaves:
-                leaf.grad = None
-            output().backward(seed)
-
-    return forward, both
+    return output, both
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="only layers whose name contains one of these")
-    parser.add_argument("--rounds", type=int, default=3)
-    options = parser.parse_args()
-    rows = []
+    options, rows = parser.parse_args(), []
+    hurry_kernels()
     for name, (make, shapes, arguments) in CASES.items():
         if any(part in name for part in options.names or [""]):
-            rows.append([name])
-            for shape in shapes:
-                contenders = [
-                    ((lib, kind), run)
-                    for lib in (tg, torch)
-                    for kind, run in enumerate(passes(lib, make, shape, arguments))
-                ]
-                best = race(contenders, 0.03, options.rounds)
-                for kind in range(2):
-                    ours, theirs = 1e6 * best[tg, kind], 1e6 * best[torch, kind]
-                    rows[-1].append(f"{figure(ours)} / {figure(theirs)} = {ours / theirs:.1f}")
+            times = []
+            for lib in tg, torch:
+                time.sleep(0.05)  # Let the other library's threads stop spinning.
+                pairs = [passes(lib, make, shape, arguments) for shape in shapes]
+                times.append([best_times([run], rounds=3)[0] for pair in pairs for run in pair])
+            rows.append([name, *(f"{figure(a * 1e6)} ({a / b:.1f}×)" for a, b in zip(*times))])
     sizes = [f"{size}, {kind}" for size in ("small", "large") for kind in ("forward", "both")]
-    print_table(["µs, ours / PyTorch's", *sizes], rows)
+    print_table(["layer", *sizes], rows)
 
 
 if __name__ == "__main__":

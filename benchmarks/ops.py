@@ -3,6 +3,7 @@
 Usage: python benchmarks/ops.py [part of a name ...]
 """
 
+import math
 import sys
 
 import numpy as np
@@ -10,6 +11,7 @@ import torch
 from timing import figure, print_table, seconds
 
 import tinygrad_gd as tg
+from tinygrad_gd.core import kernels
 
 SIZES = {"small": 8, "large": 512}
 # a and b are n×n float32, v is a row, m a mask, p is positive and s positive definite.
@@ -109,7 +111,14 @@ def best_times(functions, duration=0.004, rounds=5):
     return np.min(laps, axis=0)
 
 
+def hurry_kernels():
+    """Compile each kernel on its first call. A program gets the same ones after about a second."""
+    kernels._WORK_BEFORE_COUNTING = kernels._WORK_BEFORE_LLVM = kernels._WORK_BEFORE_KERNEL = 0
+    kernels._LEAST_CALLS = -math.inf
+
+
 def main(names):
+    hurry_kernels()
     rows = []
     for name, expression in CASES.items():
         if any(part in name for part in names or [""]):

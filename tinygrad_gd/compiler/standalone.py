@@ -14,6 +14,7 @@ from .. import ops
 from ..common.machine import POINTER
 from ..ops import Array, ArrayFunction, Shape
 from .cpu import native
+from .cpu.threads import Pacer
 from .guards.memory import can_write
 from .passes.formulas import loads
 from .passes.plan import ALIGNMENT, Plan
@@ -95,15 +96,21 @@ def _traced(function: ArrayFunction, args: Sequence[Any], likes: list[Array]) ->
     return Program(values, stores, results)
 
 
+class _Unpaced(Pacer):
+    """One kernel's own time would mislead: run alone, it lets the helpers doze for the next."""
+
+    def note(self, steps: int, started: float) -> None:
+        pass
+
+
 class Standalone(native.NativeReplay):
     """Machine code that is handed new arrays on each call, and holds on to none."""
-
-    optimises = False  # LLVM's passes take 40% of the compiling, and gain a lone kernel nothing.
 
     def __init__(self, function: ArrayFunction, plan: Plan, likes: list[Array], written: list[int]):
         self.plan, self._in_numpy, self._written = plan, function, written
         self._results = [(x.shape, x.dtype, None, 0, x.strides) for x in likes]
         self._load()
+        self._pacer = _Unpaced()
         self._numbers = list(enumerate((source.number for source in plan.sources), 1))
         self._pointers = (POINTER * (len(plan.sources) + 1))()
         self._calls = (POINTER * 0)()

@@ -111,7 +111,7 @@ def run(
         variant.work = variant.work or _work([*args, result])
         # Where shapes keep changing, as in generating text, each must prove itself for longer.
         recurs = variant.calls >= _LEAST_CALLS + 2 * len(variants)
-        repays = variant.calls * variant.work >= _WORK_BEFORE_KERNEL
+        repays = variant.calls * variant.work >= _WORK_BEFORE_KERNEL or function in _PRODUCTS
         if recurs and repays and _tally.work >= _WORK_BEFORE_LLVM:
             variant.is_settled = True
             if compiler := with_llvm(".compiler.standalone"):

@@ -68,6 +68,7 @@ def _lowest(input: Tensor) -> float:
     return -math.inf if dtype.kind == "f" else int(np.iinfo(dtype).min)
 
 
+@functools.lru_cache(maxsize=64)  # It must outlive backward(), for `explain` to look afterwards.
 def _countdown(kernel: ops.Shape) -> Tensor:
     count = math.prod(kernel)
     numbers = np.arange(count, 0, -1).astype(np.uint8 if count < 256 else np.int32)
