@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import platform
 from collections.abc import Callable
 from typing import Any
 
@@ -19,6 +20,9 @@ from .kernels import Routine, write_kernel
 from .llvm import C_FUNCTIONS, Builder, Vector, can_emit, element_type
 from .prefetch import LINES_IN_FLIGHT, Fetch, plan_fetches
 
+# Generated products keep up with BLAS, unless that has Apple's matrix unit, which they cannot use.
+_HAS_MATRIX_UNIT = (platform.system(), platform.machine()) == ("Darwin", "arm64")
+_LARGEST_FACTOR = 2**20  # In bytes.
 _LONGEST_SUM = 2**16  # Beyond it, NumPy's pairwise summation keeps more digits.
 _MOST_C_CALLS = 256  # Beyond it, NumPy's vectorised sin and cos repay the call to Python.
 _LEAST_TABLE = 2**16  # Elements of an embedding whose gradient is cleared by generated code.
@@ -54,7 +58,8 @@ def generates(value: Value) -> bool:
     """Say whether a value is better computed by generated code than by a call to NumPy."""
     op, operands = value.op, value.operands
     if op is np.matmul:
-        return True
+        smaller = min(math.prod(x.shape[-2:]) for x in operands) * value.dtype.itemsize
+        return not _HAS_MATRIX_UNIT or smaller <= _LARGEST_FACTOR
     if op is ops.scatter_add and len(operands) == 2 == len(value.args) - 2:
         by_rows = value.args[2] in ((ops.SLOT,), (ops.SLOT, ...)) and operands[1].dtype.kind == "i"
         return (

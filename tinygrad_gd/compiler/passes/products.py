@@ -23,6 +23,7 @@ _LANES = 16  # The costs below are in cycles, with two multiplications of such v
 _ACROSS_CYCLES = 3  # To add up the lanes of a vector that ran along the sum.
 LARGE_PRODUCT = 2**22  # From this cost on, the factors outgrow the nearest cache.
 _COPY_CYCLES = 0.7  # For each element.
+_PAGE_BYTES, _LEAST_CROWDED = 4096, 512
 _SHORT_SUM = 256
 _LEAST_REUSE = 4  # Of each element of a copy.
 _LEAST_PANELLED_BYTES, _LEAST_PANEL_REUSE = 2**17, 32
@@ -150,6 +151,9 @@ class Packer:
             if width := self._width(kernel, factor, axis):
                 packed, panels = self._packed(kernel, factor, axis, width, before)
                 kernel = _reading(kernel, factor, packed)
+            elif not factor.moves(axis) and _crowds_the_cache(kernel, factor):
+                packed, _ = self._packed(kernel, factor, count, kernel.extent[0], before)
+                kernel = _reading(kernel, factor, packed)
         return [*before, (kernel, panels), *after]
 
     def _width(self, kernel: Kernel, factor: Load, axis: int) -> int | None:
@@ -185,6 +189,14 @@ class Packer:
             copy = Kernel(shape, [(packed, factor)]).reordered(order)
             work.append((copy, panels and panels._replace(axis=len(shape) - 1)))
         return packed, panels
+
+
+def _crowds_the_cache(kernel: Kernel, factor: Load) -> bool:
+    """Rows that are whole pages apart compete for a few places in the cache, so copy busy ones."""
+    sizes, pitch = kernel.shape + kernel.extent, factor.at.strides[-1] * factor.dtype.itemsize
+    is_busy = math.prod(sizes) >= _LEAST_CROWDED * factor.footprint(sizes)
+    is_long = len(kernel.extent) == 1 and kernel.extent[0] >= _LEAST_CROWDED
+    return is_busy and is_long and pitch != 0 and pitch % _PAGE_BYTES == 0
 
 
 def _turned_apart(kernel: Kernel, axis: int) -> tuple[Kernel, Kernel]:
