@@ -77,6 +77,11 @@ def _counts(kernel: Kernel, cuts: Cuts) -> Shape:
 def _cuts_for_cache(kernel: Kernel, panels: Panels | None) -> Cuts:
     """Cut a product into its panels, and shorten the sum until one of them fits the cache."""
     cuts = {panels.axis: panels.width} if panels else {}
+    if panels and kernel.reduction is None:  # Copy a band of rows into all panels, then the next.
+        (source,) = kernel.reads
+        axis, size = source.outermost_axis(), source.footprint(kernel.shape) * source.dtype.itemsize
+        if axis != panels.axis and size > 4 * _CACHED_BYTES:
+            return {axis: _LINE, **cuts}
     if not (factors := factors_of(kernel)) or kernel.overlaps:
         return cuts
     terms, sizes = math.prod(kernel.extent), kernel.shape + kernel.extent
@@ -85,7 +90,7 @@ def _cuts_for_cache(kernel: Kernel, panels: Panels | None) -> Cuts:
         _LONGEST_SUM, _CACHED_BYTES // (PANEL_BYTES if panels else max(1, min(row, PANEL_BYTES)))
     )
     for axis, n in enumerate(kernel.extent, len(kernel.shape)):
-        if terms > most and _can_cut(kernel, axis):
+        if terms > most and kernel.can_cut(axis):
             cuts[axis] = _chunk_length(n, min(n, -(-2 * terms // most)), 1)
             terms = terms // n * cuts[axis]
     return cuts
@@ -105,7 +110,7 @@ def _cheapest_cut(kernel: Kernel, cuts: Cuts, count: int, is_first: bool) -> Cut
             alike = (a for a in range(rank) if all(x.moves(a) == x.moves(axis) for x in factors))
             least = max(least, -(-_LEAST_ROWS * n // math.prod(sizes[a] for a in alike)))
         parts = min(count, n if is_first else n // least)
-        if parts < 2 or axis in cuts or not _can_cut(kernel, axis):
+        if parts < 2 or axis in cuts or not kernel.can_cut(axis):
             continue
         length = _chunk_length(n, parts, _LINE if adjacent and n >= 4 * _LINE * parts else 1)
         share = length / n
@@ -129,21 +134,6 @@ def _chunk_length(n: int, parts: int, unit: int) -> int:
         if n % (count * unit) == 0 and (count % 2 == 0 or count == parts):
             return n // count
     return -(-n // (parts * unit)) * unit
-
-
-def _can_cut(kernel: Kernel, axis: int) -> bool:
-    """Say whether different indices of an axis never add into the same element."""
-    if len({(x.row.strides + (0,) * axis)[axis] for x in kernel.reads if x.row}) > 1:
-        return False  # A chunk has one pointer to the numbers of its rows.
-    if axis >= len(kernel.shape):
-        return not kernel.overlaps
-    for target in kernel.overlaps:
-        strides = [abs(stride) for stride in target.at.strides]
-        period = max(1, kernel.shape[axis] * strides[axis])
-        others = (pair for a, pair in enumerate(zip(kernel.shape, strides)) if a != axis)
-        if strides[axis] <= sum((n - 1) * stride for n, stride in others if stride % period):
-            return False
-    return True
 
 
 def _pieces(

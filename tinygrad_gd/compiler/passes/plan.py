@@ -71,6 +71,20 @@ class Kernel:
             self.extent
         )
 
+    def can_cut(self, axis: int) -> bool:
+        """Say whether different indices of an axis never add into the same element."""
+        if len({(x.row.strides + (0,) * axis)[axis] for x in self.reads if x.row}) > 1:
+            return False  # A chunk has one pointer to the numbers of its rows.
+        if axis >= len(self.shape):
+            return not self.overlaps
+        for target in self.overlaps:
+            strides = [abs(stride) for stride in target.at.strides]
+            period = max(1, self.shape[axis] * strides[axis])
+            others = (pair for a, pair in enumerate(zip(self.shape, strides)) if a != axis)
+            if strides[axis] <= sum((n - 1) * stride for n, stride in others if stride % period):
+                return False
+        return True
+
     def _viewed(self, view: Any, outer: Any, inner: Any, shape: Shape, extent: Shape) -> "Kernel":
         stores: Any = [tuple(viewed(x, self.shape, view, outer) for x in s) for s in self.stores]
         if self.reduction is None:

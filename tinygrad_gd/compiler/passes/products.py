@@ -167,7 +167,7 @@ class Packer:
         # In a short sum it is the result that takes time, and that likes long rows.
         width = PANEL_BYTES // size * max(1, min(4, _SHORT_SUM // depth))
         is_large = shape[axis] > width and depth * shape[axis] * size >= _LEAST_PANELLED_BYTES
-        if is_large and not all(x.moves(axis) for x in factors_of(kernel)):
+        if is_large and kernel.can_cut(axis) and not all(x.moves(axis) for x in factors_of(kernel)):
             return width
         return shape[axis] if is_scattered and shape[axis] >= _LANES // 2 else None
 
