@@ -1,6 +1,7 @@
 """A program for torchvision, einops and safetensors. It saves what it computes in results.npz."""
 
 import pathlib
+import pickle
 import sys
 import types
 
@@ -41,6 +42,10 @@ def transforms(torch, photo):
     yield from batch.items()
     assert type(sample["mask"].clone().to(torch.uint8)) is tv_tensors.Mask
     assert type(sample["mask"] + 1) is torch.Tensor
+    assert pickle.loads(pickle.dumps(sample["boxes"])).canvas_size == (20, 24)
+    for mix in v2.MixUp, v2.CutMix:
+        images, labels = mix(num_classes=2)(torch.rand(2, 3, 8, 8), torch.arange(2))
+        yield from {f"{mix.__name__} images": images, f"{mix.__name__} labels": labels}.items()
 
 
 def files(torch, photo):

@@ -21,6 +21,8 @@ VALUES = [
     "t.isin(a.long(), t.tensor([1, -1])), t.isin(a, a[:0], invert=True), t.isin(1, a.long())",
     "t.isin(a.log(), a[0].log())", "t.tril_indices(3, 4, -1), t.triu_indices(4, 3, 1)",
     "a.view(t.int64), a.view(dtype=t.uint8), t.asarray([1, 2], dtype=t.int16), a.short()",
+    "a.type(t.Tensor), t.nn.PReLU().type(t.DoubleTensor).weight",
+    "(a > 0).logical_and_((a > 1).logical_not_()).logical_or_(a < -1)",
 ]  # fmt: skip
 
 
@@ -33,3 +35,9 @@ def test_values_and_gradients(source, torch):
 @pytest.mark.parametrize("source", VALUES)
 def test_values(source, torch):
     assert_same(*(eval(source, {"t": t, "a": t.tensor(ARRAYS[0])}) for t in (tg, torch)))
+
+
+@pytest.mark.parametrize("export", [np.asarray, np.from_dlpack])
+def test_a_tangent_is_not_dropped_on_the_way_to_numpy(export):
+    with pytest.raises((RuntimeError, BufferError), match="has a tangent"):
+        tg.func.jvp(lambda x: x * tg.tensor(export(x)), (tg.ones(2),), (tg.ones(2),))

@@ -30,7 +30,7 @@ _GROUPS = {  # A name also stands for whatever is below it and has no stand-in.
     "nn.parallel.DistributedDataParallel": "multiprocessing distributed.rpc distributed.fsdp "
     "Tensor.share_memory_ nn.Module.share_memory",
     "it is a small library without tools of that kind": "profiler hub utils.cpp_extension "
-    "utils.benchmark utils.checkpoint autograd.profiler",
+    "utils.benchmark autograd.profiler",
     "it loads no compiled extensions": "_C ops.torchvision library",
 }
 REASONS = {name: reason for reason, names in _GROUPS.items() for name in names.split()}
@@ -52,6 +52,9 @@ class LeftOut(ModuleType):
 
     def __call__(self, *args: object, **kwargs: object) -> NoReturn:
         refuse(self.__name__.partition(".")[2])
+
+    def __repr__(self) -> str:
+        return f"<{self.__name__}, which is left out>"
 
     def __mro_entries__(self, bases: object) -> tuple[type]:
         return (type(self.__name__, (), {"__new__": self}),)

@@ -29,7 +29,9 @@ def main(arguments: list[str]) -> None:
         case _:
             _fail(USAGE)
     main = sys.modules["__main__"] = ModuleType("__main__")
-    vars(main).update(__builtins__=builtins, __annotations__={})
+    vars(main).update(__builtins__=builtins)
+    if sys.version_info < (3, 14):
+        main.__annotations__ = {}
     try:
         if module:
             runpy._run_module_as_main(module)  # type: ignore[attr-defined]  # What -m calls.

@@ -5,7 +5,7 @@ which they are here anyway, and to keep their label through a few methods. So on
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, SupportsIndex
 
 from ..core.tensor import Tensor
 
@@ -23,9 +23,14 @@ def _keeping_label(method: Callable[..., Tensor]) -> Callable[..., Any]:
     return call
 
 
+def _pickled(self: object, protocol: SupportsIndex, /) -> Any:
+    return object.__reduce_ex__(self, 1)  # Later protocols would call __new__ without the data.
+
+
 def _prepare(cls: type[Tensor]) -> None:
     if hasattr(cls, "__torch_function__") and cls.__module__.startswith("torchvision."):
         cls.__init__ = lambda *args, **kwargs: None  # type: ignore[method-assign]  # __new__ does it.
+        cls.__reduce_ex__ = _pickled  # type: ignore[method-assign]
         for name in "clone", "to", "detach":
             setattr(cls, name, _keeping_label(getattr(Tensor, name)))
 

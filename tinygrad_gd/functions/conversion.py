@@ -58,7 +58,8 @@ def tensor_type(input: Tensor, dtype: Any = None, non_blocking: bool = False) ->
     """Convert to a dtype, to `FloatTensor` or to "torch.FloatTensor"; or return such a name."""
     if dtype is None:
         return dtypes.TENSOR_TYPES[input.dtype]
-    named = {name: key for key, name in dtypes.TENSOR_TYPES.items()}
+    named: dict[object, dtypes.dtype] = {name: key for key, name in dtypes.TENSOR_TYPES.items()}
+    named[Tensor] = dtypes.get_default_dtype()
     return to(
         input, dtype=dtype.dtype if isinstance(dtype, TypedTensor) else named.get(dtype, dtype)
     )

@@ -269,8 +269,8 @@ class Module(Hookable):
     def cuda(self, device: Device | int = None) -> Self:
         return self.to("cuda")
 
-    def type(self, dst_type: dtypes.dtype) -> Self:
-        return self.to(dst_type)
+    def type(self, dst_type: object) -> Self:
+        return self.to(Tensor().type(dst_type))
 
     def float(self) -> Self:
         return self.to(dtypes.float32)
