@@ -25,7 +25,7 @@ def ours(workload, train, held_out):
     model, loss_fn = workload.model(tg), tg.nn.MSELoss()
     optimizer = tg.optim.SGD(model.parameters(), lr=LEARNING_RATE)
     loader = DataLoader(TensorDataset(*train), workload.batch, shuffle=True)
-    validation = DataLoader(TensorDataset(*held_out), len(held_out[0]))
+    validation = DataLoader(TensorDataset(*held_out), workload.batch)
     options = {"validation": validation, "metrics": {"mae": tg.nn.L1Loss()}, "progress": False}
     return lambda n: tg.fit(model, loss_fn, optimizer, loader, epochs=n, patience=n, **options)
 
