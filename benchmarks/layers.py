@@ -125,7 +125,7 @@ CASES = {
 
 
 def passes(lib, make, shape, arguments):
-    """Return two functions: for the forward pass, and for the forward and backward passes together."""
+    """Return two functions: the forward pass, and the forward and backward passes together."""
     layer = make(lib.nn, shape[1], shape[-1])
     arrays = arguments(np.random.default_rng(0).standard_normal(shape, np.float32))
     inputs = [lib.tensor(array) for array in arrays]
