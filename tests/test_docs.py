@@ -9,9 +9,11 @@ from pathlib import Path
 import pytest
 
 import tinygrad_gd as tg
+from tinygrad_gd.compat import left_out, paths
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+STAND_INS = [path.rpartition(".") for path in (*paths.NAMES, *left_out.REASONS)]
 BLOCK = re.compile(r"^```(python|pycon)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 
@@ -54,11 +56,12 @@ def api_reference():
 
 @pytest.mark.parametrize("path", api_reference())
 def test_the_api_reference_lists_exactly_the_public_names(path):
-    def public(owner):
+    def public(owner, path):
         names = getattr(owner, "__all__", None) or [name for name in dir(owner) if name[0] != "_"]
         names = [name for name in names if hasattr(owner, name)]
-        return {name for name in names if not inspect.ismodule(getattr(owner, name))}
+        found = {name for name in names if not inspect.ismodule(getattr(owner, name))}
+        return found - {name for below, _, name in STAND_INS if below == path}
 
-    top = public(tg) | {"fit", "History", "compile", "save", "load"}
-    found = public(operator.attrgetter(path)(tg)) if path else top
+    top = public(tg, "") | {"fit", "History", "compile", "save", "load", "vmap"}
+    found = public(operator.attrgetter(path)(tg), path) if path else top
     assert api_reference()[path] == found - (top if path == "Tensor" else set())

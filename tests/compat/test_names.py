@@ -137,7 +137,8 @@ def test_weights_are_fetched_once_and_only_if_whole(tmp_path, monkeypatch):
     "source",
     [
         "tg.nn.Linear(2, 2)(x)", "tg.nn.Conv1d(2, 2, 1)(x)", "tg.sum(x)", "tg.ones(2) + x",
-        "tg.cat([x, x])", "tg.nn.Parameter(x)",
+        "tg.cat([x, x])", "tg.nn.Parameter(x)", "tg.utils.data.default_collate([x])",
+        "tg.nn.MSELoss()(tg.ones(2, 2), x)", "tg.optim.SGD([x], 1)",
         "tg.nn.CrossEntropyLoss()(tg.ones(2, 2), x)", "tg.ones(2, 2) @ x",
     ],
 )  # fmt: skip

@@ -41,6 +41,11 @@ _VIEWS = {
     "optim.adagrad optim.adadelta",
     "autograd": "autograd.variable autograd.anomaly_mode",
     "core.modes": "autograd.grad_mode",
+    "distributions.base": "distributions.distribution",
+    "distributions.continuous": "distributions.normal distributions.uniform "
+    "distributions.multivariate_normal",
+    "distributions.discrete": "distributions.bernoulli distributions.categorical "
+    "distributions.multinomial",
     "distributions.simplex": "distributions.beta distributions.dirichlet",
 }
 # Single names, by where they are. A place that ends in a colon has each under its own name.
@@ -63,7 +68,7 @@ _NAMES = {
     "compat.old_names:": "set_default_tensor_type nn.functional.upsample nn.utils.clip_grad_norm "
     "nn.init.normal nn.init.uniform nn.init.constant nn.init.orthogonal nn.init.xavier_normal "
     "nn.init.xavier_uniform nn.init.kaiming_normal nn.init.kaiming_uniform",
-    "distributions.simplex:": "_sample_dirichlet distributions.Beta distributions.Dirichlet",
+    "distributions.simplex:": "_sample_dirichlet",
     "nn:Linear": "nn.modules.linear.NonDynamicallyQuantizableLinear",
     "nn.convolution:_Conv": "nn.modules.conv._ConvNd",
     "optim.lr_scheduler:LRScheduler": "optim.lr_scheduler._LRScheduler",

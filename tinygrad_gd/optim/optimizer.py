@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from ..core.errors import check_not_pytorch
 from ..core.hooks import clear_grads
 from ..core.modes import mode
 from ..core.tensor import wrap
@@ -74,6 +75,7 @@ class Optimizer:
         seen = {id(param) for group in self.param_groups for param in group["params"]}
         for param in params:
             if not isinstance(param, Tensor):
+                check_not_pytorch(param)
                 raise TypeError(f"An optimizer takes tensors, not {type(param).__name__}.")
             if not param.is_leaf:
                 raise ValueError(

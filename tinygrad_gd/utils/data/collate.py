@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ...core.errors import check_not_pytorch
 from ...functions import Tensor, as_tensor, float64, stack, tensor
 
 __all__ = ["default_collate", "default_convert"]
@@ -35,6 +36,7 @@ def default_collate(batch: Sequence[Any]) -> Any:
                 "in a collate_fn."
             )
         return _like(first, [default_collate(field) for field in zip(*batch)])
+    check_not_pytorch(first)
     raise TypeError(f"Cannot batch samples of type {type(first).__name__}. Pass a collate_fn.")
 
 
