@@ -175,11 +175,11 @@ def test_rows_that_are_pages_apart_are_copied_before_a_large_product():
 
 
 def test_no_two_chunks_add_into_one_element():
-    plan = planned(lambda y, w: F.conv_transpose1d(y.transpose(1, 2), w), (2, 2000, 64), (64, 2, 9))
+    plan = planned(F.conv_transpose1d, (2, 64, 2000), (64, 4, 9))
     (task,) = products(plan)
     written = []
     for kernel in task.kernels:
         offset, strides = kernel.overlaps[0].at
         places = offset + np.tensordot(strides, np.indices(kernel.shape), 1)
         written += map(np.unique, places.reshape(math.prod(kernel.shape[: task.depth]), -1))
-    assert len(written) > 1 and sum(map(len, written)) == 2 * 2 * 2008
+    assert len(written) > 1 and sum(map(len, written)) == 2 * 4 * 2008
