@@ -162,13 +162,6 @@ def test_a_step_of_too_many_ops_runs_as_python(monkeypatch):
         assert [step(tg.ones(())).item() for _ in range(2)] == [12, 12]
 
 
-@pytest.mark.parametrize(("loose", "strides"), [(0, (3, 1)), (1, (1, 5))])
-def test_only_a_loose_result_lies_as_its_operands_do(loose, strides):
-    program = traced(lambda x: x.T + 1, (3, 5))
-    program.loose = loose
-    assert backends.plan_for(program).results[0].expr.at.strides == strides
-
-
 def test_rows_that_are_pages_apart_are_copied_before_a_large_product():
     task = products(planned(lambda a, b: a.T @ b, (512, 1024), (512, 520)))[0]
     assert task.kernels[0].hot_loads[0].at.strides[-1] == 1

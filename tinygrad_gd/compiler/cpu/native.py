@@ -15,7 +15,7 @@ from ...ops import Array
 from ..passes.plan import Plan
 from .codegen import generates as generates
 from .codegen import is_one_piece, write_module
-from .replay import NO_ROWS, Replay, StepFailed
+from .replay import NO_ROWS, Replay, StepFailed, Workspace
 from .threads import Pacer, Team, task_runner
 
 
@@ -39,13 +39,23 @@ class NativeReplay(Replay):
     backend = "native"
     gathers_itself = True
 
+    def __init__(
+        self,
+        plan: Plan,
+        state: list[Array],
+        constants: list[Array],
+        tables: list[Array],
+        workspace: Workspace,
+    ) -> None:
+        super().__init__(plan, state, constants, tables, workspace)
+        self._load()
+
     def _load(self) -> None:
         self._function = compile_plan(self.plan, host())
         self._runner = None if is_one_piece(self.plan) else task_runner()
         self._pacer = Pacer()
 
     def _prepare(self) -> None:
-        self._load()
         arrays = [self.arena, *(self.arrays[source] for source in self.plan.sources)]
         self._pointers = (POINTER * len(arrays))(*(array.ctypes.data for array in arrays))
         self._unread = (ctypes.c_double * 1)()  # Takes a single step's loss.

@@ -45,7 +45,11 @@ class Workspace:
         if replay.plan.arena_bytes > self._memory.nbytes:
             self._memory = _aligned(max(replay.plan.arena_bytes, 2 * self._memory.nbytes))
             for other in self._replays:
-                other.move_to(self._memory)
+                try:
+                    other.move_to(self._memory)
+                except BaseException:  # A signal handler must not leave it half in each place.
+                    other.move_to(self._memory)
+                    raise
         replay.move_to(self._memory)
         self._replays.add(replay)
 

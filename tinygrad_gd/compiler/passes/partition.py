@@ -35,20 +35,9 @@ def _divided(kernel: Kernel, panels: Panels | None = None) -> list[Task]:
         if kernel.cost * (4 if far else 1) < _LEAST_COST:
             return [kernel]
         kernel = kernel.simplified()
-    cuts = _cuts_for_cache(kernel, panels)
-    wanted = min(_MOST_CHUNKS, 2 ** max(1, (kernel.cost // _CHUNK_COST).bit_length() - 1))
-    while (more := wanted // math.prod(_counts(kernel, cuts))) > 1:
-        if not (cut := _cheapest_cut(kernel, cuts, more, is_first=more == wanted == 2)):
-            break
-        cuts |= cut
+    cuts = _cuts(kernel, panels)
     if not cuts:
         return [kernel]
-    # Each thread starts on a run of chunks, which should share what they load most of.
-    sizes = kernel.shape + kernel.extent
-    largest = max(kernel.hot_loads, key=lambda load: load.footprint(sizes), default=None)
-    cuts = dict(
-        sorted(cuts.items(), key=lambda cut: (not (largest and largest.moves(cut[0])), cut))
-    )
     summed = {axis: size for axis, size in cuts.items() if axis >= len(kernel.shape)}
     if kernel.reduction is None or not summed:
         return [Parallel(list(_pieces(kernel, cuts, panels)), len(cuts))]
@@ -70,6 +59,22 @@ def _divided(kernel: Kernel, panels: Panels | None = None) -> list[Task]:
     return [Parallel(list(pieces), len(cuts)), *(_divided(final) if is_large else [final])]
 
 
+def _cuts(kernel: Kernel, panels: Panels | None) -> Cuts:
+    """Cut for the cache, and then until there are as many chunks as the work is worth."""
+    cuts = _cuts_for_cache(kernel, panels)
+    wanted = min(_MOST_CHUNKS, 2 ** max(1, (kernel.cost // _CHUNK_COST).bit_length() - 1))
+    while (more := wanted // math.prod(_counts(kernel, cuts))) > 1:
+        if not (cut := _cheapest_cut(kernel, cuts, more, is_first=more == wanted == 2)):
+            break
+        cuts |= cut
+    # Each thread starts on a run of chunks, which should share what they load most of.
+    sizes = kernel.shape + kernel.extent
+    largest = max(kernel.hot_loads, key=lambda load: load.footprint(sizes), default=None)
+    return dict(
+        sorted(cuts.items(), key=lambda cut: (not (largest and largest.moves(cut[0])), cut))
+    )
+
+
 def _counts(kernel: Kernel, cuts: Cuts) -> Shape:
     return tuple(-(-(kernel.shape + kernel.extent)[axis] // size) for axis, size in cuts.items())
 
@@ -77,11 +82,6 @@ def _counts(kernel: Kernel, cuts: Cuts) -> Shape:
 def _cuts_for_cache(kernel: Kernel, panels: Panels | None) -> Cuts:
     """Cut a product into its panels, and shorten the sum until one of them fits the cache."""
     cuts = {panels.axis: panels.width} if panels else {}
-    if panels and kernel.reduction is None:  # Copy a band of rows into all panels, then the next.
-        (source,) = kernel.reads
-        axis, size = source.outermost_axis(), source.footprint(kernel.shape) * source.dtype.itemsize
-        if axis != panels.axis and size > 4 * _CACHED_BYTES:
-            return {axis: _LINE, **cuts}
     if not (factors := factors_of(kernel)) or kernel.overlaps:
         return cuts
     terms, sizes = math.prod(kernel.extent), kernel.shape + kernel.extent

@@ -41,11 +41,7 @@ def schedule(program: Program, generates: Callable[[Value], bool] | None) -> Pla
     scheduler = _Scheduler(program, generates)
     for value in program.values:
         scheduler.add(value)
-    firm = len(program.results) - program.loose
-    results = [
-        Shaped(scheduler.own_buffer(value, row_major=number < firm), value.shape)
-        for number, value in enumerate(program.results)
-    ]
+    results = [Shaped(scheduler.own_buffer(value), value.shape) for value in program.results]
     moves = [
         (scheduler.input(old), scheduler.own_buffer(new), new.shape) for old, new in program.stores
     ]
@@ -76,9 +72,7 @@ class _Scheduler:
         self.views: dict[Value, Expr] = {}  # The others', until what they show is stored anew.
         self.viewed: set[Value] = set()
         self.uses = Counter([*program.results, *(value for _, value in program.stores)])
-        firm = program.results[: len(program.results) - program.loose]
-        # Any other value may lie in memory in any order.
-        self.row_major = {*firm, *(value for _, value in program.stores)}
+        self.row_major = set(self.uses)  # Any other value may lie in memory in any order.
         self.folded = {value.args[0] for value in program.values if value.op is ops.fold}
         for value in reversed(program.values):
             if value in self.row_major and value.op not in (np.transpose, *_PIECEWISE):
@@ -186,16 +180,14 @@ class _Scheduler:
         self._store(base, self.formulas[base])
         return self._in_memory(value, gathered)
 
-    def own_buffer(self, value: Value, row_major: bool = True) -> Load:
+    def own_buffer(self, value: Value) -> Load:
         """Return a value as the whole of a temporary buffer."""
         formula = self._formula(value)
         if isinstance(formula, Load) and formula.buffer.source is None:
             fills = math.prod(formula.buffer.shape) == value.size
-            if fills and (
-                formula.at == Layout(0, contiguous_strides(value.shape)) or not row_major
-            ):
+            if fills and formula.at == Layout(0, contiguous_strides(value.shape)):
                 return formula
-        return self._store(value, formula, row_major)
+        return self._store(value, formula, row_major=True)
 
     def _new_buffer(self, value: Value, order: list[int] | None = None) -> Load:
         order = order or list(range(len(value.shape)))

@@ -53,7 +53,6 @@ class Program:
     values: list[Value]  # In the order of execution.
     stores: list[tuple[Value, Value]]  # (state input, what it holds after the step)
     results: list[Value]
-    loose: int = 0  # So many of the last results may have any strides. The others are row-major.
 
     def __str__(self) -> str:
         """List the program. Two programs with the same listing can share their compiled form."""
@@ -63,7 +62,6 @@ class Program:
             args = ", ".join(names[a] if isinstance(a, Value) else _exact(a) for a in value.args)
             lines.append(f"{name}: {value.dtype}{list(value.shape)} = {name_of(value.op)}({args})")
         lines += [f"{names[target]}[...] = {names[value]}" for target, value in self.stores]
-        lines += [f"# The last {self.loose} are loose."] if self.loose else []
         return "\n".join([*lines, "return " + ", ".join(map(names.__getitem__, self.results))])
 
 

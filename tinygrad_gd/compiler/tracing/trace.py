@@ -27,7 +27,7 @@ from .program import INPUT, Program, Source, Value, contiguous_strides, element_
 from .tracer import KEPT_WHOLE, Tracer, Untraceable, literal
 
 _SKIP_EMPTY = "Skip empty batches"
-MOST_OPS = 100_000  # Such a step takes about a minute to compile.
+MOST_OPS = 100_000  # Such a step takes about twenty seconds to trace and compile.
 
 
 @dataclass(slots=True)
