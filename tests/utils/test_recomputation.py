@@ -102,3 +102,12 @@ def test_a_second_call_that_would_differ_is_refused():
     layer.eval()
     with pytest.raises(RuntimeError, match="ran other ops"):
         out.sum().backward()
+
+
+def test_a_compiled_module_inside_gives_the_plain_gradient():
+    model = nn.Sequential(nn.Linear(3, 4), nn.Tanh(), nn.Linear(4, 1))
+    compiled, x = tg.compile(model), tg.randn(5, 3, requires_grad=True)
+    (expected,) = tg.autograd.grad(model(x).sum(), x)
+    for _ in range(4):
+        (found,) = tg.autograd.grad(checkpoint(compiled, x).sum(), x)
+        assert tg.equal(found, expected)
