@@ -2,7 +2,6 @@
 
 import argparse
 import itertools
-import time
 
 import numpy as np
 import torch
@@ -155,9 +154,8 @@ def main():
         if any(part in name for part in options.names or [""]):
             times = []
             for lib in tg, torch:
-                time.sleep(0.05)  # Let the other library's threads stop spinning.
                 pairs = [passes(lib, make, shape, arguments) for shape in shapes]
-                times.append([best_times([run], rounds=3)[0] for pair in pairs for run in pair])
+                times.append(best_times([run for pair in pairs for run in pair]))
             rows.append([name, *(f"{figure(a * 1e6)} ({a / b:.1f}×)" for a, b in zip(*times))])
     sizes = [f"{size}, {kind}" for size in ("small", "large") for kind in ("forward", "both")]
     print_table(["layer", *sizes], rows)

@@ -5,6 +5,7 @@ Usage: python benchmarks/ops.py [part of a name ...]
 
 import math
 import sys
+import time
 
 import numpy as np
 import torch
@@ -104,8 +105,9 @@ def repeat(function, count):
         function()
 
 
-def best_times(functions, duration=0.004, rounds=5):
-    """Return each function's best seconds per call. They take turns, so drift hits them alike."""
+def best_times(functions, duration=0.004, rounds=3):
+    """Return the best seconds per call of each of one library's functions."""
+    time.sleep(0.05)  # Let the other library's threads stop spinning.
     counts = [max(1, int(duration / min(seconds(f), seconds(f)))) for f in functions]
     laps = [[seconds(repeat, f, n) / n for f, n in zip(functions, counts)] for _ in range(rounds)]
     return np.min(laps, axis=0)
@@ -124,8 +126,7 @@ def main(names):
         if any(part in name for part in names or [""]):
             rows.append([name])
             for n in SIZES.values():
-                pairs = zip(runners(tg, expression, n), runners(torch, expression, n), strict=True)
-                times = [best_times(pair) for pair in pairs]
+                times = zip(*(best_times(runners(lib, expression, n)) for lib in (tg, torch)))
                 cells = [f"{figure(ours * 1e6)} ({ours / theirs:.1f}×)" for ours, theirs in times]
                 rows[-1] += [*cells, ""][:2]
     print(f"Microseconds, and the ratio to PyTorch's time on {torch.get_num_threads()} thread(s)\n")

@@ -33,6 +33,15 @@ class _Windows(NamedTuple):
         padded = pad_last_axes(input, self.widths, fill)
         return apply(ops.unfold, padded, self.kernel, self.stride, self.dilation)
 
+    def sums(self, input: Tensor) -> Tensor:
+        rank = len(self.kernel)
+        if math.prod(self.kernel) < 49:
+            return apply(ops.sum, self.of(input, 0), tuple(range(rank)), False)
+        # Large windows are long enough to add up where they lie, and too many to copy.
+        padded = pad_last_axes(input, self.widths)
+        view = apply(ops.windows, padded, self.kernel, self.stride, self.dilation)
+        return apply(ops.sum, view, tuple(range(input.ndim, view.ndim)), False)
+
 
 def _windows(size: ops.Shape, ceil_mode: bool, *settings: Any) -> _Windows:
     """Say where the windows lie, given kernel_size, stride, padding and dilation."""
@@ -133,14 +142,14 @@ def _avg_pool(rank: int) -> Callable[..., Tensor]:
         windows = _windows(size, ceil_mode, kernel_size, stride, padding, 1)
         if divisor_override == 0:
             raise RuntimeError("divisor_override cannot be 0. Leave it None to take the mean.")
-        axes, dtype = tuple(range(rank)), array_of(input).dtype
+        dtype = array_of(input).dtype
         divisor: Tensor | int = divisor_override or math.prod(windows.kernel)
         if not divisor_override and (ceil_mode or not count_include_pad):
             counted = [before if count_include_pad else 0 for before, _ in windows.widths]
             ones = wrap(np.ones([n + 2 * p for n, p in zip(size, counted)], dtype))
             uncounted = tuple((a - p, b - p) for (a, b), p in zip(windows.widths, counted))
-            divisor = windows._replace(widths=uncounted).of(ones, 0).sum(axes)
-        return converted(apply(ops.sum, windows.of(input, 0), axes, False) / divisor, dtype)
+            divisor = windows._replace(widths=uncounted).sums(ones)
+        return converted(windows.sums(input) / divisor, dtype)
 
     return avg_pool
 
