@@ -257,6 +257,10 @@ def test_a_slight_error_in_the_rule_of_a_single_number_is_reported():
     assert failure(tg.autograd.gradcheck, Square.apply, x).op == "Square"
 
 
+def test_the_smallest_float_has_steps_too():
+    assert check_gradient(abs, np.sign, 5e-324)
+
+
 def test_hints_on_students_slips_are_right_and_frequent():
     counts = study_slips({layer: slips[::2] for layer, slips in TUNING.items()}, [1])["all"]
     assert counts["caught"] == counts["slips"] == 44

@@ -56,7 +56,8 @@ def _steps(line: Line) -> tuple[list[float], list[float]]:
 
     All are powers of two, so that x + step is exact.
     """
-    smallest = math.frexp(line.size * line.precision * SMALLEST_STEP)[1]
+    last_digit = max(line.size * line.precision, math.ulp(0))
+    smallest = math.frexp(last_digit * SMALLEST_STEP)[1]
     largest = math.frexp(max(line.size, 1) / 16)[1]  # An eighth of x, or of 1.
     stride = max(4 if line.precision == EPS64 else 3, (largest - smallest) // MOST_STEPS)
     ordinary = reversed(range(largest, smallest - 1, -stride))

@@ -1,10 +1,9 @@
 """What a check looks at: a function of arrays, and the derivative that is claimed for it."""
 
-import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
@@ -66,8 +65,11 @@ def flatten(outputs: Sequence[Tensor]) -> Array:
 
 def split(flat: Array, shapes: list[Shape]) -> list[Array]:
     """Undo `flatten`."""
-    ends = list(itertools.accumulate(map(math.prod, shapes)))
-    return [flat[a:b].reshape(shape) for shape, a, b in zip(shapes, [0, *ends], ends)]
+    parts, end = [], 0
+    for shape in shapes:
+        start, end = end, end + math.prod(shape)
+        parts.append(flat[start:end].reshape(shape))
+    return parts
 
 
 def subject_of(function: TensorFunction, point: list[Array], settings: Settings) -> Subject:
@@ -79,7 +81,7 @@ def subject_of(function: TensorFunction, point: list[Array], settings: Settings)
     shapes = [array_of(out).shape for out in outputs]
     omit = settings.omit_unused and sum(out.requires_grad for out in outputs) > 1
     with_graph = False
-    jacobian = cache(partial(_tangents, function, point, shapes))
+    tangents = _tangents(function, point, shapes) if settings.forward else None
 
     def evaluate(arrays: list[Array]) -> Array:
         nonlocal with_graph
@@ -98,9 +100,9 @@ def subject_of(function: TensorFunction, point: list[Array], settings: Settings)
             mode.grad_enabled = outer
 
     def pull(weights: Array) -> list[Array]:
-        if settings.forward:
+        if tangents is not None:
             used = weights != 0  # A masked output's tangent may be NaN.
-            return split(jacobian()[:, used] @ weights[used], [x.shape for x in point])
+            return split(tangents[:, used] @ weights[used], [x.shape for x in point])
         roots: Roots = [
             (out, wrap(part))
             for out, part in zip(outputs, split(weights, shapes))
