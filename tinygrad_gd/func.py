@@ -12,7 +12,7 @@ from .common.restoring import remember
 from .common.trees import leaves, map_leaves, rebuild
 from .core.arguments import axis_of
 from .core.batching import moved
-from .core.modes import mode
+from .core.modes import mode, uncompiled
 from .core.vmap import vectorised
 from .functions import Tensor
 from .nn import Module
@@ -207,6 +207,7 @@ def functional_call(
     try:
         for path, (registry, name, _) in swapped.items():
             registry[name] = given[path]
-        return module(*(args if isinstance(args, tuple) else (args,)), **(kwargs or {}))
+        with uncompiled():  # A replay may have to call it again, when the tensors are gone.
+            return module(*(args if isinstance(args, tuple) else (args,)), **(kwargs or {}))
     finally:
         put_back()

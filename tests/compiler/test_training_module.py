@@ -200,3 +200,15 @@ def test_a_recurrent_layer_with_views_for_outputs(backend):
     model, found = gradients(tg.compile)
     assert_same(found, gradients(lambda model: model)[1])
     assert model.backend == backend
+
+
+def test_second_derivatives_through_a_functional_call():
+    model, x = nn.Sequential(nn.Linear(3, 4), nn.Tanh()), tg.randn(5, 3)
+    weight = tg.randn(4, 3, requires_grad=True)
+
+    def curvature(module):
+        loss = tg.func.functional_call(module, {"0.weight": weight}, x).sum()
+        return grad(grad(loss, weight, create_graph=True)[0].sum(), weight)[0]
+
+    compiled = tg.compile(model)
+    assert all(tg.equal(curvature(compiled), curvature(model)) for _ in range(4))

@@ -5,6 +5,7 @@ import functools
 import inspect
 import threading
 from collections.abc import Callable, Generator
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Protocol, Self, TypeVar, cast
 
 import numpy as np
@@ -120,6 +121,11 @@ mode = _Mode()
 def is_watched() -> bool:
     """Say whether some tool needs to see every op that runs."""
     return mode.tool.observes or mode.tool.needs_tensors
+
+
+def uncompiled() -> AbstractContextManager[object]:
+    """Make compiled functions run as Python inside a block, as they do under any watcher."""
+    return nullcontext() if is_watched() else observing(lambda op, args, result: None)
 
 
 def unreplayable(deed: str, remedy: str = "Do that outside the step") -> None:

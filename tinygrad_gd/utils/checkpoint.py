@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from ..common.trees import leaves
-from ..core.modes import Tool, mode, observing, set_grad_enabled
+from ..core.modes import Tool, mode, set_grad_enabled, uncompiled
 from ..core.node import Node, Revive, Shares, next_serial
 from ..core.shadows import working_with
 from ..core.tensor import node_of, storage_of
@@ -55,8 +55,7 @@ class _Segment:
         for tensor in self.tensors:
             node_of(tensor)  # A view may have to catch up with its base, which makes nodes too.
         start = next_serial()
-        # Both calls must make the same nodes, so anything compiled inside has to stay in Python.
-        with observing(lambda op, args, result: None):
+        with uncompiled():  # Both calls must make the same nodes.
             result = self.call()
         roots = filter(None, (node_of(x) for x in leaves(result) if isinstance(x, Tensor)))
         return result, [x for x in ancestors(roots, start) if x.serial > start and not x.is_leaf]
