@@ -13,7 +13,8 @@ from tinygrad_gd.compat import left_out, paths
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-STAND_INS = [path.rpartition(".") for path in (*paths.NAMES, *left_out.REASONS)]
+FOR_LIBRARIES = "Tensor.untyped_storage", "Tensor.as_subclass"  # The runner adds these.
+STAND_INS = [path.rpartition(".") for path in (*paths.NAMES, *left_out.REASONS, *FOR_LIBRARIES)]
 BLOCK = re.compile(r"^```(python|pycon)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 

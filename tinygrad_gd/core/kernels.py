@@ -72,7 +72,8 @@ _tally = _Tally()
 def is_worth_counting(function: ArrayFunction, args: Sequence[Any], size: int) -> bool:
     """Say whether a kernel could gain on a call that has an argument of this size."""
     if function in _PRODUCTS:  # A vector reads its matrix once, and BLAS does that as fast as we.
-        return bool(args[0].shape[-2:-1] > (1,))
+        sides = args[0].shape[-2:] + args[1].shape[-2:]
+        return len(sides) == 4 and 1 not in sides
     return size >= LARGE and function is not ops.index
 
 

@@ -26,7 +26,7 @@ _COPY_CYCLES = 0.7  # For each element.
 _PAGE_BYTES, _LEAST_CROWDED = 4096, 512
 _SHORT_SUM = 256
 _LEAST_REUSE = 4  # Of each element of a copy.
-_LEAST_PANELLED_BYTES, _LEAST_PANEL_REUSE = 2**17, 32
+_LEAST_PANELLED_BYTES, _LEAST_PANEL_REUSE = 2**17, 64
 
 
 def factors_of(task: Task) -> list[Load]:

@@ -201,10 +201,9 @@ class Table(NamedTuple):
         batch = []
         for tensor in self.tensors:
             # take() is the fastest, but it would first copy all of an array that is not contiguous.
-            plain = node_of(tensor) is None and array_of(tensor).flags.c_contiguous
-            batch.append(
-                wrap(taken(array_of(tensor), rows)) if plain else tensor[rows].contiguous()
-            )
+            array = array_of(tensor)
+            plain = node_of(tensor) is None and array.flags.c_contiguous
+            batch.append(wrap(taken(array, rows)) if plain else tensor[rows].contiguous())
         return batch
 
 
