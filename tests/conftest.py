@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, settings
 
 import tinygrad_gd as tg
 from tinygrad_gd.compiler.cpu import backends
+from tinygrad_gd.core import kernels
 
 matplotlib.use("Agg")
 settings.register_profile(
@@ -28,8 +29,9 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture(autouse=True)
-def seeded():
+def seeded(monkeypatch):
     tg.manual_seed(0)
+    monkeypatch.setattr(kernels, "_tally", kernels._Tally())  # No test inherits another's kernels.
     yield
     tg.set_default_dtype(tg.float32)
 

@@ -20,7 +20,7 @@ from tinygrad_gd.compiler import standalone
 
 @pytest.fixture
 def made(monkeypatch):
-    """Start the counts afresh, and list the names of the functions that become kernels."""
+    """List the names of the functions that become kernels."""
     names, kernel_for = [], standalone.kernel_for
 
     def noting(function, *args):
@@ -29,7 +29,6 @@ def made(monkeypatch):
         return kernel
 
     monkeypatch.setattr(standalone, "kernel_for", noting)
-    monkeypatch.setattr(kernels, "_tally", kernels._Tally())
     monkeypatch.setattr(kernels, "_deterministic", False)
     monkeypatch.setattr(kernels, "_WORK_BEFORE_LLVM", 0)
     monkeypatch.setattr(kernels, "_WORK_BEFORE_KERNEL", 0)
@@ -166,6 +165,18 @@ def test_a_kernel_takes_over_only_from_a_call_that_keeps_coming(made):
     for _ in range(100):
         tg.ones(200, 100).tanh(), tg.ones(10).exp()
     assert made == ["tanh"]
+
+
+def test_the_update_of_a_compiled_model_does_not_wait_for_a_long_run(made, monkeypatch):
+    monkeypatch.setattr(kernels, "_WORK_BEFORE_LLVM", 2**30)
+    model = nn.Linear(200, 100)
+    optimizer = tg.optim.SGD(model.parameters())
+    for forward, expected in (model, []), (tg.compile(model), ["descend"]):
+        for _ in range(30):
+            optimizer.zero_grad()
+            forward(tg.ones(2, 200)).sum().backward()
+            optimizer.step()
+        assert made == expected
 
 
 def test_a_vector_times_a_matrix_stays_with_numpy(made):

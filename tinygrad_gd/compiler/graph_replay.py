@@ -9,7 +9,7 @@ import numpy as np
 
 from .. import ops
 from ..common.restoring import remember
-from ..core import errors
+from ..core import errors, kernels
 from ..core.node import Node
 from ..core.tensor import Tensor, array_of, storage_of, wrap
 from ..ops import Array
@@ -57,6 +57,7 @@ class GraphReplay:
     def attach(self, plan: Plan, state: State) -> str:
         """Work on a state from now on, and return the name of the back end."""
         self.plan = plan
+        kernels.expect_long_run()  # For the loss and the optimiser, which stay outside.
         if list(map(id, state.arrays)) != list(map(id, self.state_arrays)):
             self.state_arrays, self._idle = state.arrays, []
         self._idle = self._idle or [_Workspace(self)]

@@ -69,6 +69,11 @@ class _Tally(threading.local):
 _tally = _Tally()
 
 
+def expect_long_run() -> None:
+    """Stop waiting to see whether the script lasts. A compiled model's work goes uncounted."""
+    _tally.work = max(_tally.work, _WORK_BEFORE_LLVM)
+
+
 def is_worth_counting(function: ArrayFunction, args: Sequence[Any], size: int) -> bool:
     """Say whether a kernel could gain on a call that has an argument of this size."""
     if function in _PRODUCTS:  # A vector reads its matrix once, and BLAS does that as fast as we.
