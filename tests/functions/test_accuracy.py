@@ -99,6 +99,8 @@ def test_a_query_that_may_look_nowhere_spoils_no_gradient():
     ("function", "shapes"),
     [
         (tg.cdist, [(300, 784), (500, 784)]),
+        (lambda a, b: tg.nn.functional.cosine_similarity(a, b, 2), [(300, 1, 400), (1, 300, 400)]),
+        (lambda a, b: tg.einsum("...i,...i", a, b), [(300, 1, 400), (1, 300, 400)]),
         (lambda a, b: tg.cdist(a, b, 1), [(2, 200, 300), (300, 300)]),
         (lambda a, b: tg.linalg.lstsq(a, b).solution, [(20_000, 3), (20_000, 1)]),
         (lambda a: (a * (tg.arange(150) > 0)).det(), [(150, 150)]),

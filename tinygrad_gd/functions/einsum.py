@@ -76,7 +76,8 @@ def einsum(equation: str, *operands: Any) -> Tensor:
             if sizes.setdefault(letter, n) != n and 1 not in (sizes[letter], n):
                 raise RuntimeError(f"{letter!r} has sizes {sizes[letter]} and {n} in {equation!r}.")
             sizes[letter] = sizes[letter] if n == 1 else n
-        x, y = _stretched(x, [sizes[c] for c in term]), _stretched(y, [sizes[c] for c in other])
+        (x, term), (y, other) = _unbroadcast(x, term, sizes), _unbroadcast(y, other, sizes)
+        (x, term), (y, other) = _reduced(x, term, other + later), _reduced(y, other, term + later)
         kept = "".join(letter for letter in dict.fromkeys(later) if letter in sizes)
         x, term = apply(ops.contract, x, y, f"{term},{other}->{kept}").contiguous(), kept
         pool.insert(0, (x, term))
@@ -96,5 +97,7 @@ def _cheapest_pair(pool: list[tuple[Tensor, str]], result: str) -> tuple[int, in
     )
 
 
-def _stretched(x: Tensor, shape: list[int]) -> Tensor:
-    return x if x._array.shape == tuple(shape) else x.expand(shape)
+def _unbroadcast(x: Tensor, term: str, sizes: dict[str, int]) -> tuple[Tensor, str]:
+    """Drop the axes that would be stretched. Their gradient would be as large as the stretch."""
+    own = "".join(letter for letter, n in zip(term, x._array.shape) if n == sizes[letter])
+    return x if own == term else x.reshape([sizes[letter] for letter in own]), own

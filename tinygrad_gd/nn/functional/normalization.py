@@ -12,7 +12,7 @@ from ...core.errors import check_same_dtype
 from ...core.inplace import write
 from ...core.modes import no_grad
 from ...core.tensor import apply, array_of, promote
-from ...functions import Tensor
+from ...functions import Tensor, einsum
 from .arguments import dense_floats, input_shape
 
 __all__ = [
@@ -216,4 +216,4 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
         return (a * b).sum(dim)
     # Between all pairs, as for x[:, None] and y[None], a matrix product needs no huge temporary.
     a, b = (normalize(x, 2, dim, eps).movedim(axis, -1) for x in (a, b))
-    return (a.unsqueeze(-2) @ b.unsqueeze(-1))[..., 0, 0].clone()
+    return einsum("...i,...i->...", a, b).clone()
