@@ -22,6 +22,8 @@ VALUES = [
     "t.isin(a.log(), a[0].log())", "t.tril_indices(3, 4, -1), t.triu_indices(4, 3, 1)",
     "a.view(t.int64), a.view(dtype=t.uint8), t.asarray([1, 2], dtype=t.int16), a.short()",
     "a.type(t.Tensor), t.nn.PReLU().type(t.DoubleTensor).weight",
+    "(a > 0).atanh(), (a > 0).byte().atanh(), t.take_along_dim(a, a.argsort() - 5, 1)",
+    "t.nn.functional.local_response_norm((a * 9).long()[None], 2)",
     "(a > 0).logical_and_((a > 1).logical_not_()).logical_or_(a < -1)",
 ]  # fmt: skip
 
@@ -35,6 +37,15 @@ def test_values_and_gradients(source, torch):
 @pytest.mark.parametrize("source", VALUES)
 def test_values(source, torch):
     assert_same(*(eval(source, {"t": t, "a": t.tensor(ARRAYS[0])}) for t in (tg, torch)))
+
+
+@pytest.mark.parametrize(
+    "source",
+    ["a[0, 0].flipud()", "a.rot90(1, (1, -1))", "loss(a, a, a, margin=-1)", "loss(a[0], a, a)"],
+)
+def test_senseless_arguments_are_refused(source):
+    with pytest.raises((RuntimeError, ValueError)):
+        eval(source, {"a": tg.ones(2, 3), "loss": tg.nn.functional.triplet_margin_loss})
 
 
 @pytest.mark.parametrize("export", [np.asarray, np.from_dlpack])

@@ -56,7 +56,8 @@ def logit(input: Tensor, eps: float | None = None) -> Tensor:
 
 @public
 def atanh(input: Tensor) -> Tensor:
-    return (input.log1p() - (-input).log1p()) / 2
+    x = input * 1.0  # Bytes and truth values cannot be negated.
+    return (x.log1p() - (-x).log1p()) / 2
 
 
 @public
@@ -92,7 +93,9 @@ def bucketize(
 @public
 def rot90(input: Tensor, k: int = 1, dims: Sequence[int] = (0, 1)) -> Tensor:
     """Turn k times by a right angle, from the first of `dims` towards the second."""
-    first, second = dims
+    first, second = (axis_of(dim, input.ndim) for dim in dims)
+    if first == second:
+        raise RuntimeError(f"rot90() turns in the plane of two different dims, not {tuple(dims)}.")
     turned = input.flip([[], [second], [first, second], [first]][k % 4])
     return turned.transpose(first, second) if k % 2 else turned
 
@@ -104,6 +107,8 @@ def fliplr(input: Tensor) -> Tensor:
 
 @public
 def flipud(input: Tensor) -> Tensor:
+    if not input.ndim:
+        raise RuntimeError("flipud() reverses rows, and a single number has none.")
     return input.flip(0)
 
 
@@ -128,12 +133,13 @@ def column_stack(tensors: Sequence[Tensor]) -> Tensor:
 
 @public
 def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
-    """Like `gather`, but the other axes are broadcast."""
+    """Like `gather`, but the other axes are broadcast, and an index may count from the end."""
     if dim is None:
         return input.flatten().gather(0, indices.flatten())
     shape = [max(sizes) for sizes in zip(input.shape, indices.shape, strict=True)]
     shape[dim] = -1
-    return input.expand(shape).gather(dim, indices.expand(shape))
+    from_start = indices + (indices < 0) * input.size(dim)
+    return input.expand(shape).gather(dim, from_start.expand(shape))
 
 
 def tril_indices(row: int, col: int, offset: int = 0, **options: Unpack[Options]) -> Tensor:

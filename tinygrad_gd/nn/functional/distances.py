@@ -31,6 +31,11 @@ def triplet_margin_loss(
     reduction: str = "mean",
 ) -> Tensor:
     """Penalise an anchor that is not nearer to its positive than to its negative, by a margin."""
+    if margin <= 0:
+        raise ValueError(f"margin must be greater than 0, but got {margin}.")
+    if not anchor.ndim == positive.ndim == negative.ndim:
+        shapes = [tuple(x.shape) for x in (anchor, positive, negative)]
+        raise RuntimeError(f"A triplet needs as many axes in each of its parts, but has {shapes}.")
     far = pairwise_distance(anchor, negative, p, eps)
     if swap:
         far = minimum(far, pairwise_distance(positive, negative, p, eps))

@@ -30,5 +30,6 @@ def local_response_norm(
     if len(shape := input_shape(input)) < 3:
         raise ValueError(f"local_response_norm() takes (batch, channels, ...), not {shape}.")
     widths = ((size // 2, (size - 1) // 2), *[(0, 0)] * (len(shape) - 2))
-    mean_square = pad_last_axes(input * input, widths).unfold(1, size, 1).mean(-1)
+    total = pad_last_axes(input * input, widths).unfold(1, size, 1).sum(-1)
+    mean_square = total / size if input.is_floating_point() else total // size  # As in PyTorch.
     return input / (mean_square * alpha + k) ** beta
