@@ -29,6 +29,8 @@ def local_response_norm(
     """Divide each value by a power of the mean square over `size` neighbouring channels."""
     if len(shape := input_shape(input)) < 3:
         raise ValueError(f"local_response_norm() takes (batch, channels, ...), not {shape}.")
+    if not input.numel():
+        return input
     widths = ((size // 2, (size - 1) // 2), *[(0, 0)] * (len(shape) - 2))
     total = pad_last_axes(input * input, widths).unfold(1, size, 1).sum(-1)
     mean_square = total / size if input.is_floating_point() else total // size  # As in PyTorch.
