@@ -7,15 +7,13 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
 from .. import ops
 from ..ops import Primitive, Rule
 from ..ops.elementwise import is_elementwise
 from .modes import mode
 from .shadows import Transform, transforms
-from .tensor import Tensor, apply, converted, wrap
-from .transposing import transposed
+from .tensor import Tensor, apply, converted
+from .transposing import transposed, zeros_for
 
 Tangents = Sequence[Tensor | None]  # One for each argument. None stands for zeros.
 
@@ -103,7 +101,7 @@ def fitted(tangent: Any, value: Tensor) -> Tensor:
 
 
 def _zeros(like: Any) -> Any:
-    return wrap(np.zeros_like(like._array)) if isinstance(like, Tensor) else 0
+    return zeros_for(like) if isinstance(like, Tensor) else 0
 
 
 def levels() -> list[Level]:

@@ -34,7 +34,7 @@ def transposed(
     found = differentiate(roots, targets, True, mode.grad_enabled)
     if users_name is not None and not found:
         return _row_by_row(pull, outputs, v, users_name)
-    tangents = [found[node] if node in found else _zeros(u) for node, u in targets.items()]
+    tangents = [found[node] if node in found else zeros_for(u) for node, u in targets.items()]
     if users_name is not None:
         with set_grad_enabled(False):
             _check_products_agree(list(zip(probes, tangents)), pairs, users_name)
@@ -46,7 +46,7 @@ def _probe(array: ops.Array) -> Tensor:
     return wrap(np.linspace(1, 2, array.size, dtype=array.dtype).reshape(array.shape))
 
 
-def _zeros(like: Tensor) -> Tensor:
+def zeros_for(like: Tensor) -> Tensor:
     return wrap(np.zeros_like(like._array))
 
 
@@ -85,9 +85,9 @@ def _row_by_row(pull: Pull, outputs: Sequence[Tensor], v: Sequence[Any], name: s
     for position, out in enumerate(outputs):
         elements = []
         for place in np.ndindex(out._array.shape):
-            units = [_zeros(other) for other in outputs]
+            units = [zeros_for(other) for other in outputs]
             units[position]._array[place] = 1
             products = [(share * tangent).sum() for share, tangent in _paired(pull(*units), v)]
             elements.append(sum(products, wrap(np.zeros((), out._array.dtype))))
-        tangents.append(ops.stack(0, *elements).reshape(out.shape) if elements else _zeros(out))
+        tangents.append(ops.stack(0, *elements).reshape(out.shape) if elements else zeros_for(out))
     return tangents

@@ -13,6 +13,12 @@ def _reduced(losses: Tensor, reduction: str) -> Tensor:
     return reduced(losses, chosen_reduction(None, None, reduction))
 
 
+def _check_same_rank(name: str, *tensors: Tensor) -> None:
+    if len({x.ndim for x in tensors}) > 1:
+        shapes = [tuple(x.shape) for x in tensors]
+        raise RuntimeError(f"{name}() needs as many axes in each of {shapes}.")
+
+
 def pairwise_distance(
     x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False
 ) -> Tensor:
@@ -33,9 +39,7 @@ def triplet_margin_loss(
     """Penalise an anchor that is not nearer to its positive than to its negative, by a margin."""
     if margin <= 0:
         raise ValueError(f"margin must be greater than 0, but got {margin}.")
-    if not anchor.ndim == positive.ndim == negative.ndim:
-        shapes = [tuple(x.shape) for x in (anchor, positive, negative)]
-        raise RuntimeError(f"A triplet needs as many axes in each of its parts, but has {shapes}.")
+    _check_same_rank("triplet_margin_loss", anchor, positive, negative)
     far = pairwise_distance(anchor, negative, p, eps)
     if swap:
         far = minimum(far, pairwise_distance(positive, negative, p, eps))
@@ -47,9 +51,7 @@ def margin_ranking_loss(
     input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0, *, reduction: str = "mean"
 ) -> Tensor:
     """A target of 1 wants `input1` to be the larger, and −1 the smaller."""
-    if not input1.ndim == input2.ndim == target.ndim:
-        shapes = [tuple(x.shape) for x in (input1, input2, target)]
-        raise RuntimeError(f"margin_ranking_loss() needs as many axes in each of {shapes}.")
+    _check_same_rank("margin_ranking_loss", input1, input2, target)
     return _reduced((margin - target * (input1 - input2)).clamp(min=0), reduction)
 
 
