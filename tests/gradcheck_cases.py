@@ -71,7 +71,7 @@ def slots(op, args):
 
 
 def rules_of(op, args):
-    return op.rules_for(tuple(tg.is_tensor(x) and x.is_floating_point() for x in args))[0]
+    return op.recipe_for(*(tg.is_tensor(x) and x.is_floating_point() for x in args)).rules
 
 
 @functools.cache

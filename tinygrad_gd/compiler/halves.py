@@ -32,7 +32,7 @@ class SplittingTrace(Trace):
         self.first_serial, self.ran_backward = next_serial(), False
         self.graph_before = [(node_of(x), x.grad) for x in tensors]
 
-    def watch_backward(self, *turn: object) -> None:
+    def onlooker(self, *turn: object) -> None:
         self.ran_backward = True
 
     def add_argument(self, array: Array, number: int) -> None:
@@ -103,14 +103,14 @@ def _check(node: Node, first_serial: int) -> None:
         raise NeedsPython("it joins an earlier graph, other than through its arguments")
     if node.hooks or node.variable is not None:
         raise NeedsPython("a tensor inside it has a hook, or keeps its gradient")
-    rules = [rule.written for rule in node.rules] if isinstance(node, OpNode) else []
+    rules = [rule.written for rule in node.recipe.rules] if isinstance(node, OpNode) else []
     if any(map(is_users, rules)) or is_users(getattr(node, "function", Node)):
         raise NeedsPython(f"{node.name()} is your own code, which may do more than compute")
 
 
 def _saves_values(node: Node) -> bool:
     if isinstance(node, OpNode):
-        return any(rule.saves for rule in node.rules)
+        return any(rule.saves for rule in node.recipe.rules)
     return not node.is_leaf
 
 

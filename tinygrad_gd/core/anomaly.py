@@ -80,7 +80,7 @@ def _switch(enabled: bool, check_nan: bool) -> tuple[bool, bool]:
 class _Detector(Overlay):
     observes = True
 
-    def watch_backward(self, *turn: Any) -> None:
+    def onlooker(self, *turn: Any) -> None:
         if _setting.checks_values:
             _check_backward(*turn)
 

@@ -39,14 +39,18 @@ def numpy_keywords(function: Callable[P, R]) -> Flexible[P, R]:
     """Accept NumPy's `axis=` and `keepdims=` for `dim=` and `keepdim=`, as PyTorch does."""
 
     @functools.wraps(function)
-    def renamed(*args: P.args, **kwargs: P.kwargs) -> R:
-        if "axis" in kwargs:
-            kwargs["dim"] = kwargs.pop("axis")
-        if "keepdims" in kwargs:
-            kwargs["keepdim"] = kwargs.pop("keepdims")
-        return function(*args, **kwargs)
+    def renamed(*args: Any, **kwargs: Any) -> R:
+        return function(*args, **(kwargs and _pytorchs_names(kwargs)))
 
     return cast(Flexible[P, R], renamed)
+
+
+def _pytorchs_names(keywords: dict[str, Any]) -> dict[str, Any]:
+    if "axis" in keywords:
+        keywords["dim"] = keywords.pop("axis")
+    if "keepdims" in keywords:
+        keywords["keepdim"] = keywords.pop("keepdims")
+    return keywords
 
 
 def axis_of(dim: int, ndim: int) -> int:
@@ -62,8 +66,10 @@ def axis_of(dim: int, ndim: int) -> int:
 
 def axes_of(dims: Dims, ndim: int) -> Shape:
     """Return the sorted axes to reduce over: all of them if none is named."""
-    if dims is None:
-        return tuple(range(ndim))
+    return tuple(range(ndim)) if dims is None else _named_axes(dims, ndim)
+
+
+def _named_axes(dims: int | Sequence[int], ndim: int) -> Shape:
     if type(dims) is int and ndim:
         return (axis_of(dims, ndim),)
     named = [axis_of(dim, ndim) for dim in (dims if isinstance(dims, Sequence) else [dims])]

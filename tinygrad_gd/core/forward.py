@@ -52,7 +52,7 @@ class Level(Transform[Tensor]):
         if self.is_paused or not op.gradients or result._array.dtype.kind != "f":
             return
         tangents = list(map(self.get, args))
-        rules = op.rules_for(tuple([tangent is not None for tangent in tangents]))[0]
+        rules = op.recipe_for(*[tangent is not None for tangent in tangents]).rules
         if rules:
             top, mode.tool = mode.tool, self.under
             try:
@@ -74,7 +74,7 @@ def push(op: Primitive, rules: list[Rule], args: Sequence[Any], v: Tangents, out
 
     if op in LINEAR:
         operands = list(args)
-        for rule in op.rules_for((True,) * len(args))[0]:
+        for rule in op.recipe_for(*[True] * len(args)).rules:
             tangent = v[rule.position]
             operands[rule.position] = _zeros(args[rule.position]) if tangent is None else tangent
         return apply(op, *operands)

@@ -33,7 +33,7 @@ class Tool:
 
     observes = False  # Whether to call `observe`.
     needs_tensors = False  # Whether rules must be handed tensors, so that their ops are seen too.
-    watch_backward: Any = None  # Sees each node's turn in a backward walk.
+    onlooker: Any = None  # Sees each node's turn in a backward walk.
     trace: "Recorder | None" = None
     under: "Tool | None" = None
 
@@ -69,7 +69,7 @@ class Overlay(Tool):
         self.under = under = mode.tool
         self.observes |= under.observes
         self.needs_tensors |= under.needs_tensors
-        self.watch_backward = self.watch_backward or under.watch_backward
+        self.onlooker = self.onlooker or under.onlooker
         self.trace = self.trace or under.trace
         mode.tool = self
         return self

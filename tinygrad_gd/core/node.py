@@ -1,11 +1,11 @@
 """The recorded graph: one node for each value that needs a gradient."""
 
 import itertools
-import weakref
 from collections.abc import Callable, Container, Sequence
 from typing import Any, TypeAlias
+from weakref import ref
 
-from ..ops import OUT, Array, Primitive, Rule, Shape
+from ..ops import OUT, Array, Primitive, Recipe, Shape
 from . import errors
 from .modes import mode
 from .storage import Storage
@@ -13,6 +13,7 @@ from .storage import Storage
 Shares: TypeAlias = list[tuple["Node", Array]]  # Parents, each with its part of a gradient.
 # Turns a saved array back into a tensor, so that a rule can itself be differentiated.
 Revive: TypeAlias = Callable[[Array, "Node | None", Storage], Array]
+Wanted: TypeAlias = Container["Node"] | None  # The parents that need a share. None means all.
 
 next_serial = itertools.count().__next__
 
@@ -34,11 +35,15 @@ class Node:
     def parents(self) -> Sequence["Node"]:
         return ()
 
-    def backward(
-        self, grad: Array, wanted: Container["Node"] | None, revive: Revive | None
-    ) -> Shares:
-        """Return each wanted parent with its share of `grad`. None means that all are wanted."""
+    def backward(self, grad: Array, wanted: Wanted, revive: Revive | None) -> Shares:
+        """Return each wanted parent with its share of `grad`."""
         return []
+
+    def hooked(self, grad: Array) -> Array:
+        """Pass a gradient through the hooks. One may remove itself meanwhile."""
+        for hook in list((self.hooks or {}).values()):
+            grad = hook(grad)
+        return grad
 
     def release(self) -> None:
         """Drop the arrays that were saved for `backward`."""
@@ -68,7 +73,7 @@ class Leaf(Node):
 
     def __init__(self, tensor: Any) -> None:
         super().__init__(tensor._array.shape, tensor._array.dtype)
-        self.keeper = weakref.ref(tensor)
+        self.keeper = ref(tensor)
 
     def name(self) -> str:
         return "AccumulateGrad"
@@ -78,74 +83,77 @@ class Edge:
     """A tensor that an op was given, as it was then."""
 
     __slots__ = ("array", "parent", "saved", "shape", "storage", "version")
-
-    def __init__(self, tensor: Any, save: bool) -> None:
-        self.parent: Node | None = tensor._node
-        self.shape: Shape = tensor._array.shape
-        self.saved: Array = tensor._array if save else None  # Only if a rule reads it.
-        self.array = weakref.ref(tensor._array)  # This one keeps no memory alive.
-        self.storage: Storage = tensor._storage
-        self.version = self.storage.version  # It counts in-place writes.
+    parent: Node | None
+    shape: Shape
+    saved: Array  # Its array, but only if a rule reads it.
+    array: Callable[[], Array]  # The same, for those who look back. It keeps no memory alive.
+    storage: Storage
+    version: int  # How many in-place writes that storage had seen.
 
 
 class OpNode(Node):
-    """The result of a primitive. `inputs` are its arguments, with an edge for each tensor."""
+    """The result of a primitive."""
 
     op: Primitive
+    recipe: Recipe
+    frame: list[Any]  # Its arguments, with an edge for each tensor; then the result's, or None.
+    is_freed = False
 
-    def __init__(
-        self, op: Primitive, array: Array, rules: list[Rule], inputs: list[Any], out: Edge | None
-    ) -> None:
-        self.shape, self.dtype, self.serial = array.shape, array.dtype, next_serial()
-        self.op, self.rules, self.inputs, self.out = op, rules, inputs, out
-        self.is_freed = False
+    def __init__(self, op: Primitive, recipe: Recipe, args: Sequence[Any], result: Any) -> None:
+        self.shape, self.dtype = result._array.shape, result._array.dtype
+        self.op, self.recipe, self.serial, self.frame = op, recipe, next_serial(), [*args, None]
+        for position, is_saved in recipe.edges:
+            tensor = result if position == OUT else args[position]
+            array, storage = tensor._array, tensor._storage
+            self.frame[position] = edge = Edge()
+            edge.parent, edge.storage, edge.version = tensor._node, storage, storage.version
+            edge.shape, edge.array, edge.saved = (
+                array.shape,
+                ref(array),
+                array if is_saved else None,
+            )
+
+    @property
+    def inputs(self) -> list[Any]:
+        return self.frame[:OUT]
 
     @property
     def parents(self) -> Sequence[Node]:
-        return [self.inputs[rule.position].parent for rule in self.rules]
+        return [self.frame[rule.position].parent for rule in self.recipe.rules]
 
-    def backward(
-        self, grad: Array, wanted: Container[Node] | None, revive: Revive | None
-    ) -> Shares:
+    def backward(self, grad: Array, wanted: Wanted, revive: Revive | None) -> Shares:
         if self.is_freed:
             raise errors.freed(self)
-        shares, derive = [], mode.tool.derive
-        for rule in self.rules:
-            parent = self.inputs[rule.position].parent
-            if wanted is None or parent in wanted:
-                values = self._read(grad, rule, revive)
-                shares.append((parent, derive(rule.function, values, parent.shape)))
+        shares, frame, derive = [], self.frame, mode.tool.derive
+        for rule in self.recipe.rules:
+            parent, values = frame[rule.position].parent, [grad]
+            if wanted is not None and parent not in wanted:
+                continue
+            for position, shape_only in rule.reads:
+                edge = frame[position]
+                if shape_only or type(edge) is not Edge:  # That is a number, an axis or the like.
+                    values.append(edge.shape if shape_only else edge)
+                elif edge.storage.version != edge.version:
+                    raise errors.overwritten(self, edge.shape)
+                else:
+                    values.append(self._revived(position, revive) if revive else edge.saved)
+            shares.append((parent, derive(rule.function, values, parent.shape)))
         return shares
 
-    def _read(self, grad: Array, rule: Rule, revive: Revive | None) -> list[Any]:
-        """Return the values that a rule names."""
-        values = [grad]
-        for position, shape_only in rule.reads:
-            edge: Any = self.out if position == OUT else self.inputs[position]
-            if shape_only:
-                values.append(self.shape if position == OUT else edge.shape)
-            elif type(edge) is not Edge:  # A number, an axis or the like.
-                values.append(edge)
-            elif edge.storage.version != edge.version:
-                raise errors.overwritten(self, edge.shape)
-            elif revive is None:
-                values.append(edge.saved)
-            else:
-                source = self if position == OUT else edge.parent
-                values.append(revive(edge.saved, source, edge.storage))
-        return values
+    def _revived(self, position: int, revive: Revive) -> Array:
+        edge = self.frame[position]
+        return revive(edge.saved, self if position == OUT else edge.parent, edge.storage)
 
     def release(self) -> None:
-        for edge in (*self.inputs, self.out):
-            if type(edge) is Edge and edge.saved is not None:
+        self.is_freed = self.recipe.reads_operand  # As in PyTorch, even if that is a number.
+        for position in self.recipe.saves:
+            if type(edge := self.frame[position]) is Edge:
                 edge.saved, self.is_freed = None, True
-        for rule in self.rules:
-            self.is_freed |= rule.reads_operand  # As in PyTorch, even if that is a number.
 
     def name(self) -> str:
         return self.op.name.title().replace("_", "") + "Backward0"
 
     @property
     def next_functions(self) -> tuple[tuple[Node | None, int], ...]:
-        rules = self.op.rules_for((True,) * len(self.inputs))[0]
-        return tuple((getattr(self.inputs[rule.position], "parent", None), 0) for rule in rules)
+        rules = self.op.recipe_for(*[True] * len(self.inputs)).rules
+        return tuple((getattr(self.frame[rule.position], "parent", None), 0) for rule in rules)

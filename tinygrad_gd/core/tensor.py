@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
@@ -14,9 +14,9 @@ from . import dtypes, errors, views
 from .arguments import Dims, axes_of, numpy_keywords
 from .arrays import legacy_array, to_array
 from .modes import IGNORED, NUMPY_ERRORS, mode, unreplayable
-from .node import Edge, Leaf, Node, OpNode
+from .node import Leaf, Node, OpNode
 from .storage import Storage
-from .walk import Watch, backpropagate
+from .walk import Onlooker, backpropagate
 
 if TYPE_CHECKING:  # The rest of PyTorch's methods are built on this file, and join the class later.
     from ..functions.methods import Methods
@@ -175,12 +175,14 @@ Operand: TypeAlias = Tensor | float | np.number[Any] | NDArray[Any]
 Tensors: TypeAlias = Tensor | Iterable[Tensor]
 Roots: TypeAlias = list[tuple[Tensor, Tensor | None]]  # Results, each with its starting gradient.
 
+_blank = object.__new__
+
 
 def wrap(array: NDArray[Any], node: Node | None = None, storage: Storage | None = None) -> Tensor:
     """Return a tensor around an array, without copying or checking it."""
-    tensor = object.__new__(Tensor)
-    tensor._array, tensor._node = array, node
-    tensor._storage, tensor._view = storage or Storage(), None
+    tensor = _blank(Tensor)
+    tensor._array, tensor._node, tensor._view = array, node, None
+    tensor._storage = storage or Storage()
     return tensor
 
 
@@ -195,35 +197,22 @@ def node_of(tensor: Tensor) -> Node | None:
 
 def apply(op: Primitive, *args: Any) -> Tensor:
     """Run a primitive on tensors, and record it in the graph if any of them needs a gradient."""
-    arrays, needs_grad = [], []
-    for arg in args:
+    arrays = list(args)
+    needs_grad: list[bool | None] = [None] * len(args)
+    for i, arg in enumerate(args):
         if isinstance(arg, Tensor):
-            arrays.append(arg._array)
-            needs_grad.append(node_of(arg) is not None)
-        else:
-            arrays.append(arg)
-            needs_grad.append(False)
+            arrays[i] = arg._array
+            needs_grad[i] = (node_of(arg) if arg._view else arg._node) is not None
     tool = mode.tool  # Normally, this only calls the op's NumPy function.
     result = wrap(tool.compute(op, arrays))
     if op.is_view:
         views.link(result, op, args)
     if True in needs_grad and mode.grad_enabled and result._array.dtype.kind == "f":
-        result._node = _record(op, args, tuple(needs_grad), result)
+        recipe = op.recipe_for(*needs_grad)
+        result._node = OpNode(op, recipe, args, result) if recipe.rules else None
     if tool.observes:
         tool.observe(op, args, result)
     return result
-
-
-def _record(
-    op: Primitive, args: tuple[Any, ...], needs_grad: tuple[bool, ...], result: Tensor
-) -> Node | None:
-    """Make the result's node, with an edge for each tensor. Save only what the rules will read."""
-    rules, saved = op.rules_for(needs_grad)
-    inputs: list[Any] = []
-    for arg in args:
-        inputs.append(Edge(arg, len(inputs) in saved) if isinstance(arg, Tensor) else arg)
-    out = Edge(result, True) if ops.OUT in saved else None
-    return OpNode(op, result._array, rules, inputs, out) if rules else None
 
 
 # The backward pass
@@ -235,11 +224,14 @@ def accumulate(
     """Add gradients to the `.grad` of some inputs, or else of every leaf."""
     owners = None if inputs is None else {required_node(x): x for x in as_tuple(inputs)}
     grads = differentiate(roots, owners, retain_graph, create_graph)
+    finishers: dict[Callable[[], None], None] = {}
     for node, grad in grads.items():
         owner = owners[node] if owners else node.keeper and node.keeper()
         if owner is not None and owner._node is not None:
             owner._grad = grad if owner._grad is None else _added(owner._grad, grad, create_graph)
-    for finish in {node.after_backward: None for node in grads if node.after_backward}:
+        if node.after_backward:
+            finishers[node.after_backward] = None
+    for finish in finishers:
         finish()
 
 
@@ -254,28 +246,33 @@ def differentiate(
     targets: dict[Node, Tensor] | None,
     retain_graph: bool | None,
     create_graph: bool,
-    watch: Watch | None = None,
+    onlooker: Onlooker | None = None,
 ) -> dict[Node, Tensor]:
     """Return gradients by node, each in memory of its own."""
     # Rules run fastest on bare arrays. Handed tensors, they build a graph of their own.
     tool = mode.tool
     on_tensors = create_graph or tool.needs_tensors
-    seeds = [(required_node(root), _seed(root, given, on_tensors)) for root, given in roots]
+    seeds = [_seed(root, given, on_tensors) for root, given in roots]
     keep = create_graph if retain_graph is None else retain_graph
     outer, mode.grad_enabled, quiet = mode.grad_enabled, create_graph, NUMPY_ERRORS.set(IGNORED)
     try:
         revive = wrap if on_tensors else None
-        found = backpropagate(seeds, targets, keep, revive, watch or tool.watch_backward)
+        found = backpropagate(seeds, targets, keep, revive, onlooker or tool.onlooker)
         return {node: apply(ops.clone, g) for node, g in found.items()} if revive else _owned(found)
     finally:
         mode.grad_enabled = outer
         NUMPY_ERRORS.reset(quiet)
 
 
-def _seed(root: Tensor, given: Tensor | None, on_tensors: bool) -> Array:
-    """Return the gradient that the walk starts from: by default, ∂root/∂root = 1."""
-    if given is None and not root._array.ndim and not on_tensors:
-        return root._array.dtype.type(1)
+def _seed(root: Tensor, given: Tensor | None, on_tensors: bool) -> tuple[Node, Array]:
+    """Return the node that the walk starts from, with its gradient: by default, ∂root/∂root = 1."""
+    node = required_node(root)
+    if given is None and not node.shape and not on_tensors:
+        return node, node.dtype.type(1)
+    return node, _given_seed(root, given, on_tensors)
+
+
+def _given_seed(root: Tensor, given: Tensor | None, on_tensors: bool) -> Array:
     errors.check_seed(root, given)
     seed = wrap(np.ones_like(root._array)) if given is None else given
     return seed if on_tensors else borrow(seed)

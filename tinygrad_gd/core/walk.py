@@ -11,22 +11,19 @@ from .modes import mode
 from .node import Node, Revive, Shares
 
 # Sees each node's turn: its gradient, what it passed on, and the totals that are now waiting.
-Watch: TypeAlias = Callable[[Node, Array, Shares, dict[Node, Array]], None]
+Onlooker: TypeAlias = Callable[[Node, Array, Shares, dict[Node, Array]], None]
+Targets: TypeAlias = Collection[Node] | None
 
 
 def backpropagate(
-    seeds: Shares,
-    targets: Collection[Node] | None,
-    retain_graph: bool,
-    revive: Revive | None,
-    watch: Watch | None = None,
+    seeds: Shares, targets: Targets, retain: bool, revive: Revive | None, onlooker: Onlooker | None
 ) -> dict[Node, Array]:
     """Return the gradient of each target, or by default of each node that has a keeper.
 
     A node may pass its gradient on only when all of its users have contributed. Every user was
     created after the node, so taking the newest waiting node first guarantees that.
     """
-    wanted = None if targets is None else _leading_to(targets, [node for node, _ in seeds])
+    wanted = None if targets is None else _leading_to(targets, seeds)
     totals: dict[Node, Array] = {}
     waiting: list[tuple[int, Node]] = []
     found: dict[Node, Array] = {}
@@ -35,18 +32,15 @@ def backpropagate(
         node = heappop(waiting)[1]
         grad = totals.pop(node)
         if node.hooks:
-            for hook in list(node.hooks.values()):
-                grad = hook(grad)
+            grad = node.hooked(grad)
         if node.keeper if targets is None else node in targets:
             found[node] = grad
-        shares: Shares = []
         passes_on = not node.is_leaf and (wanted is None or not wanted.isdisjoint(node.parents))
-        if passes_on:
-            shares = node.backward(grad, wanted, revive)
+        if shares := node.backward(grad, wanted, revive) if passes_on else []:
             _collect(shares, totals, waiting)
-        if watch is not None:
-            watch(node, grad, shares, totals)
-        if passes_on and not retain_graph:
+        if onlooker is not None:
+            onlooker(node, grad, shares, totals)
+        if passes_on and not retain:
             node.release()
     return found
 
@@ -77,10 +71,11 @@ def ancestors(roots: Iterable[Node], since: int = -1) -> list[Node]:
     return sorted(seen, key=lambda node: node.serial)
 
 
-def _leading_to(targets: Collection[Node], roots: list[Node]) -> set[Node]:
+def _leading_to(targets: Collection[Node], seeds: Shares) -> set[Node]:
     """Return the nodes through which a gradient can reach a target. No other rule need run."""
     leading = set(targets)
-    for node in ancestors(roots, min((target.serial for target in targets), default=0)):
+    oldest = min((target.serial for target in targets), default=0)
+    for node in ancestors([root for root, _ in seeds], oldest):
         if not leading.isdisjoint(node.parents):
             leading.add(node)
     return leading

@@ -7,6 +7,7 @@ references to its arguments, so whatever is gone can be computed again from what
 import copy
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -165,9 +166,9 @@ class Lookback:
     def _refill(self, node: OpNode, probe: bool) -> None:
         """Give a node's rules back what they read."""
         frame = [*self.arguments(node), self.values.get(node, GONE)]
-        *node.inputs, node.out = map(_holding, [*node.inputs, node.out], frame)
-        node.rules, node.is_freed = node.rules.copy(), False
-        for number, rule in enumerate(node.rules):
+        node.frame, node.is_freed = list(map(_holding, node.frame, frame)), False
+        node.recipe = replace(node.recipe, rules=(rules := node.recipe.rules.copy()))
+        for number, rule in enumerate(rules):
             if all(frame[position] is not GONE for position in rule.saves):
                 continue
             if not probe:
@@ -176,9 +177,7 @@ class Lookback:
                     "forward pass again, and look before backward() and optimizer.step()."
                 )
             reads = ((rule.position, True),)
-            node.rules[number] = rule._replace(
-                function=lambda _, shape: np.ones(shape), reads=reads
-            )
+            rules[number] = replace(rule, function=lambda _, shape: np.ones(shape), reads=reads)
 
 
 def _holding(edge: Any, value: Array) -> Any:

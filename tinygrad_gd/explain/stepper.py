@@ -192,7 +192,7 @@ def _own(grad: Array) -> Array:
 
 def _rules(node: Node) -> str:
     if isinstance(node, OpNode):
-        functions = [rule.written for rule in node.rules]
+        functions = [rule.written for rule in node.recipe.rules]
     else:
         functions = [getattr(node, "function", type(node)).backward] if node.parents else []
     return "\n".join(dict.fromkeys(_source(f) for f in functions))

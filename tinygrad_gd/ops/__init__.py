@@ -20,5 +20,5 @@ from .primitives import *
 from .reductions import *
 from .resampling import *
 from .scans import *
-from .shortcuts import SHORT_SUM as SHORT_SUM
+from .shortcuts import *
 from .sliding import *

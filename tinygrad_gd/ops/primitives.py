@@ -2,10 +2,11 @@
 
 import functools
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property, partial
 from inspect import Parameter, Signature, signature
 from types import FunctionType
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -28,15 +29,27 @@ def is_pure(function: object) -> bool:
     return isinstance(function, np.ufunc) and getattr(np, function.__name__, None) is function
 
 
-class Rule(NamedTuple):
+@dataclass(slots=True)
+class Rule:
     """How one argument's gradient follows from the result's gradient."""
 
     position: int  # Of that argument.
     function: ArrayFunction
     reads: tuple[tuple[int, bool], ...]  # For each of its parameters: (position, shape only?).
     saves: tuple[int, ...]  # The positions whose values it reads.
-    reads_operand: bool  # Whether it reads any argument that could have a gradient.
     written: ArrayFunction  # `function` as it stands in the source.
+
+
+@dataclass(slots=True)
+class Recipe:
+    """The rules that one call needs, and what its node must keep for them."""
+
+    rules: list[Rule]
+    saves: set[int]  # The positions whose values they read.
+    edges: list[
+        tuple[int, bool]
+    ]  # For each tensor, and the result if they name it: (position, saved?).
+    reads_operand: bool  # Whether they read any argument that could have a gradient.
 
 
 class Primitive:
@@ -54,7 +67,7 @@ class Primitive:
         self.is_view, self.has_effect = is_view, has_effect
         self.is_pure = is_pure(forward) and not (is_view or has_effect)
         self.gradients: dict[str, ArrayFunction] = {}
-        self.rules_for = functools.lru_cache(1024)(self._rules_for)
+        self.recipe_for = functools.lru_cache(1024)(self._recipe_for)
 
     def gradient(self, argument: str) -> Callable[[ArrayFunction], ArrayFunction]:
         """Register the rule for `argument`.
@@ -69,7 +82,7 @@ class Primitive:
             self._check_names(argument, rule)
             self.gradients[argument] = rule
             Primitive.revision += 1
-            self.rules_for.cache_clear()
+            self.recipe_for.cache_clear()
             return rule
 
         return register
@@ -92,8 +105,8 @@ class Primitive:
                 f"out for the result, or a shape such as {own[0]}_shape."
             )
 
-    def _rules_for(self, needs_grad: tuple[bool, ...]) -> tuple[list[Rule], set[int]]:
-        """Return the rules of the arguments that need a gradient, and the positions they read."""
+    def _recipe_for(self, *needs_grad: bool | None) -> Recipe:
+        """Return the rules of the arguments that need a gradient. None marks what is no tensor."""
         places = {"out": range(OUT, 0)}
         for i, parameter in enumerate(self.signature.parameters.values() if self.gradients else ()):
             is_variadic = parameter.kind is Parameter.VAR_POSITIONAL
@@ -104,7 +117,12 @@ class Primitive:
             for position in places[argument]
             if argument in self.gradients and needs_grad[position]
         ]
-        return rules, {position for rule in rules for position in rule.saves}
+        saves = {position for rule in rules for position in rule.saves}
+        named = {position for rule in rules for position, _ in rule.reads}
+        tensors = [i for i, needs in enumerate(needs_grad) if needs is not None]
+        edges = [(position, position in saves) for position in (*tensors, *named & {OUT})]
+        reads_operand = any(not saves.isdisjoint(places[name]) for name in self.gradients)
+        return Recipe(rules, saves, edges, reads_operand)
 
     def _rule(self, argument: str, position: int, places: dict[str, range]) -> Rule:
         """Resolve the names that a rule reads to positions."""
@@ -123,8 +141,7 @@ class Primitive:
             function = checked_rule(function, title, argument)
             reads.append((position, True))
         saves = tuple(place for place, shape_only in reads if not shape_only)
-        reads_operand = not self.gradients.keys().isdisjoint(names)
-        return Rule(position, function, tuple(reads), saves, reads_operand, written)
+        return Rule(position, function, tuple(reads), saves, written)
 
     def shortcut(self, above: int = -1) -> Callable[[ArrayFunction], ArrayFunction]:
         """Register a better way for a real first array of more than `above` elements.

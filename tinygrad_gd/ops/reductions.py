@@ -14,6 +14,8 @@ _sum: Any = np.add.reduce
 _max: Any = np.maximum.reduce
 _min: Any = np.minimum.reduce
 
+SHORT_SUM = 256  # Up to so many float32 terms can be added one by one, and keep six digits.
+
 
 def restore_axes(reduced: Array, x_shape: Shape, axes: Shape) -> Array:
     """Put collapsed axes back with length 1, so that `reduced` broadcasts against x."""
@@ -48,6 +50,8 @@ def mean_backward(grad: Array, x_shape: Shape, axes: Shape) -> Array:
 
 def sum_to(x: Array, shape: Shape) -> Array:
     """Undo broadcasting: sum x over every axis along which `shape` would be stretched to fit it."""
+    if type(x) is np.ndarray and x.size <= SHORT_SUM and x.shape[1:] == shape:
+        return _sum(x, 0)  # As for a small layer's bias, where the calls below would take longer.
     extra = x.ndim - len(shape)
     if extra < 0:  # x[key] = values allows values to have more leading axes of length 1.
         return np.reshape(sum_to(x, shape[-extra:]), shape)

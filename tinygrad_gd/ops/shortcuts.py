@@ -13,9 +13,9 @@ from .linalg import matmul
 from .movement import expand, row_major
 from .pointwise import mask, relu
 from .primitives import Array, Shape
-from .reductions import amax, reduced_shape, sum
+from .reductions import SHORT_SUM, amax, reduced_shape, sum
 
-SHORT_SUM = 256  # Up to so many float32 terms can be added one by one, and keep six digits.
+__all__: list[str] = []
 
 _sum: Any = np.add.reduce
 

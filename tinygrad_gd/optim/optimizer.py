@@ -20,9 +20,12 @@ def setting(group: Group, key: str) -> Any:
 
     Use it in arithmetic. To branch, test `group[key]` itself, and only for zero.
     """
+    value = group[key]
+    return value if type(value) is float and mode.tool.trace is None else _setting(group, key)
+
+
+def _setting(group: Group, key: str) -> Any:
     value, trace = group[key], mode.tool.trace
-    if trace is None and type(value) is float:
-        return value
     several = isinstance(value, tuple | list)
     numbers = [
         float(x) if trace is None

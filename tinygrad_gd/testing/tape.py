@@ -45,7 +45,7 @@ class Entry(NamedTuple):
         if hasattr(self.op, "function"):
             jvp = self.op.function.jvp
             return jvp if forward and is_users(jvp) else self.op.function.backward
-        rules = self.op.rules_for(tuple(i == position for i in range(len(self.args))))[0]
+        rules = self.op.recipe_for(*(i == position for i in range(len(self.args)))).rules
         return rules[0].written if rules else None
 
     def run(self, inputs: list[Tensor]) -> list[Tensor]:
