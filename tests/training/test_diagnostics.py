@@ -230,3 +230,34 @@ def test_a_lazy_layer_is_left_lazy():
         max_stable_lr(model, MSE, loader)
     assert type(model[0]) is nn.LazyLinear
     assert model(tg.ones(2, 5)).shape == (2, 1)
+
+
+def loss_with_a_parameter(start):
+    """The parameter climbs by the learning rate at each step, and the loss with it."""
+    extra = nn.Parameter(tg.tensor(start))
+    return extra, lambda p, t: 0 * p.sum() + (extra.detach() - extra) + extra.detach() ** 2
+
+
+@pytest.mark.filterwarnings("ignore::tinygrad_gd.training.DivergenceWarning")
+def test_looking_for_divergence_keeps_what_was_trained_outside_the_model():
+    model, (extra, loss_fn) = nn.Linear(3, 1), loss_with_a_parameter(2.0**-10)
+    optimizer = tg.optim.SGD([*model.parameters(), extra], 0.25)
+    tg.fit(model, loss_fn, optimizer, regression_loader(20), epochs=3)
+    assert extra.item() == 2.0**-10 + 12 * 0.25
+
+
+@pytest.mark.parametrize("model", [nn.Linear(3, 1), nn.Identity()])
+def test_after_divergence_a_parameter_outside_the_model_is_that_of_the_last_epoch(model):
+    (extra, loss_fn), kept = loss_with_a_parameter(1.0), []
+    optimizer = tg.optim.SGD([*model.parameters(), extra], 1e18)
+    options = {"epochs": 9, "callback": lambda _: kept.append(extra.item())}
+    with pytest.raises(tg.training.NonFiniteLossError, match="end of epoch 4"):
+        tg.fit(model, loss_fn, optimizer, regression_loader(20), **options)
+    assert extra.item() == kept[-1] == pytest.approx(16e18)
+
+
+def test_comparing_batch_sizes_leaves_no_gradient_on_the_parameters_of_the_loss():
+    weight = nn.Parameter(tg.tensor(1.0))
+    parts = nn.Linear(3, 1), lambda p, t: weight * (p - t).square().mean(), regression_loader()
+    tg.training.compare_batch_sizes(*parts, [4], seconds=0.01)
+    assert weight.grad is None

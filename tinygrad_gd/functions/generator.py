@@ -2,10 +2,11 @@
 
 import math
 import secrets
+from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from ..common.extras import Deferred
 from ..core import dtypes
@@ -35,7 +36,7 @@ class Generator:
 
     device = dtypes.device("cpu")
 
-    def __init__(self, device: Any = "cpu") -> None:
+    def __init__(self, device: dtypes.Device = "cpu") -> None:
         dtypes.check_device(device)
         self.twister = np.random.MT19937(0)
         self._seeder = np.random.RandomState(self.twister)  # It seeds as PyTorch does.
@@ -85,7 +86,7 @@ class Generator:
         words = self.words(2 * count)
         return words[0::2] << 32 | words[1::2]
 
-    def uniform(self, count: int, dtype: Any) -> NDArray[Any]:
+    def uniform(self, count: int, dtype: DTypeLike) -> NDArray[Any]:
         """Return numbers in [0, 1), from as many random bits as the dtype has digits."""
         if count >= _LEAST_NATIVE_DRAWS and (native := _native.for_items(count)):
             kind = np.dtype(np.float32 if dtype == np.float32 else np.float64)
@@ -94,7 +95,7 @@ class Generator:
             return (self.words(count) & (2**24 - 1)).astype(np.float32) * 2.0**-24
         return np.asarray((self.long_words(count) & (2**53 - 1)) * 2.0**-53)
 
-    def normal(self, count: int, dtype: Any) -> NDArray[Any]:
+    def normal(self, count: int, dtype: DTypeLike) -> NDArray[Any]:
         """Return standard normals by Box and Muller's method, which makes two from two uniforms."""
         if count < 16:
             return self.normal_singly(count, dtype)
@@ -106,7 +107,7 @@ class Generator:
             _box_muller(result[-16:])
         return result
 
-    def normal_singly(self, count: int, dtype: Any) -> NDArray[Any]:
+    def normal_singly(self, count: int, dtype: DTypeLike) -> NDArray[Any]:
         """Make them pair by pair in float64, and keep one that is left over for the next call."""
         spare = [] if self.spare_normal is None else [self.spare_normal]
         uniforms = self.uniform((count - len(spare) + 1) // 2 * 2, np.float64)
@@ -124,6 +125,17 @@ class Generator:
 
     def permutation(self, count: int) -> NDArray[np.int64]:
         return fisher_yates(self.words(count - 1)) if count else np.arange(0)
+
+
+def remember_streams(generators: Iterable[Generator]) -> Callable[[], None]:
+    """Return a function that takes some generators back to where they are now."""
+    states = [(g, g.twister.state, g.spare_normal, g._seed) for g in generators]
+
+    def rewind() -> None:
+        for g, words, spare, seed in states:
+            g.twister.state, g.spare_normal, g._seed = words, spare, seed
+
+    return rewind
 
 
 def _box_muller(uniforms: NDArray[Any]) -> None:

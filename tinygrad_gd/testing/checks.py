@@ -17,7 +17,7 @@ from . import mistakes
 from .report import GradcheckError, conclude
 from .search import Search
 from .subject import Settings, TensorFunction
-from .swapping import Swapped, restoring
+from .swapping import Swapped
 from .tape import Tape
 
 
@@ -40,7 +40,7 @@ def _check(
             )
         raise ValueError("gradcheck needs at least one input with requires_grad=True.")
     function = Swapped(lambda: func(*args), variables, [x for x in tensors if not x.requires_grad])
-    with restoring(tensors):
+    with function.restoring():
         labels = [(positions[x], f"input {positions[x]}") for x in variables]
         errors = (search(function, function.point, labels, settings) for settings in modes)
         return next(filter(None, errors), None)

@@ -7,10 +7,11 @@ import numpy as np
 from ..common.restoring import remember
 from ..common.trees import leaves, map_leaves
 from ..functions import Generator, Tensor, default_generator
+from ..functions.generator import remember_streams
 from .report import conclude
 from .search import Search
 from .subject import Settings
-from .swapping import Swapped, restoring
+from .swapping import Swapped
 
 
 def check_module(module: Any, *inputs: Any, **kwargs: Any) -> bool:
@@ -34,17 +35,15 @@ def check_module(module: Any, *inputs: Any, **kwargs: Any) -> bool:
     if not labels:
         raise ValueError("There is nothing to check: no trainable parameter and no floating input.")
     layers = list(module.modules())
-    members = [member for layer in layers for member in vars(layer).values()]
-    tensors = list(
-        dict.fromkeys(x for x in [*members, *(x for _, x in given)] if isinstance(x, Tensor))
-    )
+    attributes = [value for layer in layers for value in vars(layer).values()]
+    others = {x for x in [*attributes, *(x for _, x in given)] if isinstance(x, Tensor)}
     put_back = remember([*(layer._buffers for layer in layers), *layers])
-    states = [(g, g.get_state()) for g in [default_generator, *members] if isinstance(g, Generator)]
+    generators = [default_generator, *(x for x in attributes if isinstance(x, Generator))]
+    rewind = remember_streams(generators)
 
     def reset() -> None:
         put_back()
-        for generator, state in states:
-            generator.set_state(state)
+        rewind()
 
     def call() -> Any:
         reset()  # The inputs are cloned, since the first layer may work in place.
@@ -53,16 +52,15 @@ def check_module(module: Any, *inputs: Any, **kwargs: Any) -> bool:
         )
         return module(*args, **named)
 
-    function = Swapped(call, list(labels), [x for x in tensors if x not in labels])
+    function = Swapped(call, list(labels), others.difference(labels))
     search = Search(function, function.point, list(labels.values()), Settings(exhaustive=8), reset)
     for layer in layers:  # An embedding's padding row is meant to get no gradient.
         if getattr(layer, "padding_idx", None) is not None and layer.weight in labels:
-            row = search.frozen[list(labels).index(layer.weight)] = np.zeros(
-                layer.weight.shape, bool
-            )
-            row[layer.padding_idx] = True
+            is_padding = np.zeros(layer.weight.shape, bool)
+            is_padding[layer.padding_idx] = True
+            search.frozen[list(labels).index(layer.weight)] = is_padding
     try:
-        with restoring(tensors):
+        with function.restoring():
             error = search.run()
     finally:
         reset()

@@ -1,6 +1,6 @@
 """Calling users' code on other values, and leaving their tensors as they were."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -18,18 +18,18 @@ class Swapped:
     Values go into the user's own tensor objects, so a closure or a module that holds one sees them.
     """
 
-    def __init__(self, call: Callable[[], Any], variables: list[Tensor], others: list[Tensor]):
+    def __init__(self, call: Callable[[], Any], variables: list[Tensor], others: Iterable[Tensor]):
         self.call, self.variables = call, variables
         self.dtypes = [array_of(x).dtype for x in variables]
         self.point = [array_of(x).astype(np.float64) for x in variables]
-        self.others = [(x, array_of(x)) for x in others]
+        self.others = {x: array_of(x) for x in others}
         self.wide = True
         self.checked: list[int] | None = None  # Which of the results to check.
 
     def __call__(self, inputs: list[Tensor]) -> list[Tensor]:
         for own, new, dtype in zip(self.variables, inputs, self.dtypes):
             become(own, new if self.wide else converted(new, dtype))
-        for own, array in self.others:  # Fresh copies, since a call may update running statistics.
+        for own, array in self.others.items():  # Copies, as a call may update running statistics.
             wide = self.wide and array.dtype.kind == "f"
             become(own, wrap(array.astype(np.float64 if wide else array.dtype)))
         try:
@@ -47,12 +47,11 @@ class Swapped:
         results = [results[i] for i in self.checked]
         return [wrap(array_of(x), node_of(x), storage_of(x)) for x in results]
 
-
-@contextmanager
-def restoring(tensors: Sequence[Tensor]) -> Iterator[None]:
-    put_back = remember(tensors)
-    try:
-        with np.errstate(all="ignore"):
-            yield
-    finally:
-        put_back()
+    @contextmanager
+    def restoring(self) -> Iterator[None]:
+        put_back = remember([*self.variables, *self.others])
+        try:
+            with np.errstate(all="ignore"):
+                yield
+        finally:
+            put_back()

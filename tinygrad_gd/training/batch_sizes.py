@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..core.tensor import node_of
+from ..core.walk import ancestors
 from ..nn import Module
 from ..nn.parallel import DistributedDataParallel
 from ..ops import Array
@@ -19,7 +21,7 @@ from ..utils.data.sampler import positive_integer
 from .diagnostics import max_stable_lr
 from .feeds import LossFunction, PacedStep, batch_loss, feed_for, row_count
 from .history import new_figure
-from .probing import on_copies, shuffled_rows
+from .probing import on_copies, shuffled_rows, trainable
 from .snapshots import Snapshot
 from .steps import NotFinite, training_step
 from .validation import evaluating
@@ -150,13 +152,17 @@ def compare_batch_sizes(
     with on_copies(model, loader):
         data, collate, _ = shuffled_rows(loader, max_rows)
         probe = list(DataLoader(Subset(data, range(min(len(data), 4096))), 512, collate_fn=collate))
+        # The loss may have parameters of its own, whose `.grad` each step would add to.
+        graph = ancestors(filter(None, [node_of(batch_loss(model, loss_fn, probe[0]))]))
+        reached = [node.variable for node in graph if node.is_leaf and node.variable is not None]
     sizes = (1, 64, 128, 256, 512, len(data)) if sizes is None else sizes
     if not (chosen := sorted({min(positive_integer("size", x), len(data)) for x in sizes})):
         raise ValueError("sizes is empty. List some batch sizes, or leave it out.")
     tries = []
     for size in chosen:
         batches = DataLoader[Any](data, size, size < len(data), collate_fn=collate, drop_last=True)
-        tries.append(_tries(model, loss_fn, batches, probe, seconds))
+        with on_copies(model, batches, reached):
+            tries.append(_tries(model, loss_fn, batches, probe, seconds))
     target = _target([trial for trials in tries for trial in trials], seconds)
     best = [min(trials, key=lambda x: (x.steps_to(target), x.final_loss)) for trials in tries]
     return BatchSizeComparison(best, target)
@@ -204,12 +210,10 @@ def _run(
     seconds: float,
 ) -> Trial | None:
     """Return the readings of one run, or None if it diverges. The clock stops for each reading."""
-    with on_copies(model, loader) as trained, contextlib.suppress(NotFinite):
-        optimizer = SGD(trained, lr)
-        start, step = (
-            Snapshot(model, optimizer),
-            PacedStep(training_step(model, loss_fn, optimizer)),
-        )
+    with on_copies(model, loader), contextlib.suppress(NotFinite):
+        optimizer = SGD(trainable(model), lr)
+        start = Snapshot(model, optimizer)
+        step = PacedStep(training_step(model, loss_fn, optimizer))
         _train(step, loader, lambda done, _: int(done < 4))  # Compile before the clock starts.
         start.restore_tensors()
         readings: list[tuple[int, float, float]] = []

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from ..autograd import grad
-from ..functions import Tensor, cat, manual_seed, tensor, zeros_like
+from ..functions import Tensor, cat, manual_seed, tensor
 from ..nn import Module
 from ..ops import Array
 from ..utils.data import DataLoader
 from ..utils.data.sampler import positive_integer
 from .feeds import LossFunction, batch_loss
-from .probing import Batch, on_copies, shuffled_rows, some_batches
+from .probing import Batch, on_copies, shuffled_rows, some_batches, trainable
 
 _MOST_DIRECTIONS = 32
 
@@ -29,9 +29,9 @@ def max_stable_lr(
     loss does not curve upwards at all, the answer is infinity.
     """
     positive_integer("max_batches", max_batches)
-    with on_copies(model, loader) as trained:
+    with on_copies(model, loader):
         batches = some_batches(loader, 16 * max_batches, max_batches)
-        return stable_step(model, loss_fn, trained, batches)
+        return stable_step(model, loss_fn, trainable(model), batches)
 
 
 def stable_step(
@@ -106,7 +106,8 @@ def gradient_noise_scale(
     That is tr(Σ) / |g|², where the gradients of single rows have mean g and covariance Σ. Larger
     batches barely help. It grows as the model nears a minimum, and is infinite if no signal shows.
     """
-    with on_copies(model, loader) as trained:
+    with on_copies(model, loader):
+        trained = trainable(model)
         data, collate, population = shuffled_rows(loader, max_rows)
         mixes_rows = any("BatchNorm" in type(module).__name__ for module in model.modules())
         size = max(16 if mixes_rows else 1, -(-len(data) // 4096))
@@ -126,8 +127,8 @@ def gradient_noise_scale(
 
 def _gradient(output: Tensor, inputs: Sequence[Tensor], create_graph: bool = False) -> Tensor:
     """Return the gradients end to end, with zeros for inputs that the output does not depend on."""
-    parts = grad(output, inputs, None, True, create_graph, allow_unused=True)
-    return cat([(zeros_like(x) if g is None else g).reshape(-1) for x, g in zip(inputs, parts)])
+    parts = grad(output, inputs, None, True, create_graph, materialize_grads=True)
+    return cat([part.reshape(-1) for part in parts])
 
 
 def _hessian_times(v: Array, slope: Tensor, inputs: Sequence[Tensor]) -> Array:

@@ -12,15 +12,15 @@ import numpy as np
 
 from .. import distributed
 from ..common.packages import users_stack_level
-from ..functions import Tensor, default_generator
+from ..functions import Tensor
 from ..nn import Module
 from ..ops import Array
 from ..optim import Optimizer
-from ..utils.data import DataLoader
 from . import arguments
 from .feeds import BatchFeed, LossFunction, PacedStep, feed_for
 from .history import History
 from .nonfinite import DivergenceWarning, explosion, training_error, validation_error
+from .probing import remember_draws
 from .progress import Progress
 from .ranks import is_shared, mean_over_ranks
 from .snapshots import BestWeights, Snapshot
@@ -164,16 +164,13 @@ class _Run:
             self.feed = self._new_feed()  # The loader may have changed.
         count = min(most, self.feed.most_epochs()) if self.grouping else 1
         snapshot = Snapshot(self.model, self.optimizer, self.scheduler) if done else self.start
-        loader = self.loader
-        generators = loader.generators() if isinstance(loader, DataLoader) else [default_generator]
-        streams = [(generator.twister, generator.twister.state) for generator in generators]
+        rewind = remember_draws(self.loader)
         try:
             losses, sizes = self.feed.run(count)
             if not snapshot.is_finite_now():
                 raise NotFinite("A parameter")
         except NotFinite as failure:
-            for twister, state in streams:
-                twister.state = state
+            rewind()
             if count == 1:
                 known = self.model, self.loss_fn, self.feed, (self.start, snapshot), self.history
                 raise training_error(str(failure), *known) from None

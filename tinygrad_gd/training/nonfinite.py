@@ -33,6 +33,11 @@ _FIRST_STEP = (
     "It was so in the very first step, on finite data: look for huge values in the data or the "
     "starting weights."
 )
+_OVERFLOW = "Lower the learning rate, or scale down its input."
+_SINGULARITY = (
+    "Keep its input away from there with clamp() or a small eps, or use a stable form, such as "
+    "BCEWithLogitsLoss or log_softmax."
+)
 
 
 class NonFiniteLossError(RuntimeError):
@@ -78,7 +83,8 @@ def _bad_data(table: Table | None, batches: Iterable[Batch], whose: str = "the")
     return None
 
 
-def _first_anomaly(run: Callable[..., Any], batches: Iterable[Batch]) -> Any:
+def _blame(run: Callable[..., object], batches: Iterable[Batch]) -> str | None:
+    """Name the first op that fails on some batches, if it has met a singularity."""
     deadline = time.perf_counter() + _SECONDS_FOR_ADVICE
     try:
         with detect_anomaly(), contextlib.suppress(NotFinite):
@@ -86,22 +92,12 @@ def _first_anomaly(run: Callable[..., Any], batches: Iterable[Batch]) -> Any:
                 run(*batch)
                 if time.perf_counter() > deadline:
                     break
-    except RuntimeError as error:
-        return error if hasattr(error, "largest") else None
+    except RuntimeError as anomaly:
+        # An op that fails on huge numbers shows only that training has diverged.
+        if getattr(anomaly, "largest", math.inf) <= _HUGE and " was given " not in str(anomaly):
+            remedy = _OVERFLOW if vars(anomaly)["op"] is ops.exp else _SINGULARITY
+            return f"The data is finite, and the cause is one op: {anomaly}\n{remedy}"
     return None
-
-
-def _blame(anomaly: Any) -> str | None:
-    """An op that fails on numbers of ordinary size has met a singularity, not divergence."""
-    if anomaly is None or anomaly.largest > _HUGE or " was given " in str(anomaly):
-        return None
-    remedy = (
-        "Lower the learning rate, or scale down its input."
-        if anomaly.op is ops.exp
-        else "Keep its input away from there with clamp() or a small eps, or use a stable form, "
-        "such as BCEWithLogitsLoss or log_softmax."
-    )
-    return f"The data is finite, and the cause is one op: {anomaly}\n{remedy}"
 
 
 def _faulty_op(model: Module, feed: BatchFeed, snapshot: Snapshot) -> str | None:
@@ -111,7 +107,7 @@ def _faulty_op(model: Module, feed: BatchFeed, snapshot: Snapshot) -> str | None
         snapshot.restore()
         batches = _readable_again(feed)
     with on_copies(model, batches):
-        return _blame(_first_anomaly(feed.step.step, batches))
+        return _blame(feed.step.step, batches)
 
 
 def training_error(
@@ -152,7 +148,7 @@ def validation_error(
     if why is None and not isinstance(loader, Iterator):
         with on_copies(model, loader), no_grad():
             model.eval()
-            why = _blame(_first_anomaly(lambda *batch: batch_loss(model, loss_fn, batch), loader))
+            why = _blame(lambda *batch: batch_loss(model, loss_fn, batch), loader)
     why = why or "Look for huge values in the validation data, or lower the learning rate."
     done = len(history.epoch_losses)
     return NonFiniteLossError(f"The validation loss is not finite at epoch {done}. {why}", history)
@@ -160,6 +156,14 @@ def validation_error(
 
 def _readable_again(feed: BatchFeed) -> Iterable[Batch]:
     return feed.loader if isinstance(feed.loader, DataLoader | list) else list(feed.latest)
+
+
+@contextlib.contextmanager
+def _back_at(start: Snapshot, model: Module, loader: Iterable[Any]) -> Iterator[None]:
+    """Give all that is trained its starting values for a while. Not all need be in the model."""
+    with on_copies(model, loader, start.copies):
+        start.restore_tensors()
+        yield
 
 
 def explosion(
@@ -171,8 +175,7 @@ def explosion(
         return None
     # One batch may have been lucky, and a trained model starts from a loss of next to nothing.
     loader, began, guess = _readable_again(feed), 0.0, 0.0
-    with contextlib.suppress(Exception), on_copies(model, loader), no_grad():
-        start.restore_tensors()
+    with contextlib.suppress(Exception), _back_at(start, model, loader), no_grad():
         batches = some_batches(loader, 1024, 64)
         began = float(np.mean([float(batch_loss(model, loss_fn, x)) for x in batches]))
         blind = [float(loss_fn(model(*inputs) * 0, target)) for *inputs, target in batches]
@@ -190,8 +193,7 @@ def _divergence(model: Module, loss_fn: LossFunction, feed: BatchFeed, start: Sn
     rates = ", ".join(f"{float(group['lr']):g}" for group in groups if "lr" in group)
     text, loader = f"Lower the learning rate (now {rates}).", _readable_again(feed)
     # A model without second derivatives gets no advice, and keeps its own error.
-    with contextlib.suppress(Exception), on_copies(model, loader):
-        start.restore_tensors()
+    with contextlib.suppress(Exception), _back_at(start, model, loader):
         trained = [x for x in start.trained if x.requires_grad]
         batches, began = some_batches(loader, 8192, 512), time.perf_counter()
         stable_step(model, loss_fn, trained, batches[:1], seconds=0)

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import random
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from ..common.restoring import remember
 from ..core.modes import enable_grad
 from ..functions import Tensor, cat, default_generator
+from ..functions.generator import remember_streams
 from ..nn import Module
 from ..utils.data import DataLoader, IterableDataset, Subset, TensorDataset
 from ..utils.data.sampler import positive_integer
@@ -26,9 +27,24 @@ def parts_of(modules: Iterable[Module]) -> list[Any]:
     return [*(layer._buffers for layer in layers), *layers, *tensors]
 
 
+def remember_draws(loader: Iterable[Any]) -> Callable[[], None]:
+    """Return a function that rewinds the random streams of ours that an epoch may draw from."""
+    generators = loader.generators() if isinstance(loader, DataLoader) else [default_generator]
+    return remember_streams(generators)
+
+
+def trainable(model: Module) -> list[Tensor]:
+    trained: list[Tensor] = [x for x in model.parameters() if x.requires_grad]
+    if not trained:
+        raise ValueError("No parameter of this model requires grad. Call model.requires_grad_().")
+    return trained
+
+
 @contextlib.contextmanager
-def on_copies(model: Module, loader: Iterable[Any]) -> Iterator[list[Tensor]]:
-    """Give the model's tensors copies of their memory, and yield the trainable ones.
+def on_copies(
+    model: Module, loader: Iterable[Any], others: Iterable[Tensor] = ()
+) -> Iterator[None]:
+    """Give the model's tensors, and any others that may be written to, copies of their memory.
 
     A deep copy of the model would not do: a loss with a weight penalty refers to the original.
     """
@@ -37,28 +53,17 @@ def on_copies(model: Module, loader: Iterable[Any]) -> Iterator[list[Tensor]]:
             "Pass a Module, a loss function, and a DataLoader or list that can be read again, "
             f"not a {type(model).__name__} and a {type(loader).__name__}."
         )
-    trained: list[Tensor] = [x for x in model.parameters() if x.requires_grad]
-    if not trained:
-        raise ValueError("No parameter of this model requires grad. Call model.requires_grad_().")
-    put_back, others = (
-        remember(parts_of(model.modules())),
-        (np.random.get_state(), random.getstate()),
-    )
-    generators = loader.generators() if isinstance(loader, DataLoader) else [default_generator]
-    streams = [(generator, generator.get_state()) for generator in generators]
-    try:
-        for tensor in (*model.parameters(), *model.buffers()):
+    tensors = {*model.parameters(), *model.buffers(), *others}
+    with contextlib.ExitStack() as undo, enable_grad():
+        undo.callback(remember([*parts_of(model.modules()), *tensors]))
+        undo.callback(remember_draws(loader))
+        undo.callback(np.random.set_state, np.random.get_state())
+        undo.callback(random.setstate, random.getstate())
+        for tensor in tensors:
             tensor.data, tensor.grad = tensor.detach().clone(), None
         if not model.training:  # As `fit` would.
             model.train()
-        with enable_grad():
-            yield trained
-    finally:
-        put_back()
-        for generator, state in streams:
-            generator.set_state(state)
-        np.random.set_state(others[0])
-        random.setstate(others[1])
+        yield
 
 
 def some_batches(loader: Iterable[Any], rows: float, most: float) -> list[Batch]:
@@ -80,20 +85,16 @@ def some_batches(loader: Iterable[Any], rows: float, most: float) -> list[Batch]
     return batches
 
 
-def _some_keys(batch_sampler: Iterable[Any], most: int) -> list[Any]:
-    return list(itertools.islice(batch_sampler, max(most, 2**20)))  # It may be endless.
-
-
 def shuffled_rows(loader: Iterable[Any], most: int) -> tuple[Subset[Any], Any, int]:
     """Return up to `most` of an epoch's rows, what collates them, and how many an epoch has."""
     positive_integer("max_rows", most)
-    data: Any = getattr(loader, "dataset", None)
-    indexed = not isinstance(data, IterableDataset)
-    if isinstance(loader, DataLoader) and indexed and loader.batch_sampler is not None:
-        keys = loader.orders(1) if loader.is_regular() else _some_keys(loader.batch_sampler, most)
-        rows, collate = np.concatenate(keys), loader.collate_fn
+    is_indexed = not isinstance(getattr(loader, "dataset", None), IterableDataset)
+    if isinstance(loader, DataLoader) and is_indexed and loader.batch_sampler is not None:
+        some = itertools.islice(loader.batch_sampler, max(most, 2**20))  # It may be endless.
+        rows = np.concatenate(loader.orders(1) if loader.is_regular() else list(some))
+        data, collate = loader.dataset, loader.collate_fn
     else:
-        data = TensorDataset(*map(cat, zip(*some_batches(loader, most, np.inf))))
-        rows, collate = np.arange(len(data)), None
+        columns = TensorDataset(*map(cat, zip(*some_batches(loader, most, np.inf))))
+        data, collate, rows = columns, None, np.arange(len(columns))
     chosen = np.random.default_rng(0).choice(rows, min(most, len(rows)), replace=False)
     return Subset(data, chosen.tolist()), collate, len(rows)

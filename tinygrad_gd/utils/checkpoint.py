@@ -10,7 +10,8 @@ from ..core.node import Node, Revive, Shares, next_serial
 from ..core.shadows import working_with
 from ..core.tensor import node_of, storage_of
 from ..core.walk import ancestors
-from ..functions import Tensor, get_rng_state, set_rng_state
+from ..functions import Tensor, default_generator
+from ..functions.generator import remember_streams
 from ..ops import Array
 
 __all__ = ["checkpoint", "checkpoint_sequential"]
@@ -46,7 +47,8 @@ class _Segment:
         self.call = call
         self.tensors = [x for x in leaves(arguments) if isinstance(x, Tensor)]
         self.versions = [storage_of(x).version for x in self.tensors]
-        self.random_state = get_rng_state() if repeats_draws else None
+        self.generators = [default_generator] if repeats_draws else []
+        self.rewind = remember_streams(self.generators)
         self.layout: list[Any] = []
         self.twins: dict[int, Node] = {}
 
@@ -82,14 +84,13 @@ class _Segment:
                 "function cannot be called again. Pass a clone(), or do not use inplace=True in "
                 "its first layer."
             )
-        with working_with(Tool()), set_grad_enabled(True):
-            now = get_rng_state()
-            try:
-                set_rng_state(now if self.random_state is None else self.random_state)
+        resume = remember_streams(self.generators)
+        try:
+            self.rewind()
+            with working_with(Tool()), set_grad_enabled(True):
                 nodes = self.run()[1]
-            finally:
-                if self.random_state is not None:
-                    set_rng_state(now)
+        finally:
+            resume()
         if _layout(nodes) != self.layout:
             raise RuntimeError(
                 "The function under checkpoint() ran other ops when backward() called it again. "
