@@ -2,8 +2,6 @@
 
 import pathlib
 import pickle
-import sys
-import types
 
 import numpy as np
 
@@ -113,9 +111,6 @@ def main():
     import torch
     from PIL import Image
 
-    if torch.__name__ == "torch":  # PyPI's torchvision has C++ ops for PyTorch's CUDA build only.
-        for name in "_meta_registrations", "_autograd_registrations":
-            sys.modules[f"torchvision.{name}"] = types.ModuleType(name)
     pixels = np.random.default_rng(0).integers(20, 230, (20, 24, 3), np.uint8)
     results = {"photo": pixels}
     for part in transforms, files, models, others:

@@ -83,6 +83,7 @@ def test_named_parameters_keep_their_names(torch):
     assert_same(ours.state_dict(), theirs.state_dict())
 
 
+@pytest.mark.filterwarnings("ignore:Optimizer.load_state_dict currently casts")  # PyTorch's.
 def test_loaded_state_takes_the_dtype_of_the_parameters(torch):
     def run(lib):
         narrow, wide = parameters(lib, "float32"), parameters(lib)
@@ -108,7 +109,7 @@ def rosenbrock(x):
 
 LBFGS = [
     {}, {"lr": 0.05}, {"history_size": 2}, {"max_eval": 3}, {"max_iter": 1},
-    {"tolerance_grad": 0.5}, {"tolerance_change": 0.01},
+    {"tolerance_grad": 0.5}, {"tolerance_change": 0.01}, {"maximize": True},
 ]  # fmt: skip
 
 
@@ -128,7 +129,7 @@ def test_lbfgs_evaluates_the_loss_at_the_same_points(torch, options, loss, searc
             optimizer.zero_grad()
             x = lib.nn.utils.parameters_to_vector(params[:3])
             visited.append(x.tolist())
-            (value := loss(x)).backward()
+            (value := -loss(x) if "maximize" in options else loss(x)).backward()
             return value
 
         losses = [optimizer.step(closure).item() for _ in range(3)]

@@ -38,6 +38,7 @@ def test_a_long_chain_runs_backward_and_is_freed(without_collector):
 def test_the_backward_pass_makes_a_fixed_number_of_calls_per_op():
     def calls(length):
         y, events = chain(length)[1], []
+        gc.collect()  # Finalisers of other tests' garbage would count too.
         sys.setprofile(lambda *event: events.append(None))
         y.backward()
         sys.setprofile(None)

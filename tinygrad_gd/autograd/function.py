@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 from ..core.forward import levels, paused
 from ..core.inplace import write
@@ -13,8 +13,6 @@ from ..ops import Primitive
 from .crossing import Crossing
 from .nodes import FunctionCtx as FunctionCtx
 from .nodes import FunctionNode, OutputNode, Saved, among
-
-Backward = TypeVar("Backward", bound=Callable[..., Any])
 
 
 class Function:
@@ -159,7 +157,7 @@ def _attach(call: FunctionNode, args: tuple[Any, ...], outputs: list[Any]) -> li
     return results
 
 
-def once_differentiable(backward: Backward) -> Backward:
+def once_differentiable[Backward: Callable[..., Any]](backward: Backward) -> Backward:
     """Mark a `backward` that cannot itself be differentiated, so that trying to is an error."""
     vars(backward)["once_differentiable"] = True
     return backward

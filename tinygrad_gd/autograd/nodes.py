@@ -75,14 +75,14 @@ class Bundle(dict[int, Array]):
 
     shape, dtype = (), np.dtype(np.float64)
 
-    def __add__(self, other: "Bundle") -> "Bundle":
+    def __add__(self, other: Bundle) -> Bundle:
         return Bundle(self | {i: self[i] + g if i in self else g for i, g in other.items()})
 
 
 class OutputNode(Node):
     """One of several outputs. It only labels its gradient, so that `backward` runs just once."""
 
-    def __init__(self, call: "FunctionNode", position: int) -> None:
+    def __init__(self, call: FunctionNode, position: int) -> None:
         super().__init__(*call.layouts[position])
         self.call, self.position = call, position
 

@@ -16,7 +16,7 @@ def with_llvm(name: str) -> ModuleType | None:
         version = import_module("llvmlite").__version__
     except ImportError:
         return None
-    if tuple(map(int, re.findall(r"\d+", version)[:2])) < (0, 45):  # Numba may bring an older one.
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < (0, 50):  # Numba may bring an older one.
         return None
     return import_module(name, OURS)
 

@@ -4,13 +4,11 @@ pandas is imported only once a user has handed over one of its objects.
 """
 
 import re
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-
-if TYPE_CHECKING:
-    from pandas import Index, Series
+lazy import pandas as pd
 
 _NUMBERS = {"floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty"}
 _ROWS_TO_TRY = 1000
@@ -19,17 +17,15 @@ _DATE = r"\d{1,4}([-/.])\w{1,3}\1\d{1,4}([ T].*)?"
 _NUMERAL = r"\W*\d[\d\s.,']*([eE][-+]?\d+| [A-Za-z]{1,3})?\W*"
 
 
-def place(rows: "Index", position: int, column: object) -> str:
+def place(rows: pd.Index, position: int, column: object) -> str:
     """Name a cell by its labels, which are what the user would write in `.loc[...]`."""
     (label,) = rows[[position]].tolist()
     row = repr(label) if isinstance(label, str) else label
     return f"row {row}" if column is None else f"row {row}, column `{column}`"
 
 
-def numbers_in(column: "Series", remedy: str | None = None) -> NDArray[Any]:
+def numbers_in(column: pd.Series, remedy: str | None = None) -> NDArray[Any]:
     """Return a column's values, with NaN for the missing ones. `remedy` is one for plain text."""
-    import pandas as pd
-
     values: NDArray[Any] = column.to_numpy()
     if values.dtype.kind in "biuf":
         return values
@@ -43,10 +39,8 @@ def numbers_in(column: "Series", remedy: str | None = None) -> NDArray[Any]:
     return values.astype(np.float64) if values.dtype == object else values
 
 
-def not_numeric(column: "Series", remedy: str | None = None) -> TypeError:
+def not_numeric(column: pd.Series, remedy: str | None = None) -> TypeError:
     """Name a value that is no number, and the call that would encode its column."""
-    import pandas as pd
-
     known = column.dropna() if column.notna().any() else column
     held = "series" if column.name is None else f"frame[{column.name!r}]"
     kind, culprit = pd.api.types.infer_dtype(known), 0
@@ -75,6 +69,6 @@ def not_numeric(column: "Series", remedy: str | None = None) -> TypeError:
     )
 
 
-def _share_matching(column: "Series", pattern: str) -> float:
+def _share_matching(column: pd.Series, pattern: str) -> float:
     sample = column.iloc[:_ROWS_TO_TRY].tolist()
     return sum(bool(re.fullmatch(pattern, str(value).strip())) for value in sample) / len(sample)

@@ -12,14 +12,14 @@ from typing import Any
 from ..common.packages import OURS
 from .paths import extend
 
-PYTORCH_VERSION = "2.13.0"  # The release whose behaviour the tests compare with.
+PYTORCH_VERSION = "2.16.0"  # The release whose behaviour the tests compare with.
 
 # These only tell PyTorch about torchvision's C++ ops, which are not loaded.
 _SKIPPED = {"torchvision._meta_registrations", "torchvision._autograd_registrations"}
 
 
 class Version(str):
-    """A version that is ordered by its numbers, as PyTorch's is: 2.13 comes after "2.8"."""
+    """A version that is ordered by its numbers, as PyTorch's is: 2.16 comes after "2.8"."""
 
     def _order(self, other: Any) -> int:
         ours, theirs = (

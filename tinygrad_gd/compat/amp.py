@@ -3,14 +3,12 @@
 import contextlib
 import warnings
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from ..common.packages import users_stack_level
 from ..core import dtypes
 from ..optim import Optimizer
 from .left_out import refuse
-
-T = TypeVar("T")
 
 
 def _is_on(what: str, device: str, enabled: bool) -> bool:
@@ -50,7 +48,7 @@ class GradScaler:
         if _is_on("GradScaler", str(device), enabled):
             refuse("amp.GradScaler")
 
-    def scale(self, outputs: T) -> T:
+    def scale[T](self, outputs: T) -> T:
         return outputs
 
     def step(self, optimizer: Optimizer, *args: Callable[[], Any]) -> Any:

@@ -42,7 +42,7 @@ def download_url_to_file(
         partial.replace(dst)
 
 
-def _advance(bar: "tqdm[Any]", size: int, total: int) -> None:
+def _advance(bar: tqdm[Any], size: int, total: int) -> None:
     bar.total = max(total, 0)
     bar.update(size)
 

@@ -2,15 +2,14 @@
 
 from collections.abc import Callable
 from types import SimpleNamespace
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 from typing import Final as Final
 
 from ..nn import Module
 
-T = TypeVar("T")
-
 ScriptModule = Module
-BroadcastingList1 = BroadcastingList2 = BroadcastingList3 = Annotated[T, "one, or one per axis"]
+type OneOrEach[T] = Annotated[T, "one, or one per axis"]
+BroadcastingList1 = BroadcastingList2 = BroadcastingList3 = OneOrEach
 config = SimpleNamespace()
 
 
@@ -23,7 +22,7 @@ script_method = export = ignore = unused = interface = wrap = disable = allow_in
 script_if_tracing = _script_if_tracing = _overload_method = script
 
 
-def annotate(the_type: object, the_value: T) -> T:
+def annotate[T](the_type: object, the_value: T) -> T:
     return the_value
 
 
@@ -38,7 +37,7 @@ def is_compile_supported(device_type: str) -> bool:
     return False
 
 
-def parse_args(*descriptions: str) -> Callable[[T], T]:
+def parse_args[T](*descriptions: str) -> Callable[[T], T]:
     return script
 
 

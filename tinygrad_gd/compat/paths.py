@@ -3,6 +3,7 @@
 Paths are written without the package's name. Nothing is loaded until a program asks for it.
 """
 
+import functools
 import importlib
 import pkgutil
 import sys
@@ -97,14 +98,7 @@ def look_up(owner: str, name: str) -> Any:
 
 def extend(module: ModuleType) -> None:
     """Let a module answer for the paths that lead through it."""
-    own = vars(module).get("__getattr__")
-
-    def find(name: str) -> Any:
-        if own and name in vars(module).get("__all__", ()):
-            return own(name)
-        return look_up(module.__name__, name)
-
-    vars(module)["__getattr__"] = find
+    vars(module).setdefault("__getattr__", functools.partial(look_up, module.__name__))
     vars(module).setdefault("__path__", [])  # Only a package can be imported from.
 
 

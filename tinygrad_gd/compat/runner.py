@@ -30,8 +30,6 @@ def main(arguments: list[str]) -> None:
             _fail(USAGE)
     main = sys.modules["__main__"] = ModuleType("__main__")
     vars(main).update(__builtins__=builtins)
-    if sys.version_info < (3, 14):
-        main.__annotations__ = {}
     try:
         if module:
             runpy._run_module_as_main(module)  # type: ignore[attr-defined]  # What -m calls.
@@ -50,7 +48,7 @@ def _fail(message: str) -> NoReturn:
 def _run_script(path: str, main: ModuleType) -> None:
     if not sys.flags.safe_path:
         sys.path[0] = os.path.dirname(os.path.realpath(path))
-    vars(main).update(__file__=path, __cached__=None, __loader__=SourceFileLoader("__main__", path))
+    vars(main).update(__file__=path, __loader__=SourceFileLoader("__main__", path))
     exec(compile(Path(path).read_bytes(), path, "exec", dont_inherit=True), vars(main))
 
 

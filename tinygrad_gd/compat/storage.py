@@ -12,14 +12,14 @@ class UntypedStorage:
         self._memory = memory
 
     @staticmethod
-    def from_file(filename: str, shared: bool = False, nbytes: int = 0) -> "UntypedStorage":
+    def from_file(filename: str, shared: bool = False, nbytes: int = 0) -> UntypedStorage:
         """Map a file. Unless it is `shared`, writes stay in this process."""
         return UntypedStorage(np.memmap(filename, np.uint8, "r+" if shared else "c", 0, nbytes))
 
     def __getitem__(self, part: slice) -> NDArray[np.generic]:
         return np.array(self._memory[part])  # A copy outlives the file.
 
-    def untyped(self) -> "UntypedStorage":
+    def untyped(self) -> UntypedStorage:
         return self
 
     def data_ptr(self) -> int:

@@ -25,7 +25,7 @@ _MOST_IDLE_BYTES = 2**24  # That a shape may keep for itself while other shapes 
 class _Workspace:
     """The memory of one call, from its forward half until its backward half."""
 
-    def __init__(self, owner: "GraphReplay") -> None:
+    def __init__(self, owner: GraphReplay) -> None:
         self.owner, self.state = owner, owner.state_arrays
         self.forward = backends.bind(owner.plan, self.state, owner.constants, [])
         self._backward: dict[frozenset[int], Any] = {}

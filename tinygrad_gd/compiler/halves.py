@@ -6,7 +6,7 @@ will arrive. Whatever it reads of the forward pass becomes a further result of t
 
 import dataclasses
 from collections.abc import Callable, Container, Iterable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,8 +18,6 @@ from ..ops import Array, Primitive, Shape
 from .guards.state import State
 from .tracing.program import INPUT, LITERAL, VIEWS, Program, Source, Value, contiguous_strides
 from .tracing.trace import Trace
-
-T = TypeVar("T")
 
 
 class NeedsPython(Exception):
@@ -193,7 +191,7 @@ def _needed(roots: list[Value], given: Container[Value] = ()) -> set[Value]:
     return _reach(roots, lambda value: () if value in given else value.operands)
 
 
-def _reach(roots: Iterable[T], onward: Callable[[T], Iterable[T]]) -> set[T]:
+def _reach[T](roots: Iterable[T], onward: Callable[[T], Iterable[T]]) -> set[T]:
     found = set(roots)
     stack = list(found)
     while stack:

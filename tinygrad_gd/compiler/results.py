@@ -51,7 +51,7 @@ def _first_result(parts: Parts) -> Tensor:
 
 
 class Results:
-    def __init__(self, returned: Any, effects: list["Effect"], makers: list[Maker]) -> None:
+    def __init__(self, returned: Any, effects: list[Effect], makers: list[Maker]) -> None:
         self.returned, self.effects, self.makers = returned, effects, makers
         self.is_one_copy = type(returned) is _Slot and not effects and makers == [_first_result]
 

@@ -54,7 +54,7 @@ def _stand_in(number: int, arg: Any, floats_vary: bool) -> Any:
 
 def kernel_for(
     function: ArrayFunction, args: Sequence[Any], result: Array, shape: Shape | None, updates: bool
-) -> "Standalone | None":
+) -> Standalone | None:
     """Compile a call that has just given `result` in NumPy, unless nothing would be gained."""
     outputs = [] if updates else list(result) if type(result) is tuple else [result]
     if shape is not None and result.shape != shape:

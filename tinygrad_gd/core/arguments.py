@@ -3,17 +3,14 @@
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypeAlias, TypeVar, cast, overload
+from typing import Any, Concatenate, Protocol, Self, cast, overload
 
 from ..ops import Shape
 
-Dims: TypeAlias = int | Sequence[int] | None
-P = ParamSpec("P")
-Q = ParamSpec("Q")
-R = TypeVar("R", covariant=True)
+type Dims = int | Sequence[int] | None
 
 
-class Flexible(Protocol[P, R]):
+class Flexible[**P, R](Protocol):
     """For type checkers: a function or method that also takes `axis=`, `keepdims=` or `out=`."""
 
     __name__: str
@@ -30,12 +27,12 @@ class Flexible(Protocol[P, R]):
     @overload
     def __get__(self, instance: None, owner: type) -> Self: ...
     @overload
-    def __get__(
-        self: "Flexible[Concatenate[Any, Q], R]", instance: object, owner: type
-    ) -> "Flexible[Q, R]": ...
+    def __get__[**Q](
+        self: Flexible[Concatenate[Any, Q], R], instance: object, owner: type
+    ) -> Flexible[Q, R]: ...
 
 
-def numpy_keywords(function: Callable[P, R]) -> Flexible[P, R]:
+def numpy_keywords[**P, R](function: Callable[P, R]) -> Flexible[P, R]:
     """Accept NumPy's `axis=` and `keepdims=` for `dim=` and `keepdim=`, as PyTorch does."""
 
     @functools.wraps(function)

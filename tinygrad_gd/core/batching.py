@@ -7,7 +7,7 @@ no rule, or whose rule returns None, runs on each slice in turn.
 import math
 import string
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -41,7 +41,6 @@ class BatchedOp(NamedTuple):
 
 
 BatchRule = Callable[[BatchedOp], Tensor | None]
-AnyRule = TypeVar("AnyRule", bound=BatchRule)
 RULES: dict[Primitive, BatchRule] = {}
 
 
@@ -62,7 +61,7 @@ def _slice_by_slice(call: BatchedOp) -> Tensor:
     return apply(ops.stack, 0, *results)
 
 
-def _rule_for(*family: Primitive) -> Callable[[AnyRule], AnyRule]:
+def _rule_for[AnyRule: BatchRule](*family: Primitive) -> Callable[[AnyRule], AnyRule]:
     def register(rule: AnyRule) -> AnyRule:
         RULES.update(dict.fromkeys(family, rule))
         return rule

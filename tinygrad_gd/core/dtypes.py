@@ -3,7 +3,7 @@
 import builtins
 import math
 from collections.abc import Iterable
-from typing import Any, SupportsIndex, TypeAlias, overload
+from typing import Any, SupportsIndex, overload
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -111,12 +111,12 @@ class Size(tuple[builtins.int, ...]):
     @overload
     def __getitem__(self, index: SupportsIndex) -> builtins.int: ...
     @overload
-    def __getitem__(self, index: slice) -> "Size": ...
+    def __getitem__(self, index: slice) -> Size: ...
     def __getitem__(self, index: SupportsIndex | slice) -> object:
         item = tuple.__getitem__(self, index)
         return Size(item) if type(item) is tuple else item
 
-    def __add__(self, other: Any) -> "Size":
+    def __add__(self, other: Any) -> Size:
         return Size((*self, *other))
 
     def __repr__(self) -> str:
@@ -126,7 +126,7 @@ class Size(tuple[builtins.int, ...]):
 class device:
     """A place for data. Any can be named, but only the CPU can be used."""
 
-    def __init__(self, type: "str | device", index: builtins.int | None = None) -> None:
+    def __init__(self, type: str | device, index: builtins.int | None = None) -> None:
         self.type, _, number = str(type).partition(":")
         self.index = builtins.int(number) if number else index
 
@@ -144,7 +144,7 @@ class device:
         return hash(str(self))
 
 
-Device: TypeAlias = device | str | None
+type Device = device | str | None
 
 
 def check_device(given: Any) -> None:

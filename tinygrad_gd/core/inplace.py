@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, ParamSpec, overload
+from typing import Any, overload
 
 import numpy as np
 
@@ -12,8 +12,6 @@ from .arguments import Flexible
 from .modes import mode
 from .shadows import transforms
 from .tensor import Operand, Tensor, apply, converted, node_of, operand, wrap
-
-P = ParamSpec("P")
 
 
 def is_recorded(*operands: Any) -> bool:
@@ -70,9 +68,9 @@ def write(target: Tensor, result: Tensor) -> Tensor:
 
 
 @overload
-def in_place(function: Flexible[P, Tensor]) -> Flexible[P, Tensor]: ...
+def in_place[**P](function: Flexible[P, Tensor]) -> Flexible[P, Tensor]: ...
 @overload
-def in_place(function: Callable[P, Tensor]) -> Callable[P, Tensor]: ...
+def in_place[**P](function: Callable[P, Tensor]) -> Callable[P, Tensor]: ...
 def in_place(function: Any) -> Any:
     """Turn `f(x, ...)` into `x.f_(...)`."""
 

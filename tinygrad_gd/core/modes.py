@@ -6,7 +6,7 @@ import inspect
 import threading
 from collections.abc import Callable, Generator
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, Protocol, Self, TypeVar, cast
+from typing import Any, Protocol, Self, cast
 
 import numpy as np
 from numpy import ndarray
@@ -14,9 +14,6 @@ from numpy import ndarray
 from ..ops import Array, ArrayFunction, Primitive, Shape
 from . import errors, kernels
 from .kernels import MEDIUM, is_worth_counting
-
-Decorated = TypeVar("Decorated", bound=Callable[..., Any])
-
 
 # Overflow and NaN follow IEEE 754 without NumPy's warnings. NumPy keeps that setting in a context
 # variable, and `QUIET.copy().run(f)` costs a twentieth of `with np.errstate(...)`.
@@ -34,8 +31,8 @@ class Tool:
     observes = False  # Whether to call `observe`.
     needs_tensors = False  # Whether rules must be handed tensors, so that their ops are seen too.
     onlooker: Any = None  # Sees each node's turn in a backward walk.
-    trace: "Recorder | None" = None
-    under: "Tool | None" = None
+    trace: Recorder | None = None
+    under: Tool | None = None
 
     def compute(self, op: Primitive, arrays: list[Any]) -> Array:
         try:
@@ -152,7 +149,7 @@ class _GradMode:
     def __exit__(self, *exception: object) -> None:
         mode.grad_enabled = self.outer.pop()
 
-    def __call__(self, function: Decorated) -> Decorated:
+    def __call__[Decorated: Callable[..., Any]](self, function: Decorated) -> Decorated:
         enabled = self.enabled
 
         def call(*args: Any, **kwargs: Any) -> Any:
@@ -205,6 +202,6 @@ class set_grad_enabled(_GradMode):
     def __enter__(self) -> None:
         pass
 
-    def __call__(self, function: Decorated) -> Decorated:
+    def __call__[Decorated: Callable[..., Any]](self, function: Decorated) -> Decorated:
         self.__exit__()
         return super().__call__(function)

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Container, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 from weakref import ref
 
 from ..ops import OUT, Array, Primitive, Recipe, Shape
@@ -10,10 +10,10 @@ from . import errors
 from .modes import mode
 from .storage import Storage
 
-Shares: TypeAlias = list[tuple["Node", Array]]  # Parents, each with its part of a gradient.
+type Shares = list[tuple["Node", Array]]  # Parents, each with its part of a gradient.
 # Turns a saved array back into a tensor, so that a rule can itself be differentiated.
-Revive: TypeAlias = Callable[[Array, "Node | None", Storage], Array]
-Wanted: TypeAlias = Container["Node"] | None  # The parents that need a share. None means all.
+type Revive = Callable[[Array, "Node | None", Storage], Array]
+type Wanted = Container["Node"] | None  # The parents that need a share. None means all.
 
 next_serial = itertools.count().__next__
 
@@ -32,7 +32,7 @@ class Node:
         self.shape, self.dtype, self.serial = shape, dtype, next_serial()
 
     @property
-    def parents(self) -> Sequence["Node"]:
+    def parents(self) -> Sequence[Node]:
         return ()
 
     def backward(self, grad: Array, wanted: Wanted, revive: Revive | None) -> Shares:
@@ -54,7 +54,7 @@ class Node:
         return type(self).__name__
 
     @property
-    def next_functions(self) -> tuple[tuple["Node | None", int], ...]:
+    def next_functions(self) -> tuple[tuple[Node | None, int], ...]:
         return tuple((parent, 0) for parent in self.parents)
 
     @property

@@ -8,7 +8,7 @@ import contextlib
 import weakref
 from collections.abc import Iterator
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from . import views
 from .modes import Overlay, Tool, mode, set_grad_enabled
@@ -16,10 +16,8 @@ from .node import Node
 from .storage import Storage
 from .tensor import Tensor, wrap
 
-Shadow = TypeVar("Shadow")
 
-
-class Transform(Overlay, Generic[Shadow]):
+class Transform[Shadow](Overlay):
     observes = needs_tensors = True
 
     def __init__(self) -> None:

@@ -18,7 +18,7 @@ class Storage:
     def __reduce__(self) -> tuple[Any, ...]:
         return Storage, ()  # A pickle has memory of its own.
 
-    def copy_view(self, view: Array, memo: dict[int, Any]) -> tuple[Array, "Storage"]:
+    def copy_view(self, view: Array, memo: dict[int, Any]) -> tuple[Array, Storage]:
         """Return the same view of a copy of this memory, which `memo` keeps for other views."""
         whole = view if self.borrowed is None else self.borrowed
         while self.borrowed is None and isinstance(inner := _base_of(whole), np.ndarray):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -171,9 +171,9 @@ class Tensor(Methods):
         return id(self)
 
 
-Operand: TypeAlias = Tensor | float | np.number[Any] | NDArray[Any]
-Tensors: TypeAlias = Tensor | Iterable[Tensor]
-Roots: TypeAlias = list[tuple[Tensor, Tensor | None]]  # Results, each with its starting gradient.
+type Operand = Tensor | float | np.number[Any] | NDArray[Any]
+type Tensors = Tensor | Iterable[Tensor]
+type Roots = list[tuple[Tensor, Tensor | None]]  # Results, each with its starting gradient.
 
 _blank = object.__new__
 

@@ -25,7 +25,7 @@ def transposed(
     try:
         with set_grad_enabled(True):
             pairs = _paired(pull(*probes), v)
-    except (TypeError, RuntimeError):  # It wants an array, and NumPy would lose the graph.
+    except TypeError, RuntimeError:  # It wants an array, and NumPy would lose the graph.
         if users_name is None:
             raise
         pairs = []

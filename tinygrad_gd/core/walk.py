@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Iterable
 from heapq import heappop, heappush
-from typing import TypeAlias
 
 import numpy as np
 
@@ -11,8 +10,8 @@ from .modes import mode
 from .node import Node, Revive, Shares
 
 # Sees each node's turn: its gradient, what it passed on, and the totals that are now waiting.
-Onlooker: TypeAlias = Callable[[Node, Array, Shares, dict[Node, Array]], None]
-Targets: TypeAlias = Collection[Node] | None
+type Onlooker = Callable[[Node, Array, Shares, dict[Node, Array]], None]
+type Targets = Collection[Node] | None
 
 
 def backpropagate(

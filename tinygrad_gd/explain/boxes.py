@@ -23,7 +23,7 @@ class Box:
     grad: str = ""
     flawed: bool = False  # Whether its value or its gradient is spoilt.
     blame: str = ""  # Set where that began.
-    inputs: list["Box"] = field(default_factory=list)
+    inputs: list[Box] = field(default_factory=list)
     nodes: list[Node] = field(default_factory=list)  # What it stands for. The last is its result.
 
 

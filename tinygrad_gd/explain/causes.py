@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
-from typing import TypeAlias
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from ..ops import Array
 from .lookback import Lookback, Turn, op_name
 from .names import printable
 
-Finding: TypeAlias = tuple[str, str]  # A cause, or "" for a remark, and what to tell the user.
+type Finding = tuple[str, str]  # A cause, or "" for a remark, and what to tell the user.
 
 _SQUASHING, _SOFTMAX = ("tanh", "sigmoid"), ("softmax", "masked_softmax")
 _FLAT_SLOPE = 0.01

@@ -75,7 +75,7 @@ class Copies:
     def _copy(self, name: str, thing: Any) -> str:
         try:
             tree = ast.parse(textwrap.dedent(inspect.getsource(thing))).body[0]
-        except (OSError, TypeError, SyntaxError):
+        except OSError, TypeError, SyntaxError:
             tree = None
         if not isinstance(tree, ast.FunctionDef | ast.ClassDef):
             raise NotImplementedError(

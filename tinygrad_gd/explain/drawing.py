@@ -22,7 +22,7 @@ _FILLS = {
 _FONT = '"Arial,Liberation Sans,sans-serif"'
 
 
-def graph(tensor: Tensor, names: Given = None, *, fold: bool | int = True) -> "Graph":
+def graph(tensor: Tensor, names: Given = None, *, fold: bool | int = True) -> Graph:
     """Return the graph behind a tensor, with the gradients that `backward()` would find.
 
     `names` is a model, or a dict from names to tensors or models; the caller's variables supply

@@ -2,9 +2,11 @@
 
 import math
 import os
-from typing import TYPE_CHECKING
 
 import numpy as np
+lazy from matplotlib.axes import Axes
+lazy from matplotlib.figure import Figure
+lazy from matplotlib.font_manager import findfont, fontManager, get_font
 
 from ..core.tensor import values
 from ..nn import Module
@@ -12,14 +14,10 @@ from ..ops import Array
 from ..training.history import new_figure
 from .names import printable
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
-
 
 def gradient_flow(
-    model: Module, path: str | os.PathLike[str] | None = None, *, ax: "Axes | None" = None
-) -> "Figure":
+    model: Module, path: str | os.PathLike[str] | None = None, *, ax: Axes | None = None
+) -> Figure:
     """Plot the root mean square of each layer's `.grad`, and return the Matplotlib figure.
 
     Call it after `backward()`. With `path`, save it there. With `ax`, draw into those axes.
@@ -73,8 +71,6 @@ def _root_mean_square(grad: Array) -> float:
 
 def _fonts(text: str) -> list[str]:
     """Return the usual font, then installed ones for the characters that it lacks, like Chinese."""
-    from matplotlib.font_manager import findfont, fontManager, get_font
-
     families = ["sans-serif"]
     missing = set(map(ord, text)) - set(get_font(findfont("DejaVu Sans")).get_charmap())
     for font in fontManager.ttflist:

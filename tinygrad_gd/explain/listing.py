@@ -30,7 +30,11 @@ _NOUNS = {
     "pow": "power", "getitem": "part", "astype": "converted",
     "reshape": "reshaped", "transpose": "transposed", "negative_log_likelihood": "nll",
 }  # fmt: skip
-_REDUCED = {np.add.reduce: "total", np.maximum.reduce: "largest", np.minimum.reduce: "smallest"}
+_REDUCED: dict[object, str] = {
+    np.add.reduce: "total",
+    np.maximum.reduce: "largest",
+    np.minimum.reduce: "smallest",
+}
 _MODULE = '''\
 """The value and {derivative} of {title}, in plain NumPy."""
 

@@ -4,7 +4,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import FrameType
-from typing import Any, TypeAlias
+from typing import Any
 
 from ..core.node import Node
 from ..core.tensor import array_of, node_of
@@ -12,8 +12,8 @@ from ..functions import Tensor
 from ..nn import Module
 from ..nn.hooks import ModuleCall
 
-Given: TypeAlias = Mapping[str, Tensor | Module] | Module | None
-LayerRun: TypeAlias = tuple[Module, int, int]
+type Given = Mapping[str, Tensor | Module] | Module | None
+type LayerRun = tuple[Module, int, int]
 
 
 class Names:

@@ -10,7 +10,6 @@ import sys
 from collections.abc import Iterable
 from functools import lru_cache
 from types import FrameType, FunctionType, MethodType, ModuleType
-from typing import TypeAlias
 
 from ..common.packages import is_users
 from ..core.tensor import node_of
@@ -19,8 +18,8 @@ from ..functions import Tensor
 from ..nn import Module, ModuleList, Sequential
 from .names import printable
 
-Paths: TypeAlias = frozenset[str]  # For each path, what cuts it first, or "" if nothing does.
-_NONE, _WHOLE = Paths(), Paths([""])
+type Paths = frozenset[str]  # For each path, what cuts it first, or "" if nothing does.
+_NONE, _WHOLE = frozenset[str](), frozenset([""])
 
 _STEPWISE = "argmax", "argmin", "argsort", "long", "int", "bool", "eq", "ne", "lt", "le", "gt", "ge"
 _COPYING = "detach", "item", "numpy", "tolist", "tensor", "Tensor"
@@ -179,7 +178,7 @@ class _Reader:
 
     def cut(self, paths: Paths, reason: str, place: ast.expr) -> Paths:
         quoted = printable(f"{self.file}:{place.lineno}: {self.lines[place.lineno - 1].strip()}")
-        return Paths(path or f"{reason}, at {quoted}" for path in paths)
+        return frozenset(path or f"{reason}, at {quoted}" for path in paths)
 
 
 def _joined(several: Iterable[Paths]) -> Paths:

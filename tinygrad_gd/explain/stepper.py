@@ -62,7 +62,7 @@ class Step:
         return "\n  ".join(lines)
 
 
-def steps(tensor: Tensor, names: Given = None, *, gradient: Tensor | None = None) -> "Steps":
+def steps(tensor: Tensor, names: Given = None, *, gradient: Tensor | None = None) -> Steps:
     """Return the steps that `tensor.backward(gradient)` would take, without taking them.
 
     >>> x = Tensor([3.0], requires_grad=True)
@@ -202,5 +202,5 @@ def _rules(node: Node) -> str:
 def _source(function: Any) -> str:
     try:
         return textwrap.dedent(inspect.getsource(function))
-    except (OSError, TypeError, tokenize.TokenError):
+    except OSError, TypeError, tokenize.TokenError:
         return f"# Python has not kept the source of {getattr(function, '__name__', function)}.\n"

@@ -24,7 +24,11 @@ _OPERATORS: dict[Any, tuple[str, int]] = {
     np.multiply: ("*", _PRODUCT), np.divide: ("/", _PRODUCT), np.matmul: ("@", _PRODUCT),
     np.power: ("**", _POWER), np.negative: ("-", _UNARY), np.invert: ("~", _UNARY),
 }  # fmt: skip
-_REDUCTIONS = {np.add.reduce: "sum", np.maximum.reduce: "max", np.minimum.reduce: "min"}
+_REDUCTIONS: dict[object, str] = {
+    np.add.reduce: "sum",
+    np.maximum.reduce: "max",
+    np.minimum.reduce: "min",
+}
 
 
 class Code(NamedTuple):

@@ -7,8 +7,6 @@ import numpy as np
 
 from .. import ops
 from ..core.errors import check_same_dtype
-from ..core.forward import has_tangent
-from ..core.modes import is_grad_enabled
 from ..core.tensor import Tensor, apply, wrap
 from .joining import cat
 from .public import public
@@ -141,11 +139,7 @@ def substitute(a: Tensor, b: Tensor, upper: bool) -> Tensor:
 
 
 def _solve_factored(lower: Tensor, b: Tensor) -> Tensor:
-    if not (lower.requires_grad and is_grad_enabled()) and not has_tangent(lower):
-        return substitute(lower.mT, substitute(lower, b, False), True)
-    # As in PyTorch, the zeros above the diagonal get their gradient as entries of L in L Lᵀ.
-    lower = tril(lower) + triu(lower - lower.detach(), 1).nan_to_num()
-    return apply(ops.solve, lower.mT, apply(ops.solve, lower, b))
+    return substitute(lower.mT, substitute(lower, b, False), True)
 
 
 @public

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar, cast
+from typing import Any, cast
 
 from ..core.arguments import Flexible
 from ..core.inplace import copy_, in_place, is_recorded
@@ -11,13 +11,10 @@ from ..core.tensor import Operand, Tensor, apply
 from ..ops import Primitive
 from .promotion import check_tensor, floating
 
-P = ParamSpec("P")
-R = TypeVar("R", covariant=True)
-
 _TAKE_TWO_NUMBERS = {"add", "sub", "mul", "div", "floor_divide", "normal"}
 
 
-def public(function: Callable[P, R]) -> Flexible[P, R]:
+def public[**P, R](function: Callable[P, R]) -> Flexible[P, R]:
     name = function.__name__
     is_method = function.__qualname__.startswith("Tensor.")
     first = Tensor if is_method else next(iter(function.__annotations__.values()), None)

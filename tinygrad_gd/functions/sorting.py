@@ -204,7 +204,7 @@ def histogram(
     edges, weights = (values(x) if isinstance(x, Tensor) else x for x in (bins, weight))
     try:
         with np.errstate(all="ignore"):
-            found = np.histogram(values(input), edges, range, density, weights)  # type: ignore[arg-type]
+            found = np.histogram(values(input), edges, range, density, weights)  # type: ignore[call-overload]
     except ValueError as error:
         raise RuntimeError(f"histogram() failed: {error}") from None
     return Histogram(*(wrap(x.astype(input.dtype)) for x in found))

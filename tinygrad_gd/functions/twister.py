@@ -107,7 +107,7 @@ def draw(twister: np.random.MT19937, count: int, dtype: np.dtype[Any]) -> NDArra
                 address(sequence), new, address(sequence[used:]), words, address(results[done:])
             )
             sequence[:_STATE], used = sequence[new : new + _STATE], used + words - new
-        state = {"key": sequence[:_STATE].tolist(), "pos": used}
-        twister.state = {"bit_generator": "MT19937", "state": state}
+        moved: Any = {"key": sequence[:_STATE].tolist(), "pos": used}  # A list is read sooner.
+        twister.state = {"bit_generator": "MT19937", "state": moved}
     results.resize(count, refcheck=False)
     return results

@@ -56,7 +56,7 @@ class _List(_Container):
         del items[index]
         self._renumber(items)
 
-    def _like(self, items: Iterable[Any]) -> "_List":
+    def _like(self, items: Iterable[Any]) -> _List:
         kind = next(k for k in (Sequential, ModuleList, ParameterList) if isinstance(self, k))
         return kind().extend(items)
 
@@ -77,7 +77,7 @@ class _List(_Container):
 
     __iadd__ = extend
 
-    def __add__(self, other: Iterable[Any]) -> "_List":
+    def __add__(self, other: Iterable[Any]) -> _List:
         return self._like([*self, *other])
 
     def insert(self, index: int, module: Any) -> Self:

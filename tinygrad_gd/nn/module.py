@@ -36,7 +36,7 @@ class Module(Hookable):
     training: bool
     _parameters: dict[str, Parameter | None]
     _buffers: dict[str, Tensor | None]
-    _modules: dict[str, "Module | None"]
+    _modules: dict[str, Module | None]
     _unsaved_buffers: frozenset[str] = frozenset()
     _optional_keys: tuple[str, ...] = ()  # That a state dict may lack.
 
@@ -73,7 +73,7 @@ class Module(Hookable):
         others = self._unsaved_buffers - {name}
         self._unsaved_buffers = others if persistent else others | {name}
 
-    def add_module(self, name: str, module: "Module | None") -> None:
+    def add_module(self, name: str, module: Module | None) -> None:
         self._register("_modules", name, module, Module)
 
     register_module = add_module
@@ -117,15 +117,15 @@ class Module(Hookable):
     def _get_name(self) -> str:
         return type(self).__name__
 
-    def named_children(self) -> Iterator[tuple[str, "Module"]]:
+    def named_children(self) -> Iterator[tuple[str, Module]]:
         return distinct(self._modules.items())
 
-    def children(self) -> Iterator["Module"]:
+    def children(self) -> Iterator[Module]:
         return (child for _, child in self.named_children())
 
     def named_modules(
-        self, memo: set["Module"] | None = None, prefix: str = "", remove_duplicate: bool = True
-    ) -> Iterator[tuple[str, "Module"]]:
+        self, memo: set[Module] | None = None, prefix: str = "", remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Module]]:
         seen, stack = set(map(id, memo or ())), [(prefix, self)]
         while stack:
             path, module = stack.pop()
@@ -135,7 +135,7 @@ class Module(Hookable):
                 inner = reversed(module._modules.items())
                 stack += [(join(path, name), child) for name, child in inner if child is not None]
 
-    def modules(self) -> Iterator["Module"]:
+    def modules(self) -> Iterator[Module]:
         return (module for _, module in self.named_modules())
 
     def _members(self, registry: str, prefix: str, recurse: bool, once: bool) -> Iterator[Any]:
@@ -223,7 +223,7 @@ class Module(Hookable):
                     own[name].copy_(value)
         return IncompatibleKeys(missing, unexpected)
 
-    def apply(self, fn: Callable[["Module"], object]) -> Self:
+    def apply(self, fn: Callable[[Module], object]) -> Self:
         """Call `fn` on every module of the tree, children first."""
         for child in self.children():
             child.apply(fn)

@@ -2,12 +2,10 @@
 
 import weakref
 from collections.abc import Iterable, Iterator, MutableMapping
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 
-class Registry(dict[str, T], MutableMapping[str, T]):
+class Registry[T](dict[str, T], MutableMapping[str, T]):
     """One kind of member, in order. Each is also kept as a plain attribute of its module.
 
     A plain attribute is many times quicker to read than one found by `__getattr__`. Programs do

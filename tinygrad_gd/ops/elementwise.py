@@ -44,7 +44,7 @@ class _Element(NDArrayOperatorsMixin):
         has_axes = any(isinstance(x, list | tuple) or getattr(x, "ndim", 0) for x in arrays)
         return self if is_allowed and not has_axes else NotImplemented
 
-    def astype(self, dtype: Any) -> "_Element":
+    def astype(self, dtype: Any) -> _Element:
         return self
 
     @staticmethod

@@ -5,7 +5,7 @@ A `key` is a tuple as NumPy takes between brackets, except that each index array
 """
 
 import math
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from .movement import row_major
 from .pointwise import mask
 from .primitives import Array, Shape, primitive, view_primitive
 
-Key: TypeAlias = tuple[Any, ...]
+type Key = tuple[Any, ...]
 SLOT = "slot"
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from inspect import Parameter, Signature, signature
 from types import FunctionType
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -14,9 +14,9 @@ from ..common.packages import OURS, is_users, package_of
 from .checks import checked_forward, checked_rule
 
 # An ndarray, or a stand-in that NumPy dispatches to: a Tensor or the compiler's tracer.
-Array: TypeAlias = Any
-Shape: TypeAlias = tuple[int, ...]
-ArrayFunction: TypeAlias = Callable[..., Array]
+type Array = Any
+type Shape = tuple[int, ...]
+type ArrayFunction = Callable[..., Array]
 
 OUT = -1  # The result's position in the list [*arguments, result].
 _PLAIN = frozenset({np.ndarray, tuple, bool, int, float})  # Quicker to rule out than by hasattr.

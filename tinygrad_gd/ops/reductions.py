@@ -82,12 +82,12 @@ def extreme_backward(grad: Array, x: Array, axes: Shape, out: Array) -> Array:
 
 @primitive
 def argmax(x: Array, axis: int | None, keepdims: bool) -> Array:
-    return np.argmax(x, axis, keepdims=keepdims)
+    return np.argmax(x, axis, keepdims=keepdims)  # type: ignore[call-overload]
 
 
 @primitive
 def argmin(x: Array, axis: int | None, keepdims: bool) -> Array:
-    return np.argmin(x, axis, keepdims=keepdims)
+    return np.argmin(x, axis, keepdims=keepdims)  # type: ignore[call-overload]
 
 
 @primitive

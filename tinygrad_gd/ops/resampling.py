@@ -18,7 +18,7 @@ class Stencil:
         self.rows, self.columns, self.weights = (part[entries[2] != 0] for part in entries)
 
     @cached_property
-    def transposed(self) -> "Stencil":
+    def transposed(self) -> Stencil:
         return Stencil(self.shape[::-1], self.columns, self.rows, self.weights)
 
     @cached_property

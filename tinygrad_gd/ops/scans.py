@@ -21,7 +21,7 @@ def shifted(x: Array, axis: int, steps: int, fill: Array) -> Array:
 def cumsum(x: Array, axis: int) -> Array:
     wide = np.float64 if x.dtype == np.float32 else x.dtype  # A running float32 total would drift.
     totals = x.astype(wide, order="C")
-    return np.add.accumulate(totals, axis, wide, totals).astype(x.dtype, copy=False)
+    return np.add.accumulate(totals, axis=axis, dtype=wide, out=totals).astype(x.dtype, copy=False)
 
 
 @cumsum.gradient("x")

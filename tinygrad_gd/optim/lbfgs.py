@@ -19,11 +19,11 @@ class LBFGS(Optimizer):
     def __init__(
         self, params: Params, lr: float | Tensor = 1, max_iter: int = 20,
         max_eval: int | None = None, tolerance_grad: float = 1e-7, tolerance_change: float = 1e-9,
-        history_size: int = 100, line_search_fn: str | None = None,
+        history_size: int = 100, line_search_fn: str | None = None, *, maximize: bool = False,
     ) -> None:  # fmt: skip
         max_eval = max_iter * 5 // 4 if max_eval is None else max_eval
         names = "lr max_iter max_eval tolerance_grad tolerance_change history_size line_search_fn"
-        super().__init__(params, defaults_from(locals(), names))
+        super().__init__(params, defaults_from(locals(), f"{names} maximize"))
 
     def check(self, group: Group) -> None:
         require_non_negative(group, "lr")
@@ -33,9 +33,11 @@ class LBFGS(Optimizer):
             raise ValueError(f"line_search_fn must be None or 'strong_wolfe', not {search!r}.")
 
     def _gradient(self) -> Tensor:
-        return cat(
-            [(zeros_like(p) if p.grad is None else p.grad).flatten() for p in self._params()]
-        )
+        parts = [zeros_like(p) if p.grad is None else p.grad for p in self._params()]
+        return self._lower_is_better(cat([part.flatten() for part in parts]))
+
+    def _lower_is_better[T: (float, Tensor)](self, value: T) -> T:
+        return -value if self.param_groups[0]["maximize"] else value
 
     def _move(self, distance: float, direction: Tensor) -> None:
         params = self._params()
@@ -52,10 +54,14 @@ class LBFGS(Optimizer):
         with no_grad():
             closure = enable_grad(closure)
             first = closure()
-            self._iterate(closure, float(first), self.param_groups[0])
+            self._iterate(
+                lambda: self._lower_is_better(float(closure())),
+                self._lower_is_better(float(first)),
+                self.param_groups[0],
+            )
         return first
 
-    def _iterate(self, closure: Callable[[], Any], loss: float, group: Group) -> None:
+    def _iterate(self, evaluate: Callable[[], float], loss: float, group: Group) -> None:
         params, tiny = self._params(), group["tolerance_change"]
         state = self.state[params[0]]
         state.update(func_evals=state.get("func_evals", 0) + 1, n_iter=state.get("n_iter", 0))
@@ -66,7 +72,7 @@ class LBFGS(Optimizer):
             saved = [param.clone() for param in params]
             self._move(t, state["d"])
             try:
-                loss, grad = float(closure()), self._gradient()
+                loss, grad = evaluate(), self._gradient()
             finally:
                 for param, value in zip(params, saved):
                     param.copy_(value)
@@ -91,7 +97,7 @@ class LBFGS(Optimizer):
                 state["t"] = t
             self._move(t, direction)
             if remaining and not group["line_search_fn"]:
-                loss, grad = float(closure()), self._gradient()
+                loss, grad = evaluate(), self._gradient()
                 state["func_evals"] += 1
             stalled = abs(t) * reach <= tiny or abs(loss - state["prev_loss"]) < tiny
             if stalled or state["func_evals"] >= budget:
@@ -136,7 +142,7 @@ def _cubic_minimum(a: _Point, b: _Point, low: float, high: float) -> float:
         bend = a.slope + b.slope - 3 * (a.loss - b.loss) / (a.t - b.t)
         root = math.sqrt(bend * bend - a.slope * b.slope)
         t = b.t - (b.t - a.t) * (b.slope + root - bend) / (b.slope - a.slope + 2 * root)
-    except (ValueError, ZeroDivisionError):  # The cubic has no minimum.
+    except ValueError, ZeroDivisionError:  # The cubic has no minimum.
         t = math.nan
     return (low + high) / 2 if math.isnan(t) else min(max(t, low), high)
 

@@ -6,14 +6,14 @@ import os
 import secrets
 import shutil
 from pathlib import Path
-from typing import IO, Any, TypeAlias
+from typing import IO, Any
 
 from ..core.dtypes import check_device, device
 from ..core.modes import unreplayable
 from . import pytorch, structure
 from .memory import Unreadable, damaged
 
-File: TypeAlias = str | os.PathLike[str] | IO[bytes]
+type File = str | os.PathLike[str] | IO[bytes]
 
 
 def save(

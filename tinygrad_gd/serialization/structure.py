@@ -5,7 +5,7 @@ import math
 from collections import Counter, OrderedDict, defaultdict
 from functools import partial
 from inspect import isfunction
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import safetensors.numpy
@@ -25,9 +25,9 @@ VERSION_KEY, STRUCTURE_KEY = "tinygrad_gd.version", "tinygrad_gd.structure"
 _SEQUENCES = {kind.__name__: kind for kind in (tuple, set, frozenset, bytes, Size)}
 _MAPPINGS = {kind.__name__: kind for kind in (dict, OrderedDict, Counter)}
 
-Keys: TypeAlias = tuple[object, ...]  # The way through the nest to a value.
-Place: TypeAlias = tuple[str, int, list[int], list[int]]  # Block, offset, shape and strides.
-Arrays: TypeAlias = dict[str, NDArray[Any]]
+type Keys = tuple[object, ...]  # The way through the nest to a value.
+type Place = tuple[str, int, list[int], list[int]]  # Block, offset, shape and strides.
+type Arrays = dict[str, NDArray[Any]]
 
 
 def write(obj: object) -> bytes:

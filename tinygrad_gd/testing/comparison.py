@@ -12,7 +12,7 @@ from .subject import EPS64, OFF_DOMAIN, ROUNDED_CONSTANT, Settings, Subject, nud
 class Finding(NamedTuple):
     """Evidence about one input. The matrices have a row for each element in `elements`."""
 
-    comparison: "Comparison"
+    comparison: Comparison
     verdict: str  # "wrong" or "undecided"
     input: int
     elements: Array
@@ -61,7 +61,7 @@ class Comparison:
         pulled = zip(*map(subject.pull, self.mixing @ self.weights))
         self.rows = [np.array(rows).reshape(count + 1, rows[0].size) for rows in pulled]
 
-    def moved(self, point: list[Array]) -> "Comparison | None":
+    def moved(self, point: list[Array]) -> Comparison | None:
         """Return the comparison at another point, if the function has a value there."""
         try:
             subject = self.subject.at(list(map(np.asarray, point)))

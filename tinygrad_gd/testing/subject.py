@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TypeAlias
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from ..core.tensor import Roots, array_of, differentiate, required_node, wrap
 from ..functions import Tensor
 from ..ops import Array, Shape
 
-TensorFunction: TypeAlias = Callable[[list[Tensor]], list[Tensor]]
+type TensorFunction = Callable[[list[Tensor]], list[Tensor]]
 EPS32, EPS64 = 2.0**-23, 2.0**-52
 ROUNDED_CONSTANT = 1e-5  # The relative error of one that is written to six digits.
 MOST_PASSES, MOST_SLOPES = 2**14, 2**24  # Of a Jacobian that forward mode fills.
@@ -39,7 +38,7 @@ class Subject:
     output_shapes: list[Shape]
     evaluate: Callable[[list[Array]], Array]
     pull: Callable[[Array], list[Array]]  # From weights u on the outputs to uᵀJ for each input.
-    at: Callable[[list[Array]], "Subject"]  # The same function and claim, at another point.
+    at: Callable[[list[Array]], Subject]  # The same function and claim, at another point.
     precision: float = EPS64
     frozen: dict[int, Array] = field(default_factory=dict)  # By input, elements not to move.
     remainder: bool = False  # If so, `evaluate` shows only the part that `pull` should not see.

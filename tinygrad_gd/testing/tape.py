@@ -141,7 +141,7 @@ class Tape:
         values = self.values(inputs, steps or self.steps)
         return [values[node] for node in self.outputs]
 
-    def again(self, point: list[Array]) -> "Tape":
+    def again(self, point: list[Array]) -> Tape:
         return Tape(self.function, point, self.reset)
 
     def operands(self) -> list[tuple[Entry, list[Array]]]:

@@ -65,7 +65,7 @@ class PacedStep(CompiledStep):
         self._backend, self.arrays = "eager", []
         self._ready.clear()
 
-    def follow(self, other: "PacedStep") -> None:
+    def follow(self, other: PacedStep) -> None:
         """Stay in Python if another step has to, without a second warning of the same cause."""
         self._reason = self._reason or other._reason
 

@@ -1,16 +1,18 @@
 """What `fit` reports."""
 
+from __future__ import annotations  # So that signatures can be read without pandas.
+
 import os
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.lines import Line2D
-    from pandas import DataFrame
+lazy import pandas as pd
+lazy from matplotlib import pyplot
+lazy from matplotlib.axes import Axes
+lazy from matplotlib.figure import Figure
+lazy from matplotlib.lines import Line2D
 
 LOSSES = "loss", "validation_loss"  # Their names beside those of the metrics.
 _MOST_POINTS = 1000
@@ -19,11 +21,7 @@ _MOST_POINTS = 1000
 def new_figure(path: object, **options: Any) -> Any:
     """Return a figure for the screen, or, if it is bound for a path, one that needs no display."""
     if path is None:
-        from matplotlib.pyplot import figure
-
-        return figure(layout="constrained", **options)
-    from matplotlib.figure import Figure
-
+        return pyplot.figure(layout="constrained", **options)
     return Figure(layout="constrained", **options)
 
 
@@ -55,15 +53,13 @@ class History:
         every = dict(zip(LOSSES, (self.epoch_losses, self.validation_losses))) | self.metrics
         return {name: values for name, values in every.items() if values}
 
-    def to_frame(self) -> "DataFrame":
+    def to_frame(self) -> pd.DataFrame:
         """Return a pandas frame of the losses and metrics, indexed by the epoch from 1."""
-        import pandas as pd
-
         # After Ctrl-C, the last epoch may lack its validation.
         columns = {name: pd.Series(x, range(1, len(x) + 1)) for name, x in self.columns().items()}
         return pd.DataFrame(columns).rename_axis("epoch")
 
-    def plot(self, path: str | os.PathLike[str] | None = None, *, ax: "Axes | None" = None) -> Any:
+    def plot(self, path: str | os.PathLike[str] | None = None, *, ax: Axes | None = None) -> Any:
         """Draw the losses and metrics against the epoch, and return the Matplotlib figure.
 
         With `path`, save it there, which needs no display. With `ax`, draw into those axes.
@@ -93,7 +89,7 @@ class History:
             figure.figure.savefig(path)
         return figure
 
-    def _plot_losses(self, ax: "Axes") -> list["Line2D"]:
+    def _plot_losses(self, ax: Axes) -> list[Line2D]:
         """One row's loss can be all but zero, so the epochs' curves set the scale."""
         epochs, steps, lines = len(self.epoch_losses), len(self.batch_losses), []
         curves = [*self.epoch_losses, *self.validation_losses]
@@ -116,7 +112,7 @@ class History:
         return lines
 
 
-def _curve(ax: "Axes", values: list[float], **style: Any) -> list["Line2D"]:
+def _curve(ax: Axes, values: list[float], **style: Any) -> list[Line2D]:
     return ax.plot(range(1, len(values) + 1), values, marker="." * (len(values) <= 50), **style)
 
 

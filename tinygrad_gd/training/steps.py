@@ -23,7 +23,7 @@ Metric = Callable[[Any, Any], Tensor | float]
 _KEY = "__fit__"
 # The collector may be slow to come, so a search over many models keeps the steps of only a few.
 _MOST_KEPT = 4
-_kept: deque[weakref.ref["Steps"]] = deque()
+_kept: deque[weakref.ref[Steps]] = deque()
 
 
 class NotFinite(Exception):
@@ -84,7 +84,7 @@ class Steps:
         self.totals: dict[str, Tensor] = defaultdict(lambda: zeros((), dtype=float64))
 
     @staticmethod
-    def taken_from(optimizer: Optimizer) -> "Steps":
+    def taken_from(optimizer: Optimizer) -> Steps:
         steps: Steps = vars(optimizer).pop(_KEY, None) or Steps()
         steps._data.clear()
         return steps

@@ -29,53 +29,53 @@ class _Number:
             else constant(self.dtype.type(other), self.dtype, self.vector.lanes)
         )
 
-    def apply(self, op: Any, *others: Any, dtype: Any = None) -> "_Number":
+    def apply(self, op: Any, *others: Any, dtype: Any = None) -> _Number:
         args = [self.vector, *map(self.like, others)]
         return _Number(self.code, self.code.apply(op, args, dtype or self.dtype))
 
-    def raw(self, instruction: str, dtype: Any) -> "_Number":
+    def raw(self, instruction: str, dtype: Any) -> _Number:
         """Apply an instruction written with {x} for this vector and {type} for the result's."""
         result = self.vector._replace(dtype=np.dtype(dtype))
         name = self.code.let(instruction.format(x=self.vector, type=result.type))
         return _Number(self.code, result._replace(name=name))
 
-    def unless(self, condition: "_Number", other: Any) -> "_Number":
+    def unless(self, condition: _Number, other: Any) -> _Number:
         args = [condition.vector, self.like(other), self.vector]
         return _Number(self.code, self.code.apply(np.where, args, self.dtype))
 
-    def __add__(self, other: Any) -> "_Number":
+    def __add__(self, other: Any) -> _Number:
         return self.apply(np.add, other)
 
-    def __sub__(self, other: Any) -> "_Number":
+    def __sub__(self, other: Any) -> _Number:
         return self.apply(np.subtract, other)
 
-    def __mul__(self, other: Any) -> "_Number":
+    def __mul__(self, other: Any) -> _Number:
         return self.apply(np.multiply, other)
 
-    def __truediv__(self, other: Any) -> "_Number":
+    def __truediv__(self, other: Any) -> _Number:
         return self.apply(np.divide, other)
 
-    def __lt__(self, other: Any) -> "_Number":
+    def __lt__(self, other: Any) -> _Number:
         return self.apply(np.less, other, dtype=BOOL)
 
-    def __gt__(self, other: Any) -> "_Number":
+    def __gt__(self, other: Any) -> _Number:
         return self.apply(np.greater, other, dtype=BOOL)
 
-    def shifted(self, bits: int) -> "_Number":
+    def shifted(self, bits: int) -> _Number:
         """Shift an integer left, or for negative `bits` right."""
         how = "shl" if bits > 0 else "ashr"
         return self.raw(f"{how} {{x}}, {self.like(abs(bits)).name}", self.dtype)
 
-    def reinterpreted(self) -> "_Number":
+    def reinterpreted(self) -> _Number:
         """Read a float's bits as an integer, or the reverse."""
         kind = "i" if self.dtype.kind == "f" else "f"
         return self.raw("bitcast {x} to {type}", f"{kind}{self.dtype.itemsize}")
 
-    def times_plus(self, factor: Any, term: Any) -> "_Number":
+    def times_plus(self, factor: Any, term: Any) -> _Number:
         fused = self.code.multiply_add(self.vector, self.like(factor), self.like(term))
         return _Number(self.code, fused)
 
-    def polynomial(self, coefficients: list[float]) -> "_Number":
+    def polynomial(self, coefficients: list[float]) -> _Number:
         total = self.times_plus(coefficients[-1], coefficients[-2])
         for coefficient in reversed(coefficients[:-2]):
             total = total.times_plus(self, coefficient)

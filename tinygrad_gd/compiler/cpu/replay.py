@@ -41,7 +41,7 @@ class Workspace:
         self._memory = _aligned(0)
         self._replays = weakref.WeakSet["Replay"]()
 
-    def admit(self, replay: "Replay") -> None:
+    def admit(self, replay: Replay) -> None:
         if replay.plan.arena_bytes > self._memory.nbytes:
             self._memory = _aligned(max(replay.plan.arena_bytes, 2 * self._memory.nbytes))
             for other in self._replays:

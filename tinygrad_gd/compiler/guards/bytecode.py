@@ -21,8 +21,8 @@ COMPARISON, PRINTING = Read("comparison"), Read("an object as text")
 
 _REFLECTIVE_ATTRIBUTES = {"__dict__", "__getattribute__", "__getstate__", "format", "format_map"}
 # getattr(a.b, "name") and getattr(a.b, "name", c.d), in which the name is no secret.
-_VARIABLE = r"LOAD_(?!ATTR|METHOD)\w+ (LOAD_ATTR )*"
-_LITERAL_LOOK_UP = re.compile(rf"(?P<owner>{_VARIABLE})LOAD_CONST ({_VARIABLE})?(PRE)?CALL ")
+_VARIABLE = r"LOAD_(?!ATTR)\w+ (LOAD_ATTR )*"
+_LITERAL_LOOK_UP = re.compile(rf"(?P<owner>{_VARIABLE})LOAD_CONST ({_VARIABLE})?CALL ")
 
 
 @functools.lru_cache(maxsize=1024)
@@ -46,7 +46,7 @@ def _reads(instruction: dis.Instruction, following: list[dis.Instruction]) -> li
             return [Read("global", value), PRINTING]
         literal = _literal_name(following) if value in ("getattr", "hasattr") else None
         return [Read("global", value) if literal is None else Read("attribute", literal)]
-    if opname.endswith(("_ATTR", "_METHOD")):
+    if opname.endswith("_ATTR"):
         return [Read("attribute", value)] + [ANY_NAME] * (value in _REFLECTIVE_ATTRIBUTES)
     if opname.endswith("DEREF"):
         return [Read("cell", value)]
@@ -77,6 +77,6 @@ def names_in(code: types.CodeType) -> list[str]:
 
 
 def nested_in(code: types.CodeType) -> list[types.CodeType]:
-    """Return some code, and that of the functions and comprehensions inside it."""
+    """Return some code, and that of the functions and generators inside it."""
     inner = (x for x in code.co_consts if isinstance(x, types.CodeType))
     return [code, *(deeper for x in inner for deeper in nested_in(x))]

@@ -71,7 +71,7 @@ class State:
         self.objects.append(pin(thing))
         return True
 
-    def start_watching(self) -> "State":
+    def start_watching(self) -> State:
         self._is_same = self.fingerprint.take()
         self._values = list(self.settings.values())
         entries = [(self.objects[number].thing, key) for number, key in self.settings]
@@ -85,7 +85,7 @@ class State:
         is_hidden = route.attribute is not None and self.reads.keys().isdisjoint(reads)
         return is_hidden and all(self.references[number] == 1 for number in route.containers)
 
-    def difference(self, other: "State") -> Route | None:
+    def difference(self, other: State) -> Route | None:
         """Return the first thing that differs between two states."""
         for route, ours, theirs in zip(self.routes, self.facts, other.facts):
             if ours != theirs:

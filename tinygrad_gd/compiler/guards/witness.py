@@ -45,7 +45,6 @@ class Witness:
     def run(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         self._outer, collects = sys.gettrace(), gc.isenabled()
         gc.disable()  # Finalisers are no part of the step.
-        _enable_instruction_events()
         sys.settrace(self._hook)
         try:
             return function(*args, **kwargs)
@@ -115,8 +114,3 @@ class Witness:
             self._report(read._replace(owner=id(frame.f_globals)), Evidence(line, frame.f_globals))
         else:
             self._report(read, Evidence(line))
-
-
-def _enable_instruction_events() -> None:
-    """Python 3.12 reports instructions only if some frame asked for them before `settrace`."""
-    sys._getframe().f_trace_opcodes = True

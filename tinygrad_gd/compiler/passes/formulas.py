@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -63,7 +63,7 @@ def laid_out(dtype: np.dtype[Any], shape: Shape, order: Sequence[int]) -> Load:
     return Load(Buffer(dtype, stored), Layout(0, tuple(strides[a] for a in range(len(shape)))))
 
 
-def memory_order(shape: Shape, *exprs: "Expr") -> list[int]:
+def memory_order(shape: Shape, *exprs: Expr) -> list[int]:
     """Return the order of axes in which most of the elements that some formulas load are lying."""
     plain, votes = tuple(range(len(shape))), Counter[Shape]()
     for load in loads(*exprs):
@@ -81,7 +81,7 @@ class Literal(NamedTuple):
 
 class Apply(NamedTuple):
     op: Any
-    args: tuple["Expr", ...]
+    args: tuple[Expr, ...]
     dtype: np.dtype[Any]
 
 
@@ -92,8 +92,7 @@ class Total(NamedTuple):
 
 
 # A formula for one element. All its loads have the same shape, which its kernel knows.
-Expr: TypeAlias = Load | Literal | Apply | Total
-E = TypeVar("E", bound=Expr)
+type Expr = Load | Literal | Apply | Total
 
 
 def parts(expr: Expr) -> list[Expr]:
@@ -123,7 +122,7 @@ def replace_loads(expr: Expr, change: Callable[[Load], Expr]) -> Expr:
     return change(expr) if isinstance(expr, Load) else expr
 
 
-def viewed(expr: E, shape: Shape, view: Any, *arguments: Any) -> E:
+def viewed[E: Expr](expr: E, shape: Shape, view: Any, *arguments: Any) -> E:
     """A view of an elementwise formula is the same formula of views."""
 
     def move(load: Load) -> Load:

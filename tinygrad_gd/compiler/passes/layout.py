@@ -26,7 +26,7 @@ class Layout(NamedTuple):
             max(s, 0) for s in spans
         )
 
-    def viewed(self, shape: Shape, view: Any, argument: Any, *more: Any) -> "Layout":
+    def viewed(self, shape: Shape, view: Any, argument: Any, *more: Any) -> Layout:
         """Return the layout of `view(x, argument, ...)`, where x has this layout and `shape`."""
         if view is operator.getitem:
             return self._indexed(shape, argument)
@@ -40,7 +40,7 @@ class Layout(NamedTuple):
             strides = self._reshaped(shape, argument)
         return Layout(self.offset, strides)
 
-    def _windowed(self, shape: Shape, kernel: Shape, step: Shape, dilation: Shape) -> "Layout":
+    def _windowed(self, shape: Shape, kernel: Shape, step: Shape, dilation: Shape) -> Layout:
         lead = len(shape) - len(kernel)
         axes = list(zip(shape[lead:], self.strides[lead:], kernel, step, dilation))
         between = [stride * s * (n - (k - 1) * d > s) for n, stride, k, s, d in axes]
@@ -63,7 +63,7 @@ class Layout(NamedTuple):
                 runs.append((length // n, stride * n))
         return tuple(reversed(strides))
 
-    def _indexed(self, shape: Shape, key: tuple[Any, ...]) -> "Layout":
+    def _indexed(self, shape: Shape, key: tuple[Any, ...]) -> Layout:
         key = key if ... in key else (*key, ...)
         named = sum(part is not None and part is not ... for part in key)
         gap = key.index(...)

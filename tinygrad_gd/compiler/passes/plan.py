@@ -4,7 +4,7 @@ import bisect
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -85,21 +85,21 @@ class Kernel:
                 return False
         return True
 
-    def _viewed(self, view: Any, outer: Any, inner: Any, shape: Shape, extent: Shape) -> "Kernel":
+    def _viewed(self, view: Any, outer: Any, inner: Any, shape: Shape, extent: Shape) -> Kernel:
         stores: Any = [tuple(viewed(x, self.shape, view, outer) for x in s) for s in self.stores]
         if self.reduction is None:
             return Kernel(shape, stores)
         term = viewed(self.reduction.term, self.shape + self.extent, view, (*outer, *inner))
         return Kernel(shape, stores, Reduction(self.reduction.combine, term, extent))
 
-    def reordered(self, order: Sequence[int]) -> "Kernel":
+    def reordered(self, order: Sequence[int]) -> Kernel:
         """Reorder the axes. Those of the extent follow the shape's, and may be left out."""
         sizes, count = self.shape + self.extent, len(self.shape)
         outer, inner = order[:count], order[count:] or range(count, len(sizes))
         shapes = (tuple(sizes[axis] for axis in axes) for axes in (outer, inner))
         return self._viewed(np.transpose, outer, inner, *shapes)
 
-    def simplified(self) -> "Kernel":
+    def simplified(self) -> Kernel:
         """Return the same kernel with as few axes as possible."""
         count = len(self.shape)
         accesses = self.reads + [target for target, _ in self.stores]
@@ -186,7 +186,7 @@ class Check:
         return loads(self.holds)
 
 
-Task: TypeAlias = Kernel | Parallel | Call | Check
+type Task = Kernel | Parallel | Call | Check
 
 
 def kernels_of(task: Task) -> list[Kernel]:

@@ -12,7 +12,7 @@ from ...ops import Shape
 
 INPUT, LITERAL = "input", "literal"
 VIEWS = (np.reshape, np.transpose, np.broadcast_to, operator.getitem, ops.windows)
-REDUCTIONS = {np.add.reduce: np.add, np.maximum.reduce: np.maximum, np.minimum.reduce: np.minimum}
+REDUCTIONS: dict[object, np.ufunc] = {x.reduce: x for x in (np.add, np.maximum, np.minimum)}
 
 
 class Source(NamedTuple):
@@ -44,7 +44,7 @@ class Value:
         return math.prod(self.shape)
 
     @property
-    def operands(self) -> list["Value"]:
+    def operands(self) -> list[Value]:
         return [arg for arg in self.args if isinstance(arg, Value)]
 
 

@@ -27,7 +27,7 @@ class Untraceable(Exception):
 class Tracer(NDArrayOperatorsMixin):
     """It has a shape and a dtype but no elements, so nothing can come to depend on them unseen."""
 
-    def __init__(self, value: Value, base: "Tracer | None" = None) -> None:
+    def __init__(self, value: Value, base: Tracer | None = None) -> None:
         self.value = value
         # The arrays that would share this one's memory. `+=` is followed only on the last alive.
         self.sharers: list[weakref.ref[Tracer]] = [] if base is None else base.sharers
@@ -91,7 +91,7 @@ class Tracer(NDArrayOperatorsMixin):
         operands = tuple(arg.value if isinstance(arg, Tracer) else arg for arg in args)
         return Tracer(Value(op, operands, out.shape, out.dtype), args[0] if op.is_view else None)
 
-    def _view(self, function: Callable[..., Any], argument: Any) -> "Tracer":
+    def _view(self, function: Callable[..., Any], argument: Any) -> Tracer:
         shape = function(np.broadcast_to(False, self.shape), argument).shape
         if function in (np.reshape, np.broadcast_to):
             if shape == self.shape:
@@ -102,26 +102,26 @@ class Tracer(NDArrayOperatorsMixin):
     def __len__(self) -> int:
         return self.shape[0]
 
-    def reshape(self, *shape: Any) -> "Tracer":
+    def reshape(self, *shape: Any) -> Tracer:
         return self._view(np.reshape, shape[0] if len(shape) == 1 else shape)
 
-    def transpose(self, *axes: Any) -> "Tracer":
+    def transpose(self, *axes: Any) -> Tracer:
         order = axes[0] if len(axes) == 1 else axes or None
         order = range(self.ndim)[::-1] if order is None else order
         return self._view(np.transpose, normalize_axis_tuple(order, self.ndim))
 
-    def flatten(self) -> "Tracer":
+    def flatten(self) -> Tracer:
         return Tracer(self.value).reshape(-1)
 
     @property
-    def T(self) -> "Tracer":
+    def T(self) -> Tracer:
         return self.transpose()
 
     @property
-    def mT(self) -> "Tracer":
+    def mT(self) -> Tracer:
         return self.transpose((*range(self.ndim - 2), -1, -2))
 
-    def __getitem__(self, key: Any) -> "Tracer":
+    def __getitem__(self, key: Any) -> Tracer:
         key = key if isinstance(key, tuple) else (key,)
         if not all(type(part) in (int, slice) or part is None or part is ... for part in key):
             raise Untraceable("indexes by an array or a list")

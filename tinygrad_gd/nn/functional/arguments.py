@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 from ...core.errors import check_not_pytorch
 from ...core.tensor import array_of
@@ -10,8 +10,7 @@ from ...functions import Tensor
 from ...functions.promotion import floating
 from ...ops import Shape
 
-Sizes: TypeAlias = int | Sequence[int]
-Function = TypeVar("Function", bound=Callable[..., Any])
+type Sizes = int | Sequence[int]
 
 
 def per_axis(name: str, sizes: Sizes, rank: int, least: int | None = None) -> Shape:
@@ -55,7 +54,7 @@ def spatial_shape(what: str, input: Tensor, rank: int) -> Shape:
     return shape[-rank:]
 
 
-def in_each_rank(make: Callable[[int], Function]) -> list[Function]:
+def in_each_rank[Function: Callable[..., Any]](make: Callable[[int], Function]) -> list[Function]:
     """Return the 1d, 2d and 3d forms of a function, named so."""
     functions = [make(rank) for rank in (1, 2, 3)]
     for rank, function in enumerate(functions, 1):

@@ -1,7 +1,5 @@
 """Replacing a layer's weight by one that is computed from other parameters before each call."""
 
-from typing import TypeVar
-
 from ...core.modes import no_grad
 from ...functions import Tensor, randn
 from ..convolution import _ConvTranspose
@@ -10,8 +8,6 @@ from ..module import Module
 from ..parameter import Parameter
 
 __all__ = ["weight_norm", "spectral_norm"]
-
-M = TypeVar("M", bound=Module)
 
 
 class _WeightNorm:
@@ -29,7 +25,7 @@ class _WeightNorm:
         setattr(module, self.name, v * (g / self.length(v)))
 
 
-def weight_norm(module: M, name: str = "weight", dim: int | None = 0) -> M:
+def weight_norm[M: Module](module: M, name: str = "weight", dim: int | None = 0) -> M:
     """Learn the weight's length, `weight_g`, apart from its direction, `weight_v`."""
     hook, weight = _WeightNorm(name, dim), module.get_parameter(name).detach()
     delattr(module, name)
@@ -58,7 +54,7 @@ class _SpectralNorm:
         setattr(module, self.name, weight / (u.clone() @ (matrix @ v.clone())))
 
 
-def spectral_norm(
+def spectral_norm[M: Module](
     module: M,
     name: str = "weight",
     n_power_iterations: int = 1,

@@ -2,14 +2,14 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Generic
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ...functions import Generator, default_generator
 from .collate import default_collate, default_convert
-from .dataset import IterableDataset, Sample, Table, as_table, checked_rows, samples_of
+from .dataset import IterableDataset, Table, as_table, checked_rows, samples_of
 from .rows import shuffled
 from .sampler import ArraySampler, BatchSampler, RandomSampler, SequentialSampler
 from .workers import Worker
@@ -17,7 +17,7 @@ from .workers import Worker
 __all__ = ["DataLoader"]
 
 
-class DataLoader(Generic[Sample]):
+class DataLoader[Sample]:
     """Serve a data set in batches, each row once an epoch. The last batch may be short.
 
     A batch size of `len(dataset)` gives batch descent, 1 gives stochastic descent, and anything

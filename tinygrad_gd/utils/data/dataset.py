@@ -1,11 +1,13 @@
 """Collections of samples."""
 
+from __future__ import annotations  # So that signatures can be read without pandas.
+
 import bisect
 import itertools
 import math
 import warnings
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,20 +22,18 @@ if TYPE_CHECKING:
 
 __all__ = ["Dataset", "IterableDataset", "TensorDataset", "ConcatDataset", "Subset", "random_split"]
 
-Sample = TypeVar("Sample", covariant=True)
 
-
-class Dataset(Generic[Sample]):
+class Dataset[Sample]:
     """Anything with `__len__` and `__getitem__` serves as a data set; this base is optional."""
 
     def __getitem__(self, index: Any) -> Sample:
         raise NotImplementedError(f"{type(self).__name__} needs __getitem__ and __len__ methods.")
 
-    def __add__(self, other: "Dataset[Sample]") -> "ConcatDataset[Sample]":
+    def __add__(self, other: Dataset[Sample]) -> ConcatDataset[Sample]:
         return ConcatDataset([self, other])
 
 
-class IterableDataset(Dataset[Sample]):
+class IterableDataset[Sample](Dataset[Sample]):
     """The base of a data set that yields its samples, in an order of its own."""
 
     def __iter__(self) -> Iterator[Sample]:
@@ -63,7 +63,7 @@ class TensorDataset(Dataset[tuple[Tensor, ...]]):
 
     @classmethod
     def from_frame(
-        cls, frame: "DataFrame", target: Hashable | Sequence[Hashable], *, classes: bool = False
+        cls, frame: DataFrame, target: Hashable | Sequence[Hashable], *, classes: bool = False
     ) -> Self:
         """Take the targets from the named column or columns, and the features from the others.
 
@@ -99,7 +99,7 @@ def _check_labels(tables: Sequence[Any]) -> None:
             )
 
 
-class ConcatDataset(Dataset[Sample]):
+class ConcatDataset[Sample](Dataset[Sample]):
     """Several data sets, end to end."""
 
     def __init__(self, datasets: Iterable[Any]) -> None:
@@ -117,7 +117,7 @@ class ConcatDataset(Dataset[Sample]):
         return max(self.cumulative_sizes, default=0)
 
 
-class Subset(Dataset[Sample]):
+class Subset[Sample](Dataset[Sample]):
     """The samples of `dataset` at `indices`."""
 
     def __init__(self, dataset: Dataset[Sample], indices: Sequence[int]) -> None:

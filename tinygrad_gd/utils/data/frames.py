@@ -1,37 +1,37 @@
 """From a pandas frame to features and targets, with the names that errors need."""
 
+from __future__ import annotations  # Or a NamedTuple would import pandas to read its fields.
+
 import difflib
 import re
 import unicodedata
 import warnings
 from collections.abc import Hashable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+lazy import pandas as pd
 
 from ...common.frames import not_numeric, numbers_in, place
 from ...common.packages import users_stack_level
 from ...core.dtypes import numpy_dtype
 from ...ops import Array
 
-if TYPE_CHECKING:
-    from pandas import DataFrame, Index, Series
-
 
 class Names(NamedTuple):
     """What pandas called the rows and columns of one tensor, and the classes that it numbers."""
 
-    rows: "Index"
+    rows: pd.Index
     columns: list[Hashable]
     classes: list[Hashable] | None = None
 
 
-def names_of(table: "DataFrame | Series") -> Names:
+def names_of(table: pd.DataFrame | pd.Series) -> Names:
     return Names(table.index, table.columns.tolist() if table.ndim == 2 else [table.name])
 
 
 def split_frame(
-    frame: "DataFrame", target: Hashable | Sequence[Hashable], classes: bool
+    frame: pd.DataFrame, target: Hashable | Sequence[Hashable], classes: bool
 ) -> tuple[list[Array], tuple[Names, Names]]:
     """Return the arrays of the features and of the targets, and their names."""
     if not hasattr(frame, "iloc") or frame.ndim != 2:
@@ -57,9 +57,7 @@ def split_frame(
     return [inputs, outputs], (names_of(features), names_of(targets))
 
 
-def _target_names(columns: "Index", target: Hashable | Sequence[Hashable]) -> list[Hashable]:
-    import pandas as pd
-
+def _target_names(columns: pd.Index, target: Hashable | Sequence[Hashable]) -> list[Hashable]:
     names = columns.tolist()
     if columns.has_duplicates:
         raise ValueError(
@@ -84,7 +82,7 @@ def _target_names(columns: "Index", target: Hashable | Sequence[Hashable]) -> li
     return chosen
 
 
-def _warn_of_unnamed(columns: "Index") -> None:
+def _warn_of_unnamed(columns: pd.Index) -> None:
     if unnamed := [name for name in columns if re.fullmatch(r"Unnamed: \d+", str(name))]:
         warnings.warn(
             f"Column `{unnamed[0]}` had no name in its file, and becomes a feature. If it only "
@@ -93,7 +91,7 @@ def _warn_of_unnamed(columns: "Index") -> None:
         )
 
 
-def _floats(frame: "DataFrame", remedy: str | None = None) -> Array:
+def _floats(frame: pd.DataFrame, remedy: str | None = None) -> Array:
     array = np.empty(frame.shape, numpy_dtype(None))
     for number, (_, column) in enumerate(frame.items()):
         if column.dtype == "category":  # Its values name things, even if they are numbers.
@@ -111,7 +109,7 @@ def _floats(frame: "DataFrame", remedy: str | None = None) -> Array:
     return array
 
 
-def _labels(column: "Series") -> tuple[Array, list[Hashable]]:
+def _labels(column: pd.Series) -> tuple[Array, list[Hashable]]:
     """Number the classes in sorted order, or those of a categorical column in its own."""
     _check_complete(column)
     labels = column.astype("category").cat
@@ -132,7 +130,7 @@ def _warn_of_lookalikes(classes: list[Hashable], column: Hashable) -> None:
             return
 
 
-def _check_complete(column: "Series") -> None:
+def _check_complete(column: pd.Series) -> None:
     if not (missing := column.isna().to_numpy()).any():
         return
     remedy = "Drop such rows with frame = frame.dropna(), or fill them in with frame.fillna(...)"

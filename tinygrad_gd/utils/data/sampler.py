@@ -4,7 +4,7 @@ import functools
 import itertools
 import numbers
 from collections.abc import Iterable, Iterator, Sequence, Sized
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,8 +17,6 @@ __all__ = [
     "WeightedRandomSampler", "BatchSampler",
 ]  # fmt: skip
 
-Index = TypeVar("Index", covariant=True)
-
 
 def positive_integer(name: str, value: Any, remedy: str = "") -> int:
     if not isinstance(value, numbers.Integral) or isinstance(value, bool) or int(value) < 1:
@@ -30,7 +28,7 @@ def permutation(stream: Generator, count: int) -> NDArray[np.int64]:
     return shuffled(stream.words(count - 1).astype(np.uint32)[None])[0] if count else np.arange(0)
 
 
-class Sampler(Generic[Index]):
+class Sampler[Index]:
     """Any iterable of indices serves as a sampler; this base is optional."""
 
     def __iter__(self) -> Iterator[Index]:
@@ -133,7 +131,7 @@ class SubsetRandomSampler(ArraySampler):
         self.indices, self.generator = indices, generator
 
     def order(self) -> NDArray[np.int64]:
-        return np.asarray(self.indices)[permutation(self.generator or default_generator, len(self))]
+        return np.take(self.indices, permutation(self.generator or default_generator, len(self)))
 
     def __len__(self) -> int:
         return len(self.indices)
