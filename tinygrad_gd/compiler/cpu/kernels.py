@@ -124,12 +124,16 @@ class _Writer:
             value = code.widen(self._evaluate(term, point, {}), total.lanes, identity)
             return code.apply(combine, [total, value], dtype)
 
+        # The tile's longest side goes outermost, so that only the shorter one needs registers.
+        longest = max(range(first), key=self.tiling.tile.__getitem__, default=0)
+        in_turn = sorted(enumerate(points), key=lambda pair: pair[1][longest : longest + 1])
+
         def accumulate(inner: list[Point], sums: list[Vector]) -> list[Vector]:
             self.each_turn()
             if extent:
                 self._look_ahead(points[0] + inner[0])
             for way, rest in enumerate(inner):
-                for number, point in enumerate(points):
+                for number, point in in_turn:
                     slot = number * ways + way % ways
                     sums[slot] = add_term(point + rest, sums[slot])
             return sums
