@@ -14,7 +14,7 @@ from .functions import cat, eye, matmul, zeros
 from .functions.matrices import checked_matrices, side_by_side, substitute
 from .functions.norms import linalg_norm as norm
 from .functions.norms import matrix_norm, singular_values, vector_norm
-from .functions.sorting import describe_fields
+from .functions.printing import result_of
 from .ops import LinAlgError, orthogonal
 
 __all__ = [
@@ -32,7 +32,7 @@ def _is_vectors(A: Tensor, B: Tensor) -> bool:
 def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
     """Return the X for which A X = B; or X A = B, if not `left`."""
     if not left:
-        return solve(A.mT, B.mT[None])[0].transpose(-2, -1)
+        return side_by_side(ops.solve, A.mT, B.mT).mT
     if _is_vectors(checked_matrices(A), B):
         return side_by_side(ops.solve, A, B.unsqueeze(-1)).squeeze(-1)
     return side_by_side(ops.solve, A, B)
@@ -75,12 +75,10 @@ def pinv(
     return apply(ops.pinv, checked_matrices(A, False), _cutoff(A, rcond if rtol is None else rtol))
 
 
+@result_of("linalg_slogdet")
 class SignAndLog(NamedTuple):
     sign: Tensor
     logabsdet: Tensor
-
-    def __repr__(self) -> str:
-        return describe_fields(self, "linalg_slogdet")
 
 
 def slogdet(A: Tensor) -> SignAndLog:
@@ -92,12 +90,10 @@ def cholesky(A: Tensor, *, upper: bool = False) -> Tensor:
     return cholesky(A.mT).mT if upper else apply(ops.cholesky, checked_matrices(A))
 
 
+@result_of("linalg_qr")
 class OrthogonalAndUpper(NamedTuple):
     Q: Tensor
     R: Tensor
-
-    def __repr__(self) -> str:
-        return describe_fields(self, "linalg_qr")
 
 
 def qr(A: Tensor, mode: str = "reduced") -> OrthogonalAndUpper:
@@ -140,12 +136,10 @@ def matrix_exp(A: Tensor) -> Tensor:
     return result
 
 
+@result_of("linalg_eigh")
 class Eigensystem(NamedTuple):
     eigenvalues: Tensor
     eigenvectors: Tensor
-
-    def __repr__(self) -> str:
-        return describe_fields(self, "linalg_eigh")
 
 
 def eigh(A: Tensor, UPLO: str = "L") -> Eigensystem:
@@ -158,13 +152,11 @@ def eigvalsh(A: Tensor, UPLO: str = "L") -> Tensor:
     return eigh(A, UPLO).eigenvalues
 
 
+@result_of("linalg_svd")
 class Factors(NamedTuple):
     U: Tensor
     S: Tensor
     Vh: Tensor
-
-    def __repr__(self) -> str:
-        return describe_fields(self, "linalg_svd")
 
 
 def svd(A: Tensor, full_matrices: bool = True) -> Factors:
@@ -178,14 +170,12 @@ def svdvals(A: Tensor) -> Tensor:
     return singular_values(checked_matrices(A, False)).clone()
 
 
+@result_of("linalg_lstsq")
 class LeastSquares(NamedTuple):
     solution: Tensor
     residuals: Tensor
     rank: Tensor
     singular_values: Tensor
-
-    def __repr__(self) -> str:
-        return describe_fields(self, "linalg_lstsq")
 
 
 def lstsq(

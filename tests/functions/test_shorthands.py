@@ -15,6 +15,10 @@ DIFFERENTIABLE = [
     *(f"t.rot90(b, {k}, (2, 1))" for k in range(-1, 4)), "t.column_stack([a, a[:, 0]])",
     "t.tensor_split(b, 3, -1)[1]", "b.tensor_split([1, 9], 2)[1]",
     "t.take_along_dim(b, a.argsort()[None], 2)", "a.take_along_dim(t.tensor([7, 1]))",
+    "t.stack(t.var_mean(b, 1, False, True))", "t.stack(t.std_mean(a, axis=0, unbiased=False))",
+    "t.stack(t.std_mean(a * 0, 1))", "t.logaddexp(a, a)", "t.logaddexp(a * 500, b)",
+    "t.lerp(a, b, b.sigmoid())", "t.tensordot(a, b.mT[0], t.tensor([1]))",
+    "t.linalg.solve(b[..., :3], b.mT, left=False)",
 ]  # fmt: skip
 VALUES = [
     "a.aminmax(), t.aminmax(a, dim=1, keepdim=True).max", "t.bucketize(a, t.tensor([-1, 0, 1.0]))",
@@ -25,6 +29,12 @@ VALUES = [
     "(a > 0).atanh(), (a > 0).byte().atanh(), t.take_along_dim(a, a.argsort() - 5, 1)",
     "t.nn.functional.local_response_norm((a * 9).long()[None], 2)",
     "(a > 0).logical_and_((a > 1).logical_not_()).logical_or_(a < -1)",
+    "t.logaddexp(a[:, :1] / 0, a[:1] / 0), t.logaddexp(a * 0, a * 0 - 40) * 1e17",
+    "t.lerp(a * 1e30, a, a * 0 + 1), t.logit(a > 0), t.linalg.vector_norm(a.log(), 0)",
+    "t.add(a, (a > 0).byte() * 200, alpha=2), t.addcmul(a, *[(a > 0).byte() * 200] * 2, value=2)",
+    "t.isin(0.5, a.long()), t.isin(a.long(), 0.5)",
+    "t.take_along_dim(a[:1], a.argsort()[:0], 1), t.manual_seed(0) and t.randint(3, size=(4,))",
+    "t.sort(a, out=(a * 0, a.long()))[1], repr(a.aminmax()), repr(a.max(0))",
 ]  # fmt: skip
 
 
@@ -41,14 +51,37 @@ def test_values(source, torch):
 
 @pytest.mark.parametrize(
     "source",
-    ["a[0, 0].flipud()", "a.rot90(1, (1, -1))", "loss(a, a, a, margin=-1)", "loss(a[0], a, a)"],
-)
+    [
+        "a[0, 0].flipud()", "a.rot90(1, (1, -1))", "loss(a, a, a, margin=-1)", "loss(a[0], a, a)",
+        "tg.randint(300, (2,), dtype=tg.uint8)", "tg.randperm(300, dtype=tg.uint8)",
+        "a.byte().random_(0, 300)", "a.index_fill(0, a[0] > 0, 2)",
+    ],
+)  # fmt: skip
 def test_senseless_arguments_are_refused(source):
     with pytest.raises((RuntimeError, ValueError)):
-        eval(source, {"a": tg.ones(2, 3), "loss": tg.nn.functional.triplet_margin_loss})
+        eval(source, {"tg": tg, "a": tg.ones(2, 3), "loss": tg.nn.functional.triplet_margin_loss})
 
 
 @pytest.mark.parametrize("export", [np.asarray, np.from_dlpack])
 def test_a_tangent_is_not_dropped_on_the_way_to_numpy(export):
     with pytest.raises((RuntimeError, BufferError), match="has a tangent"):
         tg.func.jvp(lambda x: x * tg.tensor(export(x)), (tg.ones(2),), (tg.ones(2),))
+
+
+@pytest.mark.parametrize(
+    "pair",
+    [
+        lambda t: (t.tensor(2**60), t.tensor(2**60 + 1)),
+        lambda t: (np.float32(0.5), 0.5),
+        lambda t: (t.tensor([np.nan]), t.tensor([np.nan])),
+    ],
+)
+def test_assert_close_gives_pytorchs_verdict(pair, torch):
+    def passes(t):
+        try:
+            t.testing.assert_close(*pair(t), rtol=0, atol=0, equal_nan=True, check_dtype=False)
+        except AssertionError:
+            return False
+        return True
+
+    assert passes(tg) == passes(torch)

@@ -54,15 +54,14 @@ def type_as(input: Tensor, other: Tensor) -> Tensor:
     return converted(input, other._array.dtype)
 
 
-def tensor_type(input: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
+def tensor_type(input: Tensor, dtype: object = None, non_blocking: bool = False) -> Any:
     """Convert to a dtype, to `FloatTensor` or to "torch.FloatTensor"; or return such a name."""
     if dtype is None:
         return dtypes.TENSOR_TYPES[input.dtype]
     named: dict[object, dtypes.dtype] = {name: key for key, name in dtypes.TENSOR_TYPES.items()}
     named[Tensor] = dtypes.get_default_dtype()
-    return to(
-        input, dtype=dtype.dtype if isinstance(dtype, TypedTensor) else named.get(dtype, dtype)
-    )
+    wanted = dtype.dtype if isinstance(dtype, TypedTensor) else named.get(dtype, dtype)
+    return to(input, dtype=wanted)
 
 
 def cuda(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:

@@ -1,7 +1,7 @@
 """Making tensors from data, or from a shape."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypedDict, Unpack
+from typing import Any, SupportsIndex, TypedDict, Unpack
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -22,6 +22,10 @@ __all__ = [
 ]  # fmt: skip
 
 
+type Ints = SupportsIndex | Sequence[SupportsIndex]  # One size or axis, or several.
+type Number = Tensor | float | np.number[Any]
+
+
 class Options(TypedDict, total=False):
     """The keywords that every function for making a tensor takes."""
 
@@ -32,9 +36,8 @@ class Options(TypedDict, total=False):
     memory_format: str | None
 
 
-def new_leaf(
-    array: NDArray[Any],
-    natural_dtype: DTypeLike | None = None,
+def with_options(
+    new: Tensor,
     *,
     dtype: dtypes.dtype | None = None,
     device: Device = None,
@@ -42,11 +45,18 @@ def new_leaf(
     pin_memory: bool = False,
     memory_format: str | None = None,
 ) -> Tensor:
-    """Apply `Options` to a newly made array."""
+    """Apply `Options` to a newly made tensor."""
     dtypes.check_device(device)
     dtypes.check_memory_format(memory_format)
-    array = array.astype(dtypes.numpy_dtype(dtype, natural_dtype), copy=False)
-    return wrap(array).requires_grad_(requires_grad)
+    new = new if dtype is None else converted(new, dtypes.numpy_dtype(dtype))
+    return new.requires_grad_(requires_grad)
+
+
+def new_leaf(
+    array: NDArray[Any], natural_dtype: DTypeLike | None = None, **options: Unpack[Options]
+) -> Tensor:
+    dtype = dtypes.numpy_dtype(options.pop("dtype", None), natural_dtype)
+    return with_options(wrap(array.astype(dtype, copy=False)), **options)
 
 
 def checked_shape(sizes: tuple[Any, ...], keyword: Sequence[int] | None = None) -> tuple[int, ...]:
@@ -84,7 +94,7 @@ def as_tensor(data: Any, dtype: dtypes.dtype | None = None, device: Device = Non
 
 @public
 def asarray(
-    obj: Any, *, dtype: dtypes.dtype | None = None, device: Any = None, copy: bool | None = None
+    obj: Any, *, dtype: dtypes.dtype | None = None, device: Device = None, copy: bool | None = None
 ) -> Tensor:
     result = as_tensor(obj, dtype, device)
     return result.clone() if copy else result
@@ -124,20 +134,21 @@ def frombuffer(
     return as_tensor(dtype.read(memory)).requires_grad_(requires_grad)
 
 
-def _number(value: Any) -> Any:
-    value = operand(value)
-    return value.item() if isinstance(value, Tensor) else value
+def _number(value: Number) -> float:
+    given = operand(value)
+    number: float = given.item() if isinstance(given, Tensor) else given
+    return number
 
 
 @public
-def full(size: Sequence[int], fill_value: Any, **options: Unpack[Options]) -> Tensor:
+def full(size: Sequence[int], fill_value: Number, **options: Unpack[Options]) -> Tensor:
     value = _number(fill_value)
     dtype = dtypes.numpy_dtype(options.get("dtype"), common_dtype([value]))
     return new_leaf(np.full(checked_shape((size,)), value, dtype), dtype, **options)
 
 
 @public
-def zeros(*sizes: Any, size: Sequence[int] | None = None, **options: Unpack[Options]) -> Tensor:
+def zeros(*sizes: Ints, size: Sequence[int] | None = None, **options: Unpack[Options]) -> Tensor:
     dtype = dtypes.numpy_dtype(options.get("dtype"))
     return new_leaf(np.zeros(checked_shape(sizes, size), dtype), **options)
 
@@ -146,7 +157,7 @@ empty = zeros  # Fresh zeroed memory costs next to nothing, and makes runs repea
 
 
 @public
-def ones(*sizes: Any, size: Sequence[int] | None = None, **options: Unpack[Options]) -> Tensor:
+def ones(*sizes: Ints, size: Sequence[int] | None = None, **options: Unpack[Options]) -> Tensor:
     return full(shape_of(sizes, size), 1.0, **options)
 
 
@@ -155,7 +166,7 @@ def like(input: Tensor, options: Options) -> Options:
 
 
 @public
-def full_like(input: Tensor, fill_value: Any, **options: Unpack[Options]) -> Tensor:
+def full_like(input: Tensor, fill_value: Number, **options: Unpack[Options]) -> Tensor:
     return full(input.shape, fill_value, **like(input, options))
 
 
@@ -180,10 +191,7 @@ def eye(n: int, m: int | None = None, **options: Unpack[Options]) -> Tensor:
 
 @public
 def arange(
-    start: Tensor | float = 0,
-    end: Tensor | float | None = None,
-    step: Tensor | float = 1,
-    **options: Unpack[Options],
+    start: Number = 0, end: Number | None = None, step: Number = 1, **options: Unpack[Options]
 ) -> Tensor:
     """Return start, start + step, ... before `end`. `arange(n)` counts from 0."""
     first, stop, gap = map(_number, (0, start, step) if end is None else (start, end, step))
@@ -195,20 +203,20 @@ def arange(
     return new_leaf(first + counts * gap, common_dtype([first, stop, gap]), **options)
 
 
-def _evenly(start: Any, end: Any, steps: int, options: Options) -> NDArray[Any]:
+def _evenly(start: Number, end: Number, steps: int, options: Options) -> NDArray[Any]:
     ends = _number(start), _number(end)
-    start, end = ends if dtypes.numpy_dtype(options.get("dtype")).kind == "f" else map(int, ends)
-    return np.linspace(start, end, checked_shape((steps,))[0])
+    first, last = ends if dtypes.numpy_dtype(options.get("dtype")).kind == "f" else map(int, ends)
+    return np.linspace(first, last, checked_shape((steps,))[0])
 
 
 @public
-def linspace(start: Any, end: Any, steps: int, **options: Unpack[Options]) -> Tensor:
+def linspace(start: Number, end: Number, steps: int, **options: Unpack[Options]) -> Tensor:
     return new_leaf(_evenly(start, end, steps, options), **options)
 
 
 @public
 def logspace(
-    start: Any, end: Any, steps: int, base: float = 10, **options: Unpack[Options]
+    start: Number, end: Number, steps: int, base: float = 10, **options: Unpack[Options]
 ) -> Tensor:
     return new_leaf(base ** _evenly(start, end, steps, options), **options)
 
@@ -239,7 +247,7 @@ class TypedTensor(type):
     def __call__(cls, *data: Any) -> Tensor:
         return wrap(legacy_array(data, cls.dtype.dtype))
 
-    def __instancecheck__(cls, instance: Any) -> bool:
+    def __instancecheck__(cls, instance: object) -> bool:
         return isinstance(instance, Tensor) and instance.dtype is cls.dtype
 
 

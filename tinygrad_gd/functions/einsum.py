@@ -92,9 +92,8 @@ def _cheapest_pair(pool: list[tuple[Tensor, str]], result: str) -> tuple[int, in
         axes = sorted(axis for i in pair for axis in zip(pool[i][1], pool[i][0]._array.shape))
         return math.prod(n for letter, n in dict(axes).items() if letter in later)
 
-    return (
-        min(itertools.combinations(range(len(pool)), 2), key=product_size) if pool[2:] else (0, 1)
-    )
+    pairs = itertools.combinations(range(len(pool)), 2)
+    return min(pairs, key=product_size) if pool[2:] else (0, 1)
 
 
 def _unbroadcast(x: Tensor, term: str, sizes: dict[str, int]) -> tuple[Tensor, str]:

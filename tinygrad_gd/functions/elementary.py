@@ -8,7 +8,7 @@ from .. import ops
 from ..core import dtypes
 from ..core.arguments import axis_of, numpy_keywords
 from ..core.tensor import Tensor, apply, promote
-from .pointwise import choose, masked_fill, maximum
+from .pointwise import choose, masked_fill
 from .promotion import check_tensor, floating, real
 from .public import public
 
@@ -71,9 +71,11 @@ def frac(input: Tensor) -> Tensor:
 @public
 def logaddexp(input: Tensor, other: Tensor) -> Tensor:
     """Return log(exp(input) + exp(other)), without overflow."""
-    top = maximum(input, other).detach()
-    top = choose(top.isfinite(), top, 0.0)
-    return ((input - top).exp() + (other - top).exp()).log() + top
+    check_tensor(other, "logaddexp")
+    a, b = promote(input, other, to_float=True)
+    top, rest = choose(a >= b, a, b), choose(a >= b, b, a)
+    gap = masked_fill(rest - top, rest.isinf() & (rest == top), 0)  # ∞ − ∞ would be NaN.
+    return top + gap.exp().log1p()
 
 
 @public

@@ -143,7 +143,8 @@ def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor
 def index_fill(input: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:
     if not input.ndim:
         return index_fill(input[None], dim, index, value)[0]
-    return apply(ops.index_put, input, value, ops.along(axis_of(dim, input.ndim), ops.SLOT), index)
+    key = ops.along(axis_of(dim, input.ndim), ops.SLOT)
+    return apply(ops.index_put, input, value, key, _integers(index))
 
 
 @public

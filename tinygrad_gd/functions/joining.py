@@ -4,7 +4,7 @@ import itertools
 import operator
 import reprlib
 from collections.abc import Sequence
-from typing import Any
+from typing import SupportsIndex
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from ..common.trees import leaves
 from ..core.arguments import axes_of, axis_of, numpy_keywords, shape_of
 from ..core.errors import check_not_pytorch
 from ..core.tensor import Tensor, apply, common_dtype, converted, values, wrap
+from .creation import Ints
 from .gathering import index_select
 from .public import public
 from .shapes import unsqueeze
@@ -82,7 +83,7 @@ def _length(input: Tensor, dim: int) -> tuple[int, int]:
     return axis, input._array.shape[axis]
 
 
-def _position(index: Any) -> int:
+def _position(index: SupportsIndex) -> int:
     if isinstance(index, Tensor) and (index.ndim or index._array.dtype == bool):
         raise TypeError(f"A position is one integer, not {index.dtype} of {tuple(index.shape)}.")
     return operator.index(index)
@@ -123,15 +124,18 @@ def _pieces(input: Tensor, axis: int, sizes: Sequence[int], squeeze: bool) -> li
 @public
 @numpy_keywords
 def split(
-    tensor: Tensor, split_size_or_sections: Any = None, dim: int = 0, *, split_size: Any = None
+    tensor: Tensor,
+    split_size_or_sections: Ints = (),
+    dim: int = 0,
+    *,
+    split_size: Ints | None = None,
 ) -> tuple[Tensor, ...]:
     """Cut into views of one size, of which the last may be shorter, or of each size in a list."""
     axis, n = _length(tensor, dim)
-    sizes = wanted = split_size_or_sections if split_size is None else split_size
-    if not isinstance(sizes, Sequence):
-        size = operator.index(sizes)
-        sizes = [min(size, n - start) for start in range(0, n or 1, size)] if size > 0 else [size]
-    sizes = shape_of((sizes,))
+    wanted = split_size_or_sections if split_size is None else split_size
+    sizes: Sequence[int] = shape_of((wanted,))
+    if not isinstance(wanted, Sequence) and (size := sizes[0]) > 0:
+        sizes = [min(size, n - start) for start in range(0, n or 1, size)]
     if sum(sizes) != n or min(sizes, default=0) < 0:
         raise RuntimeError(f"A dimension of size {n} cannot be split as {wanted}.")
     return tuple(_pieces(tensor, axis, sizes, False))
@@ -154,7 +158,7 @@ def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
 
 
 @public
-def flip(input: Tensor, *axes: Any, dims: Sequence[int] | None = None) -> Tensor:
+def flip(input: Tensor, *axes: Ints, dims: Sequence[int] | None = None) -> Tensor:
     named = shape_of(axes, dims)
     flipped = axes_of(named, input.ndim) if named else ()
     key = (slice(None, None, -1 if axis in flipped else 1) for axis in range(input.ndim))
@@ -162,21 +166,21 @@ def flip(input: Tensor, *axes: Any, dims: Sequence[int] | None = None) -> Tensor
 
 
 @public
-def roll(input: Tensor, shifts: Any, dims: Any = ()) -> Tensor:
+def roll(input: Tensor, shifts: Ints, dims: Ints | None = ()) -> Tensor:
     """Shift elements along axes, or in reading order. What leaves one end enters at the other."""
-    shifts, dims = shape_of((shifts,)), shape_of((() if dims is None else dims,))
-    if len(shifts) != (len(dims) or 1):
-        raise RuntimeError(f"roll() needs one shift for each dim, but got {shifts} and {dims}.")
-    if not dims:
-        return roll(input.reshape(-1), shifts, 0).reshape(input.shape)
-    for shift, dim in zip(shifts, dims):
+    steps, axes = shape_of((shifts,)), shape_of((() if dims is None else dims,))
+    if len(steps) != (len(axes) or 1):
+        raise RuntimeError(f"roll() needs one shift for each dim, but got {steps} and {axes}.")
+    if not axes:
+        return roll(input.reshape(-1), steps, 0).reshape(input.shape)
+    for shift, dim in zip(steps, axes):
         n = _length(input, dim)[1]
         moved = shift % (n or 1)
         input = cat(split(input, [n - moved, moved], dim)[::-1], dim)
     return input
 
 
-def repeat(input: Tensor, *sizes: Any, repeats: Sequence[int] | None = None) -> Tensor:
+def repeat(input: Tensor, *sizes: Ints, repeats: Sequence[int] | None = None) -> Tensor:
     """Lay copies of the whole tensor side by side, so many along each axis."""
     counts = shape_of(sizes, repeats)
     if len(counts) < input.ndim or min(counts, default=0) < 0:
@@ -188,7 +192,7 @@ def repeat(input: Tensor, *sizes: Any, repeats: Sequence[int] | None = None) -> 
 
 
 @public
-def tile(input: Tensor, *sizes: Any, dims: Sequence[int] | None = None) -> Tensor:
+def tile(input: Tensor, *sizes: Ints, dims: Sequence[int] | None = None) -> Tensor:
     counts = shape_of(sizes, dims)
     return repeat(input, (1,) * (input.ndim - len(counts)) + counts)
 
@@ -196,7 +200,11 @@ def tile(input: Tensor, *sizes: Any, dims: Sequence[int] | None = None) -> Tenso
 @public
 @numpy_keywords
 def repeat_interleave(
-    input: Tensor, repeats: Any = None, dim: int | None = None, *, output_size: int | None = None
+    input: Tensor,
+    repeats: int | Tensor | None = None,
+    dim: int | None = None,
+    *,
+    output_size: int | None = None,
 ) -> Tensor:
     """Repeat each element in its place: [a, b] becomes [a, a, b, b]."""
     if repeats is None:

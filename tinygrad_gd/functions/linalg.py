@@ -16,9 +16,9 @@ __all__ = ["matmul", "mm", "bmm", "mv", "dot", "outer", "addmm", "baddbmm", "ten
 @public
 def matmul(input: Operand, other: Operand) -> Tensor:
     """Multiply matrices, or stacks of them. A vector acts as a row or column, as fits."""
-    product: Tensor = (
-        input @ other if isinstance(input, Tensor) else ops.product(*promote(input, other))
-    )
+    if isinstance(input, Tensor):
+        return input @ other
+    product: Tensor = ops.product(*promote(input, other))
     return product
 
 
@@ -61,17 +61,14 @@ def outer(input: Tensor, vec2: Tensor) -> Tensor:
 
 
 def _paired_axes(a: Tensor, b: Tensor, dims: Any) -> list[list[int]]:
-    dims = dims.tolist() if isinstance(dims, Tensor) else dims
+    if isinstance(dims, Tensor):
+        dims = dims.item() if dims.numel() == 1 else dims.tolist()
     if not isinstance(dims, Sequence):
-        if not 0 <= dims <= min(a.ndim, b.ndim):
-            raise RuntimeError(
-                f"tensordot() takes dims from 0 to {min(a.ndim, b.ndim)}: not {dims}."
-            )
+        if not 0 <= dims <= (most := min(a.ndim, b.ndim)):
+            raise RuntimeError(f"tensordot() takes dims from 0 to {most}: not {dims}.")
         dims = list(range(-dims, 0)), list(range(dims))
-    return [
-        [axis_of(dim, x.ndim) for dim in shape_of((own,))]
-        for x, own in zip((a, b), dims, strict=True)
-    ]
+    pairs = zip((a, b), dims, strict=True)
+    return [[axis_of(dim, x.ndim) for dim in shape_of((own,))] for x, own in pairs]
 
 
 @public

@@ -53,7 +53,7 @@ def _itself(input: Tensor) -> Tensor:
     return input
 
 
-def _where(input: Tensor, condition: Tensor, other: Any) -> Tensor:
+def _where(input: Tensor, condition: Tensor, other: Operand) -> Tensor:
     return pointwise.choose(condition, input, other)
 
 

@@ -2,11 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 from .. import ops
 from ..core import dtypes
-from ..core.arguments import Dims, axes_of, axis_of, numpy_keywords
+from ..core.arguments import Dims, axes_of, numpy_keywords
 from ..core.tensor import Tensor, apply, promote
 from .pointwise import masked_fill
 from .promotion import real
@@ -37,7 +36,7 @@ def vector_norm(
     if math.isinf(ord):
         return (_largest if ord > 0 else amin)(x.abs(), dim, keepdim)
     if ord in (0, 1):
-        return sum(x.abs() if ord else x.sign().abs(), dim, keepdim)
+        return sum(x.abs() if ord else x.sign().abs() + x.isnan(), dim, keepdim)
     if ord > 1:
         powers = x.abs() ** ord
     else:  # At 0 the slope is infinite, so keep the power away from there.
@@ -61,7 +60,7 @@ def matrix_norm(
 ) -> Tensor:
     """Return the Frobenius or nuclear norm, or the most (±: least) that a matrix stretches."""
     x = real(input, dtype)
-    if x.ndim < 2 or len(axes_of(dim, x.ndim)) != 2:
+    if x.ndim < 2 or len(axes := axes_of(dim, x.ndim)) != 2:
         raise RuntimeError(f"A matrix norm needs two dims, but got {dim} of {tuple(x.shape)}.")
     if ord == "fro":
         return vector_norm(x, 2, dim, keepdim)
@@ -73,12 +72,8 @@ def matrix_norm(
     else:
         sizes = sum(matrices.abs(), -2 if ord in (1, -1) else -1)
     result = (sum if isinstance(ord, str) else _largest if ord > 0 else amin)(sizes, -1, False)
-    return result.reshape(_kept_shape(x, dim)) if keepdim else result
-
-
-def _kept_shape(x: Tensor, dim: Any) -> list[int]:
-    axes = [axis_of(d, x.ndim) for d in dim]
-    return [1 if axis in axes else n for axis, n in enumerate(x.shape)]
+    kept = [1 if axis in axes else n for axis, n in enumerate(x.shape)]
+    return result.reshape(kept) if keepdim else result
 
 
 @public

@@ -7,9 +7,11 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from .. import ops
 from ..core import dtypes
+from ..core.arguments import Dims
 from ..core.forward import has_tangent
 from ..core.tensor import Tensor, common_dtype, converted
 from . import (
@@ -30,19 +32,21 @@ from .promotion import apply_exactly
 _LISTS = (list, tuple, deque, range)
 
 
-def _astype(x: Tensor, dtype: Any) -> Tensor:
+def _astype(x: Tensor, dtype: DTypeLike | None) -> Tensor:
     return x if dtype is None else converted(x, dtypes.DTYPES[np.dtype(dtype)].dtype)
 
 
 def _reduction(function: Callable[..., Tensor], default: int | None = None) -> Callable[..., Any]:
-    def reduce(a: Tensor, axis: Any = default, dtype: Any = None, *, keepdims: bool = False) -> Any:
+    def reduce(
+        a: Tensor, axis: Dims = default, dtype: DTypeLike | None = None, *, keepdims: bool = False
+    ) -> Tensor:
         # To NumPy, no axes means no reduction.
         return _astype(a, dtype) if axis == () else function(_astype(a, dtype), axis, keepdims)
 
     return reduce
 
 
-def _mean(a: Tensor, axis: Any, keepdims: bool) -> Tensor:
+def _mean(a: Tensor, axis: Dims, keepdims: bool) -> Tensor:
     return reductions.mean(a if a.is_floating_point() else a.double(), axis, keepdims)
 
 

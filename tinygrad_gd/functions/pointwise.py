@@ -1,6 +1,6 @@
 """Arithmetic and functions of each element."""
 
-from typing import Any, overload
+from typing import overload
 
 import numpy as np
 
@@ -17,20 +17,28 @@ __all__ = [
 ]  # fmt: skip
 
 
-def scaled(other: Any, alpha: Any) -> Any:
-    return other if not isinstance(alpha, Tensor) and alpha == 1 else other * alpha
+def scaled(x: Tensor, factor: Operand) -> Tensor:
+    return x if not isinstance(factor, Tensor) and factor == 1 else x * factor
+
+
+def _terms(input: Operand, other: Operand, alpha: Operand) -> tuple[Operand, Operand]:
+    """Promote before scaling: alpha · other may not fit in the dtype of `other`."""
+    if not isinstance(alpha, Tensor) and alpha == 1:
+        return promote(input, other)
+    a, b = promote(input, other)
+    return promote(a, b * alpha)
 
 
 @public
 def add(input: Operand, other: Operand, *, alpha: Operand = 1) -> Tensor:
     """Return input + alpha · other."""
-    return apply(ops.add, *promote(input, scaled(other, alpha)))
+    return apply(ops.add, *_terms(input, other, alpha))
 
 
 @public
 def sub(input: Operand, other: Operand, *, alpha: Operand = 1) -> Tensor:
     """Return input − alpha · other."""
-    return apply(ops.sub, *promote(input, scaled(other, alpha)))
+    return apply(ops.sub, *_terms(input, other, alpha))
 
 
 @public
@@ -181,11 +189,13 @@ def where(condition: Tensor) -> tuple[Tensor, ...]: ...
 @overload
 def where(condition: Tensor, input: Operand, other: Operand) -> Tensor: ...
 @public
-def where(condition: Tensor, input: Any = None, other: Any = None) -> Any:
+def where(
+    condition: Tensor, input: Operand | None = None, other: Operand | None = None
+) -> Tensor | tuple[Tensor, ...]:
     """Choose `input` or `other` for each element; or, given neither, say where it holds."""
     if input is None and other is None:
-        return condition.nonzero(as_tuple=True)
-    return choose(condition, input, other)
+        return tuple(condition.nonzero(as_tuple=True))
+    return choose(condition, operand(input), operand(other))
 
 
 @public
@@ -202,21 +212,30 @@ def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
 @public
 def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
     """Return the point that is `weight` of the way from `input` to `end`."""
-    if isinstance(weight, int | float) and weight >= 0.5:  # Start from the nearer end.
-        return sub(end, (end - input) * (1 - weight))
-    return add(input, (end - input) * weight)
+    # Start from the nearer end, so that a weight of 1 gives exactly `end`.
+    share, way = operand(weight), end - input
+    if isinstance(share, Tensor):
+        is_near = share < 0.5
+        return choose(is_near, input, end) + way * choose(is_near, share, share - 1)
+    return add(input, way * share) if share < 0.5 else sub(end, way * (1 - share))
+
+
+def _factors(input: Tensor, a: Tensor, b: Tensor, value: Operand) -> tuple[Tensor, Tensor]:
+    """Return value · a and b, in the dtype of all three tensors."""
+    dtype = common_dtype([input, a, b])
+    return scaled(converted(a, dtype), value), converted(b, dtype)
 
 
 @public
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand = 1) -> Tensor:
     """Return input + value · tensor1 · tensor2."""
-    return add(input, mul(scaled(tensor1, value), tensor2))
+    return add(input, mul(*_factors(input, tensor1, tensor2, value)))
 
 
 @public
 def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand = 1) -> Tensor:
     """Return input + value · tensor1 / tensor2."""
-    return add(input, div(scaled(tensor1, value), tensor2))
+    return add(input, div(*_factors(input, tensor1, tensor2, value)))
 
 
 clip, absolute, negative = clamp, abs, neg

@@ -105,3 +105,17 @@ def formatted(tensor: Tensor, spec: str) -> str:
             f"{tuple(tensor.shape)}. Format tensor.item(), or use set_printoptions."
         )
     return repr(tensor) if tensor.ndim else format(tensor.item(), spec)
+
+
+def result_of[Kind: type](function: str) -> Callable[[Kind], Kind]:
+    """Make a named tuple of tensors print as the result of PyTorch's function does."""
+
+    def describe(result: Any) -> str:
+        fields = ",\n".join(f"{field}={value!r}" for field, value in result._asdict().items())
+        return f"torch.return_types.{function}(\n{fields})"
+
+    def decorate(kind: Kind) -> Kind:
+        kind.__repr__ = describe  # type: ignore[assignment, method-assign]
+        return kind
+
+    return decorate

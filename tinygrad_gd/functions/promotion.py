@@ -11,7 +11,7 @@ from ..core.errors import check_not_pytorch
 from ..core.tensor import Tensor, apply, common_dtype, converted, operand, promote
 
 
-def check_tensor(value: Any, function: str) -> None:
+def check_tensor(value: object, function: str) -> None:
     if not isinstance(value, Tensor):
         check_not_pytorch(value)
         raise TypeError(

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, cast
 
+from ..common.trees import map_leaves
 from ..core.arguments import Flexible
 from ..core.inplace import copy_, in_place, is_recorded
 from ..core.modes import unreplayable
@@ -48,7 +49,7 @@ def of_floats(op: Primitive) -> Flexible[[Tensor], Tensor]:
 
 def _deliver(name: str, result: Any, out: Any) -> Any:
     if isinstance(result, tuple):
-        return type(result)(*(_deliver(name, *pair) for pair in zip(result, out, strict=True)))
+        return map_leaves(functools.partial(_deliver, name), result, out)
     if any(x.requires_grad for x in (result, out)) and is_recorded(result, out):
         raise RuntimeError(f"{name}(out=...) has no gradient. Use its result, or no_grad().")
     if result.is_floating_point() and not out.is_floating_point():

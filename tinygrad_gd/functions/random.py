@@ -9,8 +9,8 @@ import numpy as np
 from .. import ops
 from ..core import dtypes
 from ..core.inplace import copy_
-from ..core.tensor import Operand, Tensor, apply, converted, operand
-from .creation import Options, checked_shape, like
+from ..core.tensor import Operand, Tensor, apply, operand
+from .creation import Ints, Options, checked_shape, like, with_options
 from .generator import Generator, default_generator
 from .public import public
 from .shapes import broadcast_shapes
@@ -45,15 +45,15 @@ def draw_for(target: Tensor, generator: Generator | None, method: str, *args: An
     return drawn.permute([order.index(axis) for axis in range(len(shape))]).detach()
 
 
-def _finish(tensor: Tensor, options: Options) -> Tensor:
-    if not options:
-        return tensor
-    if unknown := options.keys() - Options.__annotations__.keys():
-        raise TypeError(f"A random tensor has no option {unknown.pop()}=.")
-    dtypes.check_device(options.get("device"))
-    dtypes.check_memory_format(options.get("memory_format"))
-    tensor = converted(tensor, dtypes.numpy_dtype(options.get("dtype"), tensor.dtype))
-    return tensor.requires_grad_(options.get("requires_grad", False))
+def _range(low: int, high: int | None, dtype: dtypes.dtype | None) -> tuple[int, int]:
+    """Return the checked bounds of random integers. A single bound is the upper one."""
+    low, high = (0, int(low)) if high is None else (int(low), int(high))
+    if not low < high:
+        raise RuntimeError(f"Random integers need low < high, but got low={low} and high={high}.")
+    kind = dtypes.numpy_dtype(dtype, np.int64)
+    if kind.kind in "iu" and (low < np.iinfo(kind).min or high - 1 > np.iinfo(kind).max):
+        raise RuntimeError(f"{dtype} cannot hold all of {low} to {high - 1}. Use a wider dtype.")
+    return low, high
 
 
 def _float_dtype(dtype: dtypes.dtype | None) -> np.dtype[Any]:
@@ -64,26 +64,26 @@ def _float_dtype(dtype: dtypes.dtype | None) -> np.dtype[Any]:
 
 @public
 def rand(
-    *sizes: Any,
+    *sizes: Ints,
     size: Sequence[int] | None = None,
     generator: Generator | None = None,
     **options: Unpack[Options],
 ) -> Tensor:
     """Return numbers that are uniform on [0, 1)."""
     dtype = _float_dtype(options.get("dtype"))
-    return _finish(draw(generator, "uniform", checked_shape(sizes, size), dtype), options)
+    return with_options(draw(generator, "uniform", checked_shape(sizes, size), dtype), **options)
 
 
 @public
 def randn(
-    *sizes: Any,
+    *sizes: Ints,
     size: Sequence[int] | None = None,
     generator: Generator | None = None,
     **options: Unpack[Options],
 ) -> Tensor:
     """Return numbers from the standard normal distribution."""
     dtype = _float_dtype(options.get("dtype"))
-    return _finish(draw(generator, "normal", checked_shape(sizes, size), dtype), options)
+    return with_options(draw(generator, "normal", checked_shape(sizes, size), dtype), **options)
 
 
 @public
@@ -105,26 +105,28 @@ def _reals_like(
 ) -> Tensor:
     dtype = _float_dtype(options.get("dtype") or input.dtype)
     if _memory_order(input) is None or options.get("memory_format") == dtypes.contiguous_format:
-        return _finish(draw(generator, method, input.shape, dtype), options)
-    return _finish(draw_for(input, generator, if_permuted, dtype), options)
+        return with_options(draw(generator, method, input.shape, dtype), **options)
+    return with_options(draw_for(input, generator, if_permuted, dtype), **options)
 
 
 @public
 def randint(
-    low: Any = 0,
-    high: Any = None,
+    low: int = 0,
+    high: int | Sequence[int] | None = None,
     size: Sequence[int] | None = None,
     *,
     generator: Generator | None = None,
     **options: Unpack[Options],
 ) -> Tensor:
     """Return integers from [low, high), as `randint(high, size)` or `randint(low, high, size)`."""
-    if size is None or high is None:
-        low, high, size = 0, low, high if size is None else size
-    if low >= high:
-        raise RuntimeError(f"randint() needs low < high, but got low={low} and high={high}.")
-    shape = checked_shape((size,))
-    return _finish(draw(generator, "integers", shape, int(low), int(high)), options)
+    if size is None and isinstance(high, Sequence):
+        high, size = None, high
+    if size is None or isinstance(high, Sequence):
+        raise TypeError(
+            "Call randint(high, size) or randint(low, high, size), with a tuple as size."
+        )
+    bounds = _range(low, high, options.get("dtype"))
+    return with_options(draw(generator, "integers", checked_shape((size,)), *bounds), **options)
 
 
 @public
@@ -137,16 +139,16 @@ def randint_like(
     **options: Unpack[Options],
 ) -> Tensor:
     """Return integers from [low, high), or from [0, high) if there is only one bound."""
-    low, high = (0, low) if high is None else (low, high)
-    _require(low < high, f"randint_like() needs low < high, but got {low} and {high}")
-    drawn = draw_for(input, generator, "integers", int(low), int(high))
-    return _finish(drawn, like(input, options))
+    options = like(input, options)
+    bounds = _range(low, high, options["dtype"])
+    return with_options(draw_for(input, generator, "integers", *bounds), **options)
 
 
 @public
 def randperm(n: int, *, generator: Generator | None = None, **options: Unpack[Options]) -> Tensor:
     """Return the integers below n in random order."""
-    return _finish(draw(generator, "permutation", checked_shape((n,))), options)
+    _range(0, max(n, 1), options.get("dtype"))
+    return with_options(draw(generator, "permutation", checked_shape((n,))), **options)
 
 
 def uniform_(
@@ -166,9 +168,8 @@ def normal_(
     if std < 0:
         raise RuntimeError(f"normal_() needs std >= 0, but got {std}.")
     method = "normal" if target.is_contiguous() else "normal_singly"
-    return copy_(
-        target, draw_for(target, generator, method, _float_dtype(target.dtype)) * std + mean
-    )
+    standard = draw_for(target, generator, method, _float_dtype(target.dtype))
+    return copy_(target, standard * std + mean)
 
 
 @public
@@ -191,7 +192,7 @@ def normal(
     sample = randn(shape, generator=generator, dtype=dtype) * std + mean
     if sample.requires_grad:  # As in PyTorch, it stays in the graph with a gradient of 0.
         return apply(ops.overwrite, sample, sample.detach())
-    return _finish(sample, options)
+    return with_options(sample, **options)
 
 
 def _require(holds: Any, message: str) -> None:
@@ -226,9 +227,8 @@ def random_(
 ) -> Tensor:
     """Fill with integers from [low, to) or [0, low); by default, any that the dtype holds."""
     if to is not None or low:
-        low, to = (0, low) if to is None else (low, to)
-        _require(low < to, f"random_() needs low < to, but got {low} and {to}")
-        return copy_(target, draw_for(target, generator, "integers", int(low), int(to)))
+        bounds = _range(low, to, target.dtype)
+        return copy_(target, draw_for(target, generator, "integers", *bounds))
     dtype = target._array.dtype
     if dtype.kind == "f":
         largest = 2 ** (np.finfo(dtype).nmant + 1)

@@ -14,11 +14,11 @@ from ..core.tensor import Tensor, accumulating, apply
 from .pointwise import maximum, minimum
 from .promotion import floating, real
 from .public import public
-from .sorting import ValuesAndIndices, picked
+from .sorting import picked
 
 __all__ = [
     "sum", "mean", "var", "std", "amax", "amin", "max", "min", "argmax", "argmin", "any",
-    "all", "prod", "cumsum", "cumprod", "logsumexp", "count_nonzero",
+    "all", "prod", "cumsum", "cumprod", "logsumexp", "count_nonzero", "var_mean", "std_mean",
 ]  # fmt: skip
 
 
@@ -112,6 +112,26 @@ def std(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     return apply(ops.root, _variance(input, *args, **kwargs), 2).type_as(input)
 
 
+@numpy_keywords
+def _centre(
+    input: Tensor, dim: Dims = None, unbiased: bool = True, keepdim: bool = False, **_: float
+) -> Tensor:
+    """Return the mean about which `var`, with the same arguments, measures."""
+    return mean(input, None if isinstance(dim, bool) else dim, keepdim)
+
+
+@public
+@functools.wraps(_variance, assigned=())
+def var_mean(input: Tensor, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
+    return var(input, *args, **kwargs), _centre(input, *args, **kwargs)
+
+
+@public
+@functools.wraps(_variance, assigned=())
+def std_mean(input: Tensor, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
+    return std(input, *args, **kwargs), _centre(input, *args, **kwargs)
+
+
 @public
 @numpy_keywords
 def amax(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
@@ -141,27 +161,41 @@ def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tens
     return _arg_extreme(ops.argmin, input, dim, keepdim)
 
 
-def _pick(name: str, op: ops.Primitive, input: Tensor, dim: int, keepdim: bool) -> ValuesAndIndices:
-    """Return the extreme along `dim` and where it is. That one element gets all the gradient."""
-    return picked(name, input, dim, _arg_extreme(op, input, dim, True), keepdim)
+@public
+@numpy_keywords
+def max(
+    input: Tensor,
+    dim: int | Tensor | None = None,
+    keepdim: bool = False,
+    *,
+    other: Tensor | None = None,
+) -> Any:
+    """Return the largest element; (values, indices) along a dim; or the larger of two tensors.
+
+    Along a dim, the one element that is picked gets all the gradient.
+    """
+    if isinstance(dim, Tensor):
+        return maximum(input, dim)
+    if dim is None:
+        return amax(input) if other is None else maximum(input, other)
+    return picked("max", input, dim, _arg_extreme(ops.argmax, input, dim, True), keepdim)
 
 
 @public
 @numpy_keywords
-def max(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Any = None) -> Any:
-    """Return the largest element; (values, indices) along a dim; or the larger of two tensors."""
-    if isinstance(dim, Tensor) or other is not None:
-        return maximum(input, dim if other is None else other)
-    return amax(input) if dim is None else _pick("max", ops.argmax, input, dim, keepdim)
-
-
-@public
-@numpy_keywords
-def min(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Any = None) -> Any:
+def min(
+    input: Tensor,
+    dim: int | Tensor | None = None,
+    keepdim: bool = False,
+    *,
+    other: Tensor | None = None,
+) -> Any:
     """Return the smallest element; (values, indices) along a dim; or the smaller of two tensors."""
-    if isinstance(dim, Tensor) or other is not None:
-        return minimum(input, dim if other is None else other)
-    return amin(input) if dim is None else _pick("min", ops.argmin, input, dim, keepdim)
+    if isinstance(dim, Tensor):
+        return minimum(input, dim)
+    if dim is None:
+        return amin(input) if other is None else minimum(input, other)
+    return picked("min", input, dim, _arg_extreme(ops.argmin, input, dim, True), keepdim)
 
 
 def _verdict(holds: Tensor, input: Tensor) -> Tensor:

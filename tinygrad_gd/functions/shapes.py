@@ -12,7 +12,7 @@ from ..core.arguments import Dims, axes_of, axis_of, numpy_keywords, shape_of
 from ..core.dtypes import Size, channels_last, check_memory_format
 from ..core.modes import enable_grad, is_grad_enabled, unreplayable
 from ..core.tensor import Tensor, apply
-from .creation import as_tensor
+from .creation import Ints, as_tensor
 from .public import public
 
 __all__ = [
@@ -39,7 +39,7 @@ def numel(input: Tensor) -> int:
 
 
 @public
-def reshape(input: Tensor, *sizes: Any, shape: Sequence[int] | None = None) -> Tensor:
+def reshape(input: Tensor, *sizes: Ints, shape: Sequence[int] | None = None) -> Tensor:
     return apply(ops.reshape, input, shape_of(sizes, shape))
 
 
@@ -87,7 +87,7 @@ def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
 
 @public
 @numpy_keywords
-def squeeze(input: Tensor, *dims: Any, dim: Dims = None) -> Tensor:
+def squeeze(input: Tensor, *dims: Ints | None, dim: Dims = None) -> Tensor:
     dim = shape_of(dims) if dims and dims[0] is not None else dim
     axes = () if dim in ((), []) else axes_of(dim, input.ndim)
     kept = [n for axis, n in enumerate(input._array.shape) if n != 1 or axis not in axes]
@@ -144,7 +144,7 @@ def unfold(input: Tensor, dimension: int, size: int, step: int) -> Tensor:
 
 
 @public
-def permute(input: Tensor, *order: Any, dims: Sequence[int] | None = None) -> Tensor:
+def permute(input: Tensor, *order: Ints, dims: Sequence[int] | None = None) -> Tensor:
     return apply(ops.permute, input, tuple(axis_of(d, input.ndim) for d in shape_of(order, dims)))
 
 
@@ -156,7 +156,7 @@ def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
 
 
 @public
-def movedim(input: Tensor, source: Any, destination: Any) -> Tensor:
+def movedim(input: Tensor, source: Ints, destination: Ints) -> Tensor:
     """Move axes to new positions. The others keep their order."""
     old, new = ([axis_of(d, input.ndim) for d in shape_of((x,))] for x in (source, destination))
     if not len(set(old)) == len(old) == len(new) == len(set(new)):
@@ -183,7 +183,7 @@ def t(input: Tensor) -> Tensor:
 
 
 @public
-def broadcast_to(input: Tensor, *sizes: Any, size: Sequence[int] | None = None) -> Tensor:
+def broadcast_to(input: Tensor, *sizes: Ints, size: Sequence[int] | None = None) -> Tensor:
     """Stretch axes of length 1 without copying. A size of −1 keeps an axis as it is."""
     shape = shape_of(sizes, size)
     old = (-1,) * (len(shape) - input.ndim) + input._array.shape

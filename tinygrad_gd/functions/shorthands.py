@@ -6,20 +6,22 @@ from typing import NamedTuple, Unpack
 
 import numpy as np
 
-from ..core.arguments import Dims, axis_of
+from ..core.arguments import axis_of
 from ..core.tensor import Tensor
 from .creation import Options, as_tensor, new_leaf
 from .joining import hstack, stack
+from .printing import result_of
+from .promotion import floating, promote_exactly
 from .public import public
 from .sorting import searchsorted
 
 __all__ = [
-    "aminmax", "var_mean", "std_mean", "logit", "atanh", "cross", "isin", "bucketize", "rot90",
-    "fliplr", "flipud", "tensor_split", "column_stack", "take_along_dim", "tril_indices",
-    "triu_indices",
+    "aminmax", "logit", "atanh", "cross", "isin", "bucketize", "rot90", "fliplr", "flipud",
+    "tensor_split", "column_stack", "take_along_dim", "tril_indices", "triu_indices",
 ]  # fmt: skip
 
 
+@result_of("aminmax")
 class MinAndMax(NamedTuple):
     min: Tensor
     max: Tensor
@@ -31,32 +33,15 @@ def aminmax(input: Tensor, *, dim: int | None = None, keepdim: bool = False) -> 
 
 
 @public
-def var_mean(
-    input: Tensor, dim: Dims = None, *, keepdim: bool = False, **correction: float
-) -> tuple[Tensor, Tensor]:
-    if isinstance(dim, bool):  # The oldest form gives `unbiased` in this place.
-        correction, dim = {"correction": int(dim)}, None
-    return input.var(dim=dim, keepdim=keepdim, **correction), input.mean(dim, keepdim)
-
-
-@public
-def std_mean(
-    input: Tensor, dim: Dims = None, *, keepdim: bool = False, **correction: float
-) -> tuple[Tensor, Tensor]:
-    variance, mean = var_mean(input, dim, keepdim=keepdim, **correction)
-    return variance.sqrt(), mean
-
-
-@public
 def logit(input: Tensor, eps: float | None = None) -> Tensor:
     """Return the inverse of `sigmoid`."""
-    p = input if eps is None else input.clamp(eps, 1 - eps)
-    return (p / (1 - p)).log()
+    p = floating(input) if eps is None else input.clamp(eps, 1 - eps)
+    return p.log() - (1 - p).log()
 
 
 @public
 def atanh(input: Tensor) -> Tensor:
-    x = input * 1.0  # Bytes and truth values cannot be negated.
+    x = floating(input)
     return (x.log1p() - (-x).log1p()) / 2
 
 
@@ -76,7 +61,9 @@ def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
 def isin(
     elements: Tensor | float, test_elements: Tensor | float, *, invert: bool = False
 ) -> Tensor:
-    sought, known = as_tensor(elements), as_tensor(test_elements).flatten().sort().values
+    sought, known = promote_exactly(elements, test_elements)
+    dtype = (sought if isinstance(sought, Tensor) else known).dtype  # The other may be a number.
+    sought, known = as_tensor(sought, dtype), as_tensor(known, dtype).flatten().sort().values
     if not known.numel():
         return sought.new_full(sought.shape, invert).bool()
     nearest = searchsorted(known, sought).clamp(max=len(known) - 1)
@@ -117,13 +104,13 @@ def tensor_split(
     input: Tensor, indices: int | Sequence[int] | Tensor, dim: int = 0
 ) -> tuple[Tensor, ...]:
     """Cut into so many nearly equal views, or at each index of a list."""
-    n, cuts = input.size(dim), as_tensor(indices).tolist()
-    if isinstance(cuts, int):
-        if cuts < 1:
-            raise RuntimeError(f"tensor_split() needs at least 1 section, but got {cuts}.")
-        cuts = [i * (n // cuts) + min(i, n % cuts) for i in range(1, cuts)]
+    n, borders = input.size(dim), as_tensor(indices).tolist()
+    if isinstance(count := borders, int):
+        if count < 1:
+            raise RuntimeError(f"tensor_split() needs at least 1 section, but got {count}.")
+        borders = [i * (n // count) + min(i, n % count) for i in range(1, count)]
     before = (slice(None),) * axis_of(dim, input.ndim)
-    return tuple(input[(*before, slice(*ends))] for ends in pairwise([0, *cuts, n]))
+    return tuple(input[(*before, slice(*ends))] for ends in pairwise([0, *borders, n]))
 
 
 @public
@@ -136,7 +123,7 @@ def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Te
     """Like `gather`, but the other axes are broadcast, and an index may count from the end."""
     if dim is None:
         return input.flatten().gather(0, indices.flatten())
-    shape = [max(sizes) for sizes in zip(input.shape, indices.shape, strict=True)]
+    shape = [n if m == 1 else m for m, n in zip(input.shape, indices.shape, strict=True)]
     shape[dim] = -1
     from_start = indices + (indices < 0) * input.size(dim)
     return input.expand(shape).gather(dim, from_start.expand(shape))

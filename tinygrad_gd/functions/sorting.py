@@ -12,6 +12,7 @@ from ..core.tensor import Tensor, apply, values, wrap
 from ..ops.searching import search_rows
 from .creation import as_tensor
 from .gathering import scatter_add
+from .printing import result_of
 from .promotion import promote_exactly
 from .public import public
 
@@ -21,18 +22,9 @@ __all__ = [
 ]  # fmt: skip
 
 
-def describe_fields(result: Any, name: str = "") -> str:
-    """Print a named tuple of tensors as PyTorch does."""
-    fields = ",\n".join(f"{field}={value!r}" for field, value in zip(result._fields, result))
-    return f"torch.return_types.{name or type(result).__name__}(\n{fields})"
-
-
 class ValuesAndIndices(NamedTuple):
     values: Tensor
     indices: Tensor
-
-    def __repr__(self) -> str:
-        return describe_fields(self)
 
     def __reduce__(self) -> Any:
         return _result, (type(self).__name__, *self)
@@ -40,7 +32,7 @@ class ValuesAndIndices(NamedTuple):
 
 @functools.cache
 def _result_type(name: str) -> type[ValuesAndIndices]:
-    return type(name, (ValuesAndIndices,), {"__slots__": ()})
+    return result_of(name)(type(name, (ValuesAndIndices,), {"__slots__": ()}))
 
 
 def _result(name: str, found: Tensor, indices: Tensor) -> ValuesAndIndices:
@@ -157,7 +149,7 @@ def unique(
 ) -> Any:
     """Return the distinct elements or slices in order, and if asked, the inverse and counts."""
     axis = None if dim is None else axis_of(dim, input.ndim)
-    options: Any = {"return_inverse": return_inverse, "return_counts": return_counts}
+    options: dict[str, Any] = {"return_inverse": return_inverse, "return_counts": return_counts}
     found = np.unique(values(input), axis=axis, equal_nan=False, **options)
     return tuple(wrap(np.asarray(x)) for x in found) if isinstance(found, tuple) else wrap(found)
 
@@ -183,12 +175,10 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
     )
 
 
+@result_of("histogram")
 class Histogram(NamedTuple):
     hist: Tensor
     bin_edges: Tensor
-
-    def __repr__(self) -> str:
-        return describe_fields(self, "histogram")
 
 
 @public

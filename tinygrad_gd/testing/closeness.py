@@ -7,6 +7,7 @@ import numpy as np
 
 from ..core.tensor import values
 from ..functions import Tensor
+from ..ops import Array
 
 _TOLERANCES = {"float32": (1.3e-6, 1e-5), "float64": (1e-7, 1e-7)}  # (rtol, atol)
 
@@ -43,7 +44,7 @@ def assert_close(
             return None
         if _kind(a) != _kind(b) or not _kind(a) or not (allow_subclasses or type(a) is type(b)):
             raise TypeError(f"Cannot compare {type(a).__name__} with {type(b).__name__}.")
-        x, y = (values(v) if isinstance(v, Tensor) else np.asarray(v) for v in (a, b))
+        x, y = _array(a), _array(b)
         for name, wanted in ("shape", True), ("dtype", check_dtype), ("strides", check_stride):
             if wanted and getattr(x, name) != getattr(y, name):
                 return f"The {name} does not match: {getattr(x, name)} != {getattr(y, name)}."
@@ -59,14 +60,21 @@ def assert_close(
         raise AssertionError(msg(text) if callable(msg) else msg or text)
 
 
+def _array(value: object) -> Array:
+    if isinstance(value, Tensor):
+        return values(value)
+    return np.asarray(value.item() if isinstance(value, np.generic) else value)
+
+
 def _kind(value: Any) -> Any:
     kinds = Tensor, np.ndarray, bool | np.bool_, int | float | np.number
     return next((kind for kind in kinds if isinstance(value, kind)), None)
 
 
 @np.errstate(all="ignore")
-def _mismatch(x: Any, y: Any, rtol: float, atol: float, equal_nan: bool) -> str | None:
-    wrong = ~np.isclose(x, y, rtol, atol, equal_nan) if rtol or atol or equal_nan else x != y
+def _mismatch(x: Array, y: Array, rtol: float, atol: float, equal_nan: bool) -> str | None:
+    is_exact = not (rtol or atol) and x.dtype.kind != "f"  # isclose would round large integers.
+    wrong = x != y if is_exact else ~np.isclose(x, y, rtol, atol, equal_nan)
     if not wrong.any():
         return None
     gap = np.where(wrong, np.abs(x.astype(np.float64) - y), -1)
