@@ -5,6 +5,7 @@ import pytest
 
 import tinygrad_gd as tg
 from tinygrad_gd.common import cores
+from tinygrad_gd.common.machine import Target
 from tinygrad_gd.compiler.cpu import backends
 from tinygrad_gd.compiler.passes import fusion, partition, products, schedule
 from tinygrad_gd.nn import functional as F
@@ -18,11 +19,11 @@ def small_limits(monkeypatch):
     monkeypatch.setattr(cores, "_threads", 8)
     monkeypatch.setattr(codegen, "_LEAST_TABLE", 0)
     monkeypatch.setattr(schedule, "_LEAST_REPEATED", 0)
+    monkeypatch.setattr(Target, "tile_bytes", 64)
     monkeypatch.setattr(fusion, "LARGE_PRODUCT", 20_000)
     for name, value in {"_LEAST_COST": 200, "_CHUNK_COST": 500, "_LONGEST_SUM": 40}.items():
         monkeypatch.setattr(partition, name, value)
     for name, value in {
-        "PANEL_BYTES": 64,
         "_SHORT_SUM": 1,
         "_LEAST_PANELLED_BYTES": 0,
         "_LEAST_PANEL_REUSE": 2,

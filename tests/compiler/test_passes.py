@@ -11,7 +11,7 @@ from tinygrad_gd.common import cores
 from tinygrad_gd.compiler.cpu import backends
 from tinygrad_gd.compiler.cpu.replay import Workspace
 from tinygrad_gd.compiler.passes.plan import Parallel, kernels_of
-from tinygrad_gd.compiler.passes.schedule import schedule
+from tinygrad_gd.compiler.passes.schedule import CodeGenerator, schedule
 from tinygrad_gd.compiler.tracing import trace
 from tinygrad_gd.core.tensor import array_of
 from tinygrad_gd.nn import functional as F
@@ -31,7 +31,9 @@ def traced(function, *shapes, tables=None):
 
 
 def planned(function, *shapes, tables=None):
-    return schedule(traced(function, *shapes, tables=tables), codegen.generates)
+    return schedule(
+        traced(function, *shapes, tables=tables), CodeGenerator(codegen.generates, WIDE)
+    )
 
 
 def products(plan):

@@ -5,9 +5,11 @@ import functools
 import weakref
 from typing import Any, NamedTuple
 
-import llvmlite.binding as llvm
+from numpy.typing import NDArray
+lazy import llvmlite.binding as llvm
 
 POINTER, INTEGER = ctypes.c_void_p, ctypes.c_int64
+_word_at = ctypes.c_size_t.from_address
 _PYTHON_API = (
     "PyEval_SaveThread", "PyEval_RestoreThread", "PyObject_CallNoArgs", "Py_DecRef",
     "PyThread_acquire_lock", "PyThread_release_lock",
@@ -21,6 +23,11 @@ class Target(NamedTuple):
     features: str
     vector_bytes: int
     registers: int
+
+    @property
+    def tile_bytes(self) -> int:
+        """How wide a product's tile is: about six rows of it fill the registers."""
+        return max(64, self.vector_bytes * self.registers // 8)  # At least a cache line.
 
 
 @functools.cache
@@ -71,6 +78,6 @@ def _dispose(engine: Any, context: Any) -> None:
     context.close()
 
 
-def address(array: Any) -> Any:
-    """Return a pointer to a contiguous array, five times as fast as `array.ctypes.data`."""
-    return ctypes.byref(ctypes.c_char.from_buffer(array)) if array.size else None
+def address(array: NDArray[Any]) -> int:
+    """Return `array.ctypes.data` five times as fast: NumPy's C interface puts it first."""
+    return _word_at(id(array) + object.__basicsize__).value

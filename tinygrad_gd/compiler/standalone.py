@@ -4,17 +4,15 @@ These are our own pure functions of arrays, so they need no guards: `core/kernel
 only with arguments of the shapes, strides and dtypes that it was made for.
 """
 
-import ctypes
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from .. import ops
-from ..common.machine import POINTER
+from ..common.machine import address
 from ..ops import Array, ArrayFunction, Shape
 from .cpu import native
-from .cpu.threads import Pacer
 from .guards.memory import can_write
 from .passes.formulas import loads
 from .passes.plan import ALIGNMENT, Plan
@@ -67,7 +65,7 @@ def kernel_for(
         program = _traced(function, args, likes)
     except Exception:  # The real arrays gave no error, so this is the tracer's limit.
         return None
-    plan = schedule(program, native.generates)
+    plan = schedule(program, native.code_generator())
     buffers = [load.buffer for out in plan.results for load in loads(out.expr)]
     if plan.calls or len(set(buffers)) < len(likes):
         return None
@@ -96,38 +94,28 @@ def _traced(function: ArrayFunction, args: Sequence[Any], likes: list[Array]) ->
     return Program(values, stores, results)
 
 
-class _Unpaced(Pacer):
-    """One kernel's own time would mislead: run alone, it lets the helpers doze for the next."""
-
-    def note(self, steps: int, started: float) -> None:
-        pass
-
-
-class Standalone(native.NativeReplay):
+class Standalone:
     """Machine code that is handed new arrays on each call, and holds on to none."""
 
     def __init__(self, function: ArrayFunction, plan: Plan, likes: list[Array], written: list[int]):
         self.plan, self._in_numpy, self._written = plan, function, written
+        self._code = native.MachineCode(plan)
         self._results = [(x.shape, x.dtype, None, 0, x.strides) for x in likes]
-        self._load()
-        self._pacer = _Unpaced()
         self._numbers = list(enumerate((source.number for source in plan.sources), 1))
-        self._pointers = (POINTER * (len(plan.sources) + 1))()
-        self._calls = (POINTER * 0)()
-        self.completed = (ctypes.c_int64 * 1)()
 
     def __call__(self, args: Sequence[Any]) -> Array:
         if self._written and not self._can_write(args):
             return self._in_numpy(*args)
         results = [np.ndarray(*layout) for layout in self._results]
-        arrays, pointers = [*args, *results], self._pointers
+        arrays, pointers = [*args, *results], self._code.pointers
         for place, number in self._numbers:
             arrays[number] = array = np.asarray(arrays[number])
-            pointers[place] = _address(array)
+            pointers[place] = address(array)
         if self.plan.arena_bytes:
             scratch = np.empty(self.plan.arena_bytes + ALIGNMENT, np.uint8)
-            pointers[0] = -(-_address(scratch) // ALIGNMENT) * ALIGNMENT
-        self._call(None, 1, None)
+            pointers[0] = -(-address(scratch) // ALIGNMENT) * ALIGNMENT
+        # One kernel's own time would mislead a pacer: run alone, it lets the helpers doze.
+        self._code.run(self._code.one_step, with_helpers=True)
         return results[0] if len(results) == 1 else tuple(results)
 
     def _can_write(self, args: Sequence[Any]) -> bool:
@@ -135,8 +123,3 @@ class Standalone(native.NativeReplay):
         if all(x.flags.owndata for x in arrays.values()):
             return len(set(map(id, arrays.values()))) == len(arrays)
         return can_write([arrays.pop(i) for i in self._written], list(arrays.values()))
-
-
-def _address(array: Array) -> int:
-    """Return `array.ctypes.data` five times as fast: NumPy's C interface puts it first."""
-    return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value

@@ -6,12 +6,12 @@ from types import ModuleType
 from ...common.extras import with_llvm
 from ...ops import Array
 from ..passes.plan import Plan
-from ..passes.schedule import schedule
+from ..passes.schedule import CodeGenerator, schedule
 from ..tracing.program import Program
 from .replay import Replay, Workspace
 
 _MOST_PLANS = 32
-_plans: dict[tuple[str, bool], tuple[Plan, Program]] = {}
+_plans: dict[tuple[str, CodeGenerator | None], tuple[Plan, Program]] = {}
 _lock = threading.Lock()
 
 
@@ -22,10 +22,11 @@ def native_backend() -> ModuleType | None:
 def plan_for(program: Program) -> Plan:
     """Return a program's plan, from the cache if possible. Its machine code is cached in turn."""
     native = native_backend()
-    key, generates = (str(program), bool(native)), native.generates if native else None
+    generator = native.code_generator() if native else None
+    key = str(program), generator
     with _lock:
         # The program is kept because its listing names some objects by address.
-        found = _plans.pop(key, None) or (schedule(program, generates), program)
+        found = _plans.pop(key, None) or (schedule(program, generator), program)
         _plans[key] = found
         if len(_plans) > _MOST_PLANS:
             del _plans[next(iter(_plans))]

@@ -1,5 +1,6 @@
 """Writing a whole plan as one function, which runs the step for many batches in a row."""
 
+import ctypes
 import itertools
 import math
 import platform
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ... import ops
-from ...common.machine import Target
+from ...common.machine import INTEGER, POINTER, Target
 from ...ops import Primitive, Shape
 from ..passes.formulas import Buffer, Literal, Load, loads, replace_loads
 from ..passes.layout import Layout
@@ -29,10 +30,25 @@ _LEAST_TABLE = 2**16  # Elements of an embedding whose gradient is cleared by ge
 _LARGEST_LOCAL = 64  # In bytes. A buffer this small goes on the stack, and so into registers.
 _MOST_INLINED = 16
 _MOST_OPTIMISED = 100  # A longer list of calls takes LLVM long to optimise, and gains nothing.
-_PARAMETERS = (
-    "ptr %pointers, ptr %order, i64 %count, ptr %losses, ptr %calls, ptr %runner, ptr %slots, "
-    "i64 %threads"
-)
+
+
+class Request(ctypes.Structure):
+    """What `run` is asked to do. ctypes takes as long over each argument as over a tiny step."""
+
+    _fields_ = (
+        ("pointers", POINTER),  # To the arena, and then to each of the plan's sources.
+        ("order", POINTER),  # The rows of each step's batch.
+        ("count", INTEGER),  # Of steps.
+        ("losses", POINTER),  # Takes each step's first result.
+        ("calls", POINTER),  # A Python function for each of the plan's calls.
+        ("runner", POINTER),  # From threads.py.
+        ("completed", POINTER),  # Takes the number of whole steps.
+    )
+
+
+_FIELDS = {name: "i64" if kind is INTEGER else "ptr" for name, kind, *_ in Request._fields_}
+_TEAM = "ptr %slots, i64 %threads"
+_PARAMETERS = ", ".join([*(f"{kind} %{name}" for name, kind in _FIELDS.items()), _TEAM])
 
 # An exception stays set in the interpreter, and ctypes raises it when `run` returns. A ctypes
 # callback would not do: it swallows whatever a signal handler raises as the callback is entered.
@@ -85,11 +101,10 @@ def is_one_piece(plan: Plan) -> bool:
 
 
 def write_module(plan: Plan, target: Target) -> str:
-    """Return LLVM text that defines `run`, with the parameters `_PARAMETERS` and `completed`.
+    """Return LLVM text that defines `run(request, slots, threads)`.
 
-    `pointers` lists the arena and then the plan's sources, and `calls` holds a Python function for
-    each of the plan's calls. `run` is entered with the GIL, and lets go of it except around those.
-    If one raises, or a check fails, it stops. It leaves the number of whole steps in `completed`.
+    It is entered with the GIL, and lets go of it except around the plan's calls. If one of those
+    raises, or a check fails, it stops.
 
     Unless the plan is one piece, its tasks are rows of tables, for `runner` from threads.py. So
     only a new kind of kernel costs code, and not each further layer of the same kind.
@@ -142,12 +157,14 @@ class _Module:
         how = "noinline optnone" if len(self.plan.calls) > _MOST_OPTIMISED else "noinline"
         self._define(f"internal i64 @steps({own}{rest}, ptr %thread)", code, "ret i64 %count", how)
         code = Builder()
+        for number, (name, kind) in enumerate(_FIELDS.items()):
+            code.do(f"%{name} = load {kind}, ptr {code.offset('i64', '%request', number)}")
         given = "".join(f"ptr {_pointer(code, i)}, " for i in numbers)
         thread = code.let("call ptr @PyEval_SaveThread()")
         completed = code.let(f"call i64 @steps({given}{rest}, ptr {thread})")
         code.do(f"store i64 {completed}, ptr %completed")
         code.do(f"call void @PyEval_RestoreThread(ptr {thread})")
-        self._define(f"void @run({rest}, ptr %completed)", code, "ret void")
+        self._define(f"void @run(ptr %request, {_TEAM})", code, "ret void")
         width = 8 * self.target.vector_bytes
         attributes = f'attributes #0 = {{ nounwind "min-legal-vector-width"="{width}" }}'
         return "\n".join([_PYTHON, *self.declarations, attributes, *self.functions])

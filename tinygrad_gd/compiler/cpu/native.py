@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-import os
 import time
 from typing import Any
 
@@ -13,24 +12,57 @@ from ...common.machine import INTEGER, POINTER, Target, address, compile_text, h
 from ...core.modes import QUIET
 from ...ops import Array
 from ..passes.plan import Plan
-from .codegen import generates as generates
-from .codegen import is_one_piece, write_module
+from ..passes.schedule import CodeGenerator
+from .codegen import Request, generates, is_one_piece, write_module
 from .replay import NO_ROWS, Replay, StepFailed, Workspace
-from .threads import Pacer, Team, task_runner
+from .threads import Pacer, task_runner, team
+
+_LEAST_UNCOPIED = 4096  # In bytes. A smaller argument is copied sooner than it is looked at.
+
+
+def code_generator() -> CodeGenerator:
+    return CodeGenerator(generates, host())
 
 
 @functools.lru_cache(maxsize=32)
-def compile_plan(plan: Plan, target: Target) -> Any:
-    signature = None, POINTER, POINTER, INTEGER, *[POINTER] * 4, INTEGER, POINTER
+def _compiled(plan: Plan, target: Target) -> Any:
     # Only inlining needs LLVM's optimiser, which would take as long as all the rest.
     text, optimise = write_module(plan, target), is_one_piece(plan)
+    signature = None, ctypes.POINTER(Request), POINTER, INTEGER
     return compile_text(text, target, *signature, optimise=optimise, calls_python=True)
 
 
-@functools.cache
-def _team(process: int) -> Team:
-    """A forked process has lost its parent's helper threads, and gets its own."""
-    return Team()
+class MachineCode:
+    """A compiled plan. Its owner fills in `pointers` and `calls`."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._function, self._is_parallel = _compiled(plan, host()), plan.is_parallel
+        self._runner = None if is_one_piece(plan) else ctypes.cast(task_runner(), POINTER)
+        self.pointers = (POINTER * (1 + len(plan.sources)))()
+        self.calls = (POINTER * len(plan.calls))()
+        self.completed = (INTEGER * 1)()
+        self._unread_loss = np.empty(1)
+        self.one_step = self.request(NO_ROWS, self._unread_loss)
+
+    def request(self, order: Array, losses: Array) -> Request:
+        """Ask for a step on each row of `order`. The caller keeps both arrays alive."""
+        return Request(
+            pointers=ctypes.addressof(self.pointers),
+            order=address(order),
+            count=len(order),
+            losses=address(losses),
+            calls=ctypes.addressof(self.calls),
+            runner=self._runner,
+            completed=ctypes.addressof(self.completed),
+        )
+
+    def run(self, request: Request, with_helpers: bool) -> None:
+        threads = get_num_threads() if with_helpers and self._is_parallel else 1
+        if threads == 1 or (helpers := team()).lock.locked():
+            self._function(request, None, 1)
+        else:
+            with helpers.lock:
+                self._function(request, helpers.slots_for(threads), threads)
 
 
 class NativeReplay(Replay):
@@ -47,48 +79,41 @@ class NativeReplay(Replay):
         tables: list[Array],
         workspace: Workspace,
     ) -> None:
+        self._code, self._pacer = MachineCode(plan), Pacer()
         super().__init__(plan, state, constants, tables, workspace)
-        self._load()
-
-    def _load(self) -> None:
-        self._function = compile_plan(self.plan, host())
-        self._runner = None if is_one_piece(self.plan) else task_runner()
-        self._pacer = Pacer()
+        self.completed = self._code.completed
 
     def _prepare(self) -> None:
         arrays = [self.arena, *(self.arrays[source] for source in self.plan.sources)]
-        self._pointers = (POINTER * len(arrays))(*(array.ctypes.data for array in arrays))
-        self._unread = (ctypes.c_double * 1)()  # Takes a single step's loss.
+        self._code.pointers[:] = [address(array) for array in arrays]
+        self._code.calls[:] = [id(call) for call in self.calls.values()]
         bound = {load.buffer.source for call in self.plan.calls for load in call.reads}
         numbers = {source: number for number, source in enumerate(self.plan.sources, 1)}
         self._slots = [
-            (x.number, own, own.nbytes > 4096 and x not in bound and numbers[x])
+            (x.number, own, own.nbytes > _LEAST_UNCOPIED and x not in bound and numbers[x])
             for x, own in self._arguments
         ]
-        self._calls = (POINTER * len(self.calls))(*map(id, self.calls.values()))
 
-    def _call(self, order: Any, count: int, losses: Any) -> None:
-        args = self._pointers, order, count, losses, self._calls, self._runner
-        if not self.plan.is_parallel or (threads := get_num_threads()) == 1:
-            self._function(*args, None, 1, self.completed)
-        else:
-            team, started = _team(os.getpid()), time.perf_counter()
-            if self._pacer.together and not team.lock.locked():
-                with team.lock:
-                    self._function(*args, team.slots_for(threads), threads, self.completed)
-            else:
-                self._function(*args, None, 1, self.completed)
+    def _is_paced(self) -> bool:
+        return self.plan.is_parallel and get_num_threads() > 1
+
+    def _call(self, request: Request, count: int) -> None:
+        if self._is_paced():
+            started = time.perf_counter()
+            self._code.run(request, self._pacer.together)
             self._pacer.note(self.completed[0], started)
+        else:
+            self._code.run(request, with_helpers=False)
         if self.completed[0] < count:
             raise StepFailed("a check")
 
     def _run(self, order: Array, results: Array) -> None:
-        done, shared = 0, self.plan.is_parallel and get_num_threads() > 1
+        done, order = 0, np.ascontiguousarray(order)
         while done < len(order):
-            most = self._pacer.most_steps() if shared else len(order)
-            count, self.completed[0] = min(len(order) - done, most), 0
+            part = order[done : done + self._pacer.most_steps() if self._is_paced() else None]
+            self.completed[0] = 0
             try:
-                self._call(address(order[done:]), count, address(results[done:]))
+                self._call(self._code.request(part, results[done:]), len(part))
             finally:
                 self.completed[0] = done = done + self.completed[0]
 
@@ -96,15 +121,13 @@ class NativeReplay(Replay):
         """Read a large argument where it lies, unless a call to NumPy is bound to our buffer."""
         for number, own, slot in self._slots:
             given = arguments[number]
-            if slot and given.flags.carray:
-                self._pointers[slot] = ctypes.addressof(ctypes.c_char.from_buffer(given))
-            else:
-                own[...] = given
-                if slot:
-                    self._pointers[slot] = own.ctypes.data
+            if not (slot and given.flags.carray):
+                own[...], given = given, own
+            if slot:
+                self._code.pointers[slot] = address(given)
         if self._draws:
             self.run(NO_ROWS, np.empty(1))
         elif self.calls:
-            QUIET.copy().run(self._call, None, 1, self._unread)
+            QUIET.copy().run(self._call, self._code.one_step, 1)
         else:
-            self._call(None, 1, self._unread)
+            self._call(self._code.one_step, 1)

@@ -256,6 +256,11 @@ class Team:
         self._watch(slots, number)  # This frame keeps the slots and the code alive.
 
 
+team = functools.cache(Team)
+if hasattr(os, "register_at_fork"):  # A forked process has lost its parent's helper threads.
+    os.register_at_fork(after_in_child=team.cache_clear)
+
+
 class Pacer:
     """Finds out by timing whether the helpers are speeding a step up, and now and then checks.
 

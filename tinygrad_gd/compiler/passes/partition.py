@@ -1,6 +1,6 @@
 """Cutting a large kernel into chunks that fit the cache, and that threads can share.
 
-The cuts depend on the kernel alone, so results are the same on any number of threads.
+The chunks depend on the kernel alone, so results are the same on any number of threads.
 """
 
 import itertools
@@ -11,16 +11,17 @@ from ...ops import Shape
 from .formulas import Buffer, Load, Total, replace_loads, whole
 from .layout import Layout
 from .plan import Kernel, Parallel, Reduction, Task
-from .products import PANEL_BYTES, Packer, Panels, factors_of
+from .products import Packer, Panels, factors_of
 
 _LEAST_COST = 30_000  # Handing work to another core and waiting for it must be worth it.
 _CHUNK_COST, _MOST_CHUNKS = 2**19, 32
-_LINE = 16  # Cuts fall between cache lines, and so between vectors.
+_LINE = 16  # Chunks end between cache lines, and so between vectors.
+_WIDEST_ROW = 256  # In bytes. No tile reads more of a factor's row at once.
 _LEAST_ROWS = 12  # Of a product's chunk, to fill some tiles of registers.
 _CACHED_BYTES = 2**19  # What a panel may take of a core's own cache.
 _LONGEST_SUM = 2**14  # A chunk adds its products one by one, which loses digits.
 
-Cuts = dict[int, int]  # The length of a chunk along each axis that is cut, the outermost first.
+type ChunkSize = dict[int, int]  # Its length along each axis that is cut, the outermost first.
 
 
 def divide(kernel: Kernel, packer: Packer) -> list[Task]:
@@ -35,12 +36,12 @@ def _divided(kernel: Kernel, panels: Panels | None = None) -> list[Task]:
         if kernel.cost * (4 if far else 1) < _LEAST_COST:
             return [kernel]
         kernel = kernel.simplified()
-    cuts = _cuts(kernel, panels)
-    if not cuts:
+    chunk = _chunk_of(kernel, panels)
+    if not chunk:
         return [kernel]
-    summed = {axis: size for axis, size in cuts.items() if axis >= len(kernel.shape)}
+    summed = {axis: size for axis, size in chunk.items() if axis >= len(kernel.shape)}
     if kernel.reduction is None or not summed:
-        return [Parallel(list(_pieces(kernel, cuts, panels)), len(cuts))]
+        return [Parallel(list(_pieces(kernel, chunk, panels)), len(chunk))]
 
     # Each chunk reduces its share of the terms, and a second kernel combines their results.
     combine, dtype, counts = (
@@ -52,53 +53,52 @@ def _divided(kernel: Kernel, panels: Panels | None = None) -> list[Task]:
     between, within = partial.at.strides[: len(counts)], partial.at.strides[len(counts) :]
     target = Load(partial.buffer, Layout(0, within))
     shares = Kernel(kernel.shape, [(target, Total(dtype))], kernel.reduction)
-    pieces = _pieces(shares, cuts, panels, dict(zip(summed, between)))
+    pieces = _pieces(shares, chunk, panels, dict(zip(summed, between)))
     term = Load(partial.buffer, Layout(0, within + between))
     final = Kernel(kernel.shape, kernel.stores, Reduction(combine, term, counts))
     is_large = math.prod(kernel.shape) > 128
-    return [Parallel(list(pieces), len(cuts)), *(_divided(final) if is_large else [final])]
+    return [Parallel(list(pieces), len(chunk)), *(_divided(final) if is_large else [final])]
 
 
-def _cuts(kernel: Kernel, panels: Panels | None) -> Cuts:
+def _chunk_of(kernel: Kernel, panels: Panels | None) -> ChunkSize:
     """Cut for the cache, and then until there are as many chunks as the work is worth."""
-    cuts = _cuts_for_cache(kernel, panels)
+    chunk = _chunk_for_cache(kernel, panels)
     wanted = min(_MOST_CHUNKS, 2 ** max(1, (kernel.cost // _CHUNK_COST).bit_length() - 1))
-    while (more := wanted // math.prod(_counts(kernel, cuts))) > 1:
-        if not (cut := _cheapest_cut(kernel, cuts, more, is_first=more == wanted == 2)):
+    while (more := wanted // math.prod(_counts(kernel, chunk))) > 1:
+        if not (cut := _cheapest_cut(kernel, chunk, more, is_first=more == wanted == 2)):
             break
-        cuts |= cut
+        chunk |= cut
     # Each thread starts on a run of chunks, which should share what they load most of.
     sizes = kernel.shape + kernel.extent
     largest = max(kernel.hot_loads, key=lambda load: load.footprint(sizes), default=None)
     return dict(
-        sorted(cuts.items(), key=lambda cut: (not (largest and largest.moves(cut[0])), cut))
+        sorted(chunk.items(), key=lambda cut: (not (largest and largest.moves(cut[0])), cut))
     )
 
 
-def _counts(kernel: Kernel, cuts: Cuts) -> Shape:
-    return tuple(-(-(kernel.shape + kernel.extent)[axis] // size) for axis, size in cuts.items())
+def _counts(kernel: Kernel, chunk: ChunkSize) -> Shape:
+    return tuple(-(-(kernel.shape + kernel.extent)[axis] // size) for axis, size in chunk.items())
 
 
-def _cuts_for_cache(kernel: Kernel, panels: Panels | None) -> Cuts:
+def _chunk_for_cache(kernel: Kernel, panels: Panels | None) -> ChunkSize:
     """Cut a product into its panels, and shorten the sum until one of them fits the cache."""
-    cuts = {panels.axis: panels.width} if panels else {}
+    chunk = {panels.axis: panels.width} if panels else {}
     if not (factors := factors_of(kernel)) or kernel.overlaps:
-        return cuts
+        return chunk
     terms, sizes = math.prod(kernel.extent), kernel.shape + kernel.extent
     row = min(x.footprint(sizes) * x.dtype.itemsize // terms for x in factors)
-    most = min(
-        _LONGEST_SUM, _CACHED_BYTES // (PANEL_BYTES if panels else max(1, min(row, PANEL_BYTES)))
-    )
+    row = panels.width * panels.buffer.dtype.itemsize if panels else max(1, row)
+    most = min(_LONGEST_SUM, _CACHED_BYTES // min(row, _WIDEST_ROW))
     for axis, n in enumerate(kernel.extent, len(kernel.shape)):
         if terms > most and kernel.can_cut(axis):
-            cuts[axis] = _chunk_length(n, min(n, -(-2 * terms // most)), 1)
-            terms = terms // n * cuts[axis]
-    return cuts
+            chunk[axis] = _chunk_length(n, min(n, -(-2 * terms // most)), 1)
+            terms = terms // n * chunk[axis]
+    return chunk
 
 
-def _cheapest_cut(kernel: Kernel, cuts: Cuts, count: int, is_first: bool) -> Cuts:
+def _cheapest_cut(kernel: Kernel, chunk: ChunkSize, count: int, is_first: bool) -> ChunkSize:
     """Return the next cut, into up to `count` parts, after which a chunk touches least memory."""
-    sizes = tuple(cuts.get(axis, n) for axis, n in enumerate(kernel.shape + kernel.extent))
+    sizes = tuple(chunk.get(axis, n) for axis, n in enumerate(kernel.shape + kernel.extent))
     rank, accesses, factors = len(kernel.shape), set(kernel.hot_loads), factors_of(kernel)
     largest = max(kernel.hot_loads, key=lambda load: load.footprint(sizes), default=None)
     large = factors or [x for x in accesses if 8 * x.footprint(sizes) > math.prod(sizes)]
@@ -110,7 +110,7 @@ def _cheapest_cut(kernel: Kernel, cuts: Cuts, count: int, is_first: bool) -> Cut
             alike = (a for a in range(rank) if all(x.moves(a) == x.moves(axis) for x in factors))
             least = max(least, -(-_LEAST_ROWS * n // math.prod(sizes[a] for a in alike)))
         parts = min(count, n if is_first else n // least)
-        if parts < 2 or axis in cuts or not kernel.can_cut(axis):
+        if parts < 2 or axis in chunk or not kernel.can_cut(axis):
             continue
         length = _chunk_length(n, parts, _LINE if adjacent and n >= 4 * _LINE * parts else 1)
         share = length / n
@@ -137,7 +137,10 @@ def _chunk_length(n: int, parts: int, unit: int) -> int:
 
 
 def _pieces(
-    kernel: Kernel, cuts: Cuts, panels: Panels | None, partial_pitches: dict[int, int] | None = None
+    kernel: Kernel,
+    chunk: ChunkSize,
+    panels: Panels | None,
+    partial_pitches: dict[int, int] | None = None,
 ) -> Iterator[Kernel]:
     """Yield a kernel for the chunks of full size, and one for each kind of chunk at an edge."""
     sizes, rank = kernel.shape + kernel.extent, len(kernel.shape)
@@ -147,14 +150,14 @@ def _pieces(
             for run in ((0, sizes[a] // size, size), (sizes[a] // size, 1, sizes[a] % size))
             if all(run[1:])
         ]
-        for a, size in cuts.items()
+        for a, size in chunk.items()
     ]
     for chosen in itertools.product(*runs):
         firsts, counts, lengths = zip(*chosen)
 
         def moved(layout: Layout, pitches: dict[int, int], firsts: Shape = firsts) -> Layout:
             strides = (*layout.strides, *[0] * len(kernel.extent))
-            steps = [pitches.get(axis, strides[axis] * size) for axis, size in cuts.items()]
+            steps = [pitches.get(axis, strides[axis] * size) for axis, size in chunk.items()]
             offset = layout.offset + sum(first * step for first, step in zip(firsts, steps))
             return Layout(offset, (*steps, *layout.strides))
 
@@ -164,7 +167,7 @@ def _pieces(
                 pitches = {panels.axis: panels.pitch}
             return Load(load.buffer, moved(load.at, pitches), load.row and moved(load.row, {}))
 
-        shape = tuple(dict(zip(cuts, lengths)).get(axis, n) for axis, n in enumerate(sizes))
+        shape = tuple(dict(zip(chunk, lengths)).get(axis, n) for axis, n in enumerate(sizes))
         stores = [(chunked(target), replace_loads(x, chunked)) for target, x in kernel.stores]
         reduction = kernel.reduction and Reduction(
             kernel.reduction.combine, replace_loads(kernel.reduction.term, chunked), shape[rank:]

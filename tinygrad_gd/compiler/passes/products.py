@@ -2,8 +2,8 @@
 
 Vectors run along one axis of the result. They load the factor that moves along it, and repeat
 single elements of the other. So only the first must have adjacent elements, and is copied if not.
-A large one is copied in panels of a few vectors' width, each of which stays in the cache while the
-other factor passes by.
+A large one is copied in panels as wide as a tile of registers, each of which stays in the cache
+while the other factor passes by.
 """
 
 import math
@@ -18,7 +18,6 @@ from .formulas import Apply, Buffer, Expr, Load, Total, laid_out, memory_order, 
 from .layout import Layout
 from .plan import Kernel, Task
 
-PANEL_BYTES = 256
 _LANES = 16  # The costs below are in cycles, with two multiplications of such vectors in each.
 _ACROSS_CYCLES = 3  # To add up the lanes of a vector that ran along the sum.
 LARGE_PRODUCT = 2**22  # From this cost on, the factors outgrow the nearest cache.
@@ -124,7 +123,8 @@ Work = tuple[Kernel, Panels | None]
 class Packer:
     """Copies factors into better layouts. Kernels that have one in common share its copy."""
 
-    def __init__(self, tasks: list[Task]) -> None:
+    def __init__(self, tasks: list[Task], panel_bytes: int) -> None:
+        self.panel_bytes = panel_bytes
         self.uses = Counter(load.buffer for task in tasks for load in factors_of(task))
         self.copies: dict[tuple[Load, Shape, int, int], Buffer] = {}
 
@@ -165,7 +165,7 @@ class Packer:
         if reuse < (_LEAST_REUSE if is_scattered else _LEAST_PANEL_REUSE):
             return None
         # In a short sum it is the result that takes time, and that likes long rows.
-        width = PANEL_BYTES // size * max(1, min(4, _SHORT_SUM // depth))
+        width = self.panel_bytes // size * max(1, min(4, _SHORT_SUM // depth))
         is_large = shape[axis] > width and depth * shape[axis] * size >= _LEAST_PANELLED_BYTES
         if is_large and kernel.can_cut(axis) and not all(x.moves(axis) for x in factors_of(kernel)):
             return width

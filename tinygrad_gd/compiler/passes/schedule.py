@@ -4,11 +4,12 @@ import math
 import operator
 from collections import Counter
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ... import ops
+from ...common.machine import Target
 from ...ops import SHORT_SUM, Array, Shape
 from ..tracing.program import INPUT, LITERAL, REDUCTIONS, VIEWS, Program, Value, contiguous_strides
 from .formulas import (
@@ -36,9 +37,16 @@ _LONGEST_FORMULA = 48
 _LEAST_REPEATED, _MOST_REPEATED_EFFORT = 2**16, 3
 
 
-def schedule(program: Program, generates: Callable[[Value], bool] | None) -> Plan:
+class CodeGenerator(NamedTuple):
+    """What the passes know of a back end that writes machine code."""
+
+    generates: Callable[[Value], bool]
+    target: Target
+
+
+def schedule(program: Program, generator: CodeGenerator | None) -> Plan:
     """Plan a program. Values that the back end `generates` become kernels, and the rest calls."""
-    scheduler = _Scheduler(program, generates)
+    scheduler = _Scheduler(program, generator.generates if generator else None)
     for value in program.values:
         scheduler.add(value)
     results = [Shaped(scheduler.own_buffer(value), value.shape) for value in program.results]
@@ -47,7 +55,9 @@ def schedule(program: Program, generates: Callable[[Value], bool] | None) -> Pla
     ]
     scheduler.list.write_state(moves)
     tasks = scheduler.list.tasks
-    packer = Packer(tasks)
+    if generator is None:
+        return Plan(tasks, results)
+    packer = Packer(tasks, generator.target.tile_bytes)
     divided = [divide(x, packer) if isinstance(x, Kernel) else [x] for x in tasks]
     return Plan([task for tasks in divided for task in tasks], results)
 

@@ -117,8 +117,7 @@ def shuffled(words: Array) -> Array:
 
 def taken(table: Array, rows: Array) -> Array:
     batch = np.empty((len(rows), *table.shape[1:]), table.dtype)
-    start = address(table) if table.flags.writeable else table.ctypes.data
     width = table.nbytes // len(table)
-    if _gather()(start, len(table), width, address(rows), len(rows), address(batch)):
+    if _gather()(address(table), len(table), width, address(rows), len(rows), address(batch)):
         return batch
     return table.take(rows, 0)  # NumPy reads a negative number from the end, or raises.
