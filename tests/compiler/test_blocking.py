@@ -20,11 +20,16 @@ def small_limits(monkeypatch):
     monkeypatch.setattr(codegen, "_LEAST_TABLE", 0)
     monkeypatch.setattr(schedule, "_LEAST_REPEATED", 0)
     monkeypatch.setattr(Target, "tile_bytes", 64)
+    monkeypatch.setattr(partition, "_CACHED_ROWS_BYTES", 256)
+    monkeypatch.setattr(partition, "_LEAST_ROWS", 2)
     monkeypatch.setattr(fusion, "LARGE_PRODUCT", 20_000)
     for name, value in {"_LEAST_COST": 200, "_CHUNK_COST": 500, "_LONGEST_SUM": 40}.items():
         monkeypatch.setattr(partition, name, value)
     for name, value in {
         "_SHORT_SUM": 1,
+        "_FAR_BYTES": 64,
+        "_LEAST_BUSY": 16,
+        "_LEAST_CROWDED": 30,
         "_LEAST_PANELLED_BYTES": 0,
         "_LEAST_PANEL_REUSE": 2,
         "LARGE_PRODUCT": 2000,

@@ -20,7 +20,7 @@ pytest.importorskip("llvmlite")
 from tinygrad_gd.common.machine import Target
 from tinygrad_gd.compiler.cpu import codegen, prefetch, tiling
 
-WIDE = Target("any", "", 64, 32)
+WIDE, NARROW = Target("any", "", 64, 32), Target("any", "", 32, 16)
 
 
 def traced(function, *shapes, tables=None):
@@ -30,10 +30,9 @@ def traced(function, *shapes, tables=None):
     return recorder.finish([array_of(result)], [], [])
 
 
-def planned(function, *shapes, tables=None):
-    return schedule(
-        traced(function, *shapes, tables=tables), CodeGenerator(codegen.generates, WIDE)
-    )
+def planned(function, *shapes, tables=None, target=WIDE):
+    program = traced(function, *shapes, tables=tables)
+    return schedule(program, CodeGenerator(codegen.generates, target))
 
 
 def products(plan):
@@ -82,6 +81,27 @@ def test_a_chunk_of_a_large_product_reads_a_panel_that_fits_the_cache():
     assert (
         panel.buffer.source is None and 4 * (high + 1 - low) == 4 * panel.footprint(sizes) <= 2**19
     )
+
+
+@pytest.mark.parametrize(("target", "width"), [(WIDE, 64), (NARROW, 16)])
+def test_a_panel_is_as_wide_as_a_tile_and_meets_rows_that_fit_the_cache(target, width):
+    (task,) = products(planned(lambda a, b: a @ b, (4800, 512), (512, 256), target=target))
+    rows, columns = task.kernels[0].shape[task.depth :]
+    assert columns == width and rows * 512 * 4 <= 1.2 * 2**18
+
+
+def test_a_busy_factor_is_not_read_down_long_columns():
+    (task,) = products(planned(lambda a, b: a.T @ b, (700, 3000), (700, 256), target=NARROW))
+    assert max(load.at.strides[-1] for load in task.kernels[0].hot_loads) <= 16
+
+
+def test_a_strided_transposed_convolution_stores_whole_vectors():
+    def layer(x, w):
+        return F.conv_transpose2d(x, w, stride=2)
+
+    (task,) = products(planned(layer, (32, 32, 16, 16), (32, 16, 3, 3), target=NARROW))
+    kernel = task.kernels[0]
+    assert (kernel.shape[-1], kernel.stores[-1][0].at.strides[-1]) == (16, 1)
 
 
 def test_convolutions_keep_their_channels_last_between_layers():

@@ -25,6 +25,10 @@ class Target(NamedTuple):
     registers: int
 
     @property
+    def has_mask_registers(self) -> bool:
+        return self.vector_bytes == 64
+
+    @property
     def tile_bytes(self) -> int:
         """How wide a product's tile is: about six rows of it fill the registers."""
         return max(64, self.vector_bytes * self.registers // 8)  # At least a cache line.

@@ -11,13 +11,11 @@ from ...common.machine import Target
 from ...ops import Shape
 from ..passes.formulas import Apply, Buffer, Expr, Literal, Load, Total
 from ..passes.layout import Layout
-from ..passes.plan import ALIGNMENT, Kernel, Reduction
+from ..passes.plan import Kernel, Reduction
 from .elementary import FUNCTIONS, elementary
 from .llvm import Builder, Vector, constant, element_type
 from .prefetch import Fetch
 from .tiling import SHORT_STRIDES, TURN, Block, choose_tiling, loop_order
-
-_FAR_ROWS = 2048  # In bytes. The processor does not foresee longer strides.
 
 
 class Position(NamedTuple):
@@ -64,7 +62,7 @@ class _Writer:
         self.kernel = kernel = kernel.reordered(loop_order(kernel))
         self.tiling = choose_tiling(kernel, target)
         self.blocks = [self.tiling.blocks(a, n) for a, n in enumerate(kernel.shape + kernel.extent)]
-        self.code = Builder(masks=not routine.inlined)
+        self.code = Builder(not routine.inlined, target.has_mask_registers)
         self.pointers = {buffer: f"%x{i}" for i, buffer in enumerate(routine.operands)}
         self.each_turn: Callable[[], None] = lambda: None
         if routine.fetch:
@@ -130,8 +128,6 @@ class _Writer:
 
         def accumulate(inner: list[Point], sums: list[Vector]) -> list[Vector]:
             self.each_turn()
-            if extent:
-                self._look_ahead(points[0] + inner[0])
             for way, rest in enumerate(inner):
                 for number, point in in_turn:
                     slot = number * ways + way % ways
@@ -195,20 +191,9 @@ class _Writer:
         upper, lower = mixed(a, b, *interleaved), mixed(c, d, *interleaved)
         return mixed(upper, lower, pair, pair + 1, lanes + pair, lanes + pair + 1)
 
-    def _look_ahead(self, point: Point) -> None:
-        """A sum down a column takes one cache line from each row. Ask for a later one too."""
-        for load in self.kernel.hot_loads:
-            step, row = (
-                load.at.strides[-1] * load.dtype.itemsize,
-                load.at.strides[: len(self.kernel.shape)],
-            )
-            if step >= _FAR_ROWS and 1 in row and not load.moves(self.tiling.axis):
-                self.code.prefetch(
-                    self.code.offset("i8", self._address(load, point), 2 * ALIGNMENT)
-                )
-
     def _store(self, target: Load, point: Point, value: Vector) -> None:
-        if (stride := self._stride(target, point)) in SHORT_STRIDES:
+        stride = self._stride(target, point)
+        if stride == 1 or (stride in SHORT_STRIDES and self.code.masks_stores):
             self.code.store(self._address(target, point), value, stride)
         else:
             for lane, single in enumerate(self._split(point)):

@@ -82,8 +82,9 @@ BOOL, BYTE = np.dtype(bool), np.dtype(np.uint8)
 class Builder:
     """The body of one function. An instruction that is already in reach is not written again."""
 
-    def __init__(self, masks: bool = True) -> None:
+    def __init__(self, masks: bool = True, masks_stores: bool = False) -> None:
         self.masks = masks  # Masked loads and stores are fast, but never become registers.
+        self.masks_stores = masks_stores  # Without AVX-512, they are slower than several stores.
         self.locals = ["entry:"]
         self.lines: list[str] = []
         self.declarations: dict[str, None] = {}
@@ -229,7 +230,7 @@ class Builder:
 
     def store(self, pointer: str, x: Vector, stride: int = 1) -> None:
         x = self.cast(x, BYTE) if x.dtype.kind == "b" else x
-        wide, mask = _spread(x.dtype, x.lanes, stride, self.masks)
+        wide, mask = _spread(x.dtype, x.lanes, stride, self.masks and self.masks_stores)
         if mask is None:
             self.do(f"store {x}, ptr {pointer}, align {x.dtype.itemsize}")
         else:

@@ -8,6 +8,7 @@ from ...common.machine import Target
 from ...ops import Shape
 from ..passes.formulas import Load, effort, parts
 from ..passes.plan import Kernel
+from ..passes.products import factors_of
 
 SHORT_STRIDES = (1, 2, 3)  # A vector with such gaps is loaded whole, and then shuffled.
 TURN = 4  # So many adjacent elements are loaded together, to be transposed in registers.
@@ -163,6 +164,9 @@ def _cost(tiling: Tiling, kernel: Kernel, reads: list[Load], arithmetic: int) ->
     sizes, total = kernel.shape + kernel.extent, 0.0
     moves = [[load.moves(axis) for axis in range(len(sizes))] for load in reads]
     each = [_loading(load, tiling.axis, tiling.lanes) for load in reads]
+    if factors_of(kernel) and 0 <= tiling.axis < len(kernel.shape):
+        # A vector brings many more bytes from the outer cache than a repeated element does.
+        each = [n + moving[tiling.axis] for n, moving in zip(each, moves)]
     for blocks in itertools.product(*(tiling.blocks(a, n) for a, n in enumerate(sizes))):
         counts = [len(block.pieces) for block in blocks]
         loading = sum(n * math.prod(itertools.compress(counts, m)) for n, m in zip(each, moves))

@@ -19,6 +19,7 @@ _LINE = 16  # Chunks end between cache lines, and so between vectors.
 _WIDEST_ROW = 256  # In bytes. No tile reads more of a factor's row at once.
 _LEAST_ROWS = 12  # Of a product's chunk, to fill some tiles of registers.
 _CACHED_BYTES = 2**19  # What a panel may take of a core's own cache.
+_CACHED_ROWS_BYTES = 2**18  # And what the rows that meet it may.
 _LONGEST_SUM = 2**14  # A chunk adds its products one by one, which loses digits.
 
 type ChunkSize = dict[int, int]  # Its length along each axis that is cut, the outermost first.
@@ -93,12 +94,31 @@ def _chunk_for_cache(kernel: Kernel, panels: Panels | None) -> ChunkSize:
         if terms > most and kernel.can_cut(axis):
             chunk[axis] = _chunk_length(n, min(n, -(-2 * terms // most)), 1)
             terms = terms // n * chunk[axis]
-    return chunk
+    other = next((x for x in factors if panels and not x.moves(panels.axis)), None)
+    return chunk | _rows_for_cache(kernel, other, chunk) if other else chunk
+
+
+def _rows_for_cache(kernel: Kernel, factor: Load, chunk: ChunkSize) -> ChunkSize:
+    """Take so few of the other factor's rows that they stay in the cache from panel to panel."""
+    sizes = _sizes(kernel, chunk)
+    parts = -(-factor.footprint(sizes) * factor.dtype.itemsize // _CACHED_ROWS_BYTES)
+    axes = [a for a in range(len(kernel.shape)) if factor.moves(a)]
+    # Rows that lie side by side share their cache lines, and are best left together.
+    if not axes or factor.at.strides[axes[0]] == 1 or not kernel.can_cut(axes[0]):
+        return {}
+    n, rows = sizes[axes[0]], math.prod(sizes[a] for a in axes)
+    parts = min(parts, n, rows // (4 * _LEAST_ROWS))
+    unit = 4 * _LEAST_ROWS if len(axes) == 1 else 1
+    return {axes[0]: _chunk_length(n, parts, unit)} if parts > 1 else {}
+
+
+def _sizes(kernel: Kernel, chunk: ChunkSize) -> Shape:
+    return tuple(chunk.get(axis, n) for axis, n in enumerate(kernel.shape + kernel.extent))
 
 
 def _cheapest_cut(kernel: Kernel, chunk: ChunkSize, count: int, is_first: bool) -> ChunkSize:
     """Return the next cut, into up to `count` parts, after which a chunk touches least memory."""
-    sizes = tuple(chunk.get(axis, n) for axis, n in enumerate(kernel.shape + kernel.extent))
+    sizes = _sizes(kernel, chunk)
     rank, accesses, factors = len(kernel.shape), set(kernel.hot_loads), factors_of(kernel)
     largest = max(kernel.hot_loads, key=lambda load: load.footprint(sizes), default=None)
     large = factors or [x for x in accesses if 8 * x.footprint(sizes) > math.prod(sizes)]

@@ -22,7 +22,8 @@ _LANES = 16  # The costs below are in cycles, with two multiplications of such v
 _ACROSS_CYCLES = 3  # To add up the lanes of a vector that ran along the sum.
 LARGE_PRODUCT = 2**22  # From this cost on, the factors outgrow the nearest cache.
 _COPY_CYCLES = 0.7  # For each element.
-_PAGE_BYTES, _LEAST_CROWDED = 4096, 512
+_FAR_BYTES, _LEAST_BUSY, _LEAST_CROWDED = 1024, 128, 512
+_WAYS = 8  # How many lines with the same low address bits the nearest cache can hold.
 _SHORT_SUM = 256
 _LEAST_REUSE = 4  # Of each element of a copy.
 _LEAST_PANELLED_BYTES, _LEAST_PANEL_REUSE = 2**17, 64
@@ -72,10 +73,11 @@ def _cycles(kernel: Kernel, axis: int, length: int, uses: Counter[Buffer]) -> fl
     return total * slowness + math.prod(kernel.shape) * _ACROSS_CYCLES
 
 
-def last_axis(kernel: Kernel, must_be_copied: bool, is_folded: bool) -> int | None:
+def last_axis(kernel: Kernel, must_be_copied: bool, fold: Shape) -> int | None:
     """Return the axis that should go last in a product's result, if not the one that is last.
 
-    Only convolutions gain: their rows are often short, and their channels many.
+    Only convolutions gain: their rows are often short, and their channels many. If the result is
+    windows that will be added up, `fold` is their stride.
     """
     sizes, factors = kernel.shape + kernel.extent, factors_of(kernel)
     axes = [axis for axis, n in enumerate(kernel.shape) if n > 1]
@@ -84,17 +86,17 @@ def last_axis(kernel: Kernel, must_be_copied: bool, is_folded: bool) -> int | No
         return None
     *others, last = axes
     length = sizes[last]
-    for outer in () if is_folded else reversed(others):  # Some may join the last in one loop.
+    for outer in () if fold else reversed(others):  # Some may join the last in one loop.
         if all(x.at.strides[outer] == length * x.at.strides[last] for x in factors):
             length *= sizes[outer]
     turning = math.prod(kernel.shape) * _COPY_CYCLES * must_be_copied
     costs = {axis: _cycles(kernel, axis, sizes[axis], Counter()) + turning for axis in others}
+    for axis, step in enumerate(fold, len(kernel.shape) - 2 * len(fold)):
+        if step > 1 and axis in costs:
+            costs[axis] += math.prod(kernel.shape)  # Lanes are stored with gaps between them.
     best = min(costs, key=costs.__getitem__, default=None)
-    return (
-        best
-        if best is not None and 1.1 * costs[best] < _cycles(kernel, last, length, Counter())
-        else None
-    )
+    staying = _cycles(kernel, last, length, Counter())
+    return best if best is not None and 1.1 * costs[best] < staying else None
 
 
 def vector_axis(kernel: Kernel, uses: Counter[Buffer]) -> int:
@@ -169,7 +171,10 @@ class Packer:
         is_large = shape[axis] > width and depth * shape[axis] * size >= _LEAST_PANELLED_BYTES
         if is_large and kernel.can_cut(axis) and not all(x.moves(axis) for x in factors_of(kernel)):
             return width
-        return shape[axis] if is_scattered and shape[axis] >= _LANES // 2 else None
+        # Rows that lie a round number of bytes apart compete for a few places in the cache.
+        pitch = factor.at.strides[-1] * size
+        compete = factor.moves(axis) and pitch and pitch % _FAR_BYTES == 0 and depth > _WAYS
+        return shape[axis] if (is_scattered or compete) and shape[axis] >= _LANES // 2 else None
 
     def _packed(
         self, kernel: Kernel, factor: Load, axis: int, width: int, work: list[Work]
@@ -192,11 +197,11 @@ class Packer:
 
 
 def _crowds_the_cache(kernel: Kernel, factor: Load) -> bool:
-    """Rows that are whole pages apart compete for a few places in the cache, so copy busy ones."""
+    """A sum down a long column takes a cache line for each term, so copy a factor that is busy."""
     sizes, pitch = kernel.shape + kernel.extent, factor.at.strides[-1] * factor.dtype.itemsize
-    is_busy = math.prod(sizes) >= _LEAST_CROWDED * factor.footprint(sizes)
+    is_busy = math.prod(sizes) >= _LEAST_BUSY * factor.footprint(sizes)
     is_long = len(kernel.extent) == 1 and kernel.extent[0] >= _LEAST_CROWDED
-    return is_busy and is_long and pitch != 0 and pitch % _PAGE_BYTES == 0
+    return is_busy and is_long and pitch >= _FAR_BYTES
 
 
 def _turned_apart(kernel: Kernel, axis: int) -> tuple[Kernel, Kernel]:

@@ -83,7 +83,7 @@ class _Scheduler:
         self.viewed: set[Value] = set()
         self.uses = Counter([*program.results, *(value for _, value in program.stores)])
         self.row_major = set(self.uses)  # Any other value may lie in memory in any order.
-        self.folded = {value.args[0] for value in program.values if value.op is ops.fold}
+        self.folded = {x.args[0]: x.args[2] for x in program.values if x.op is ops.fold}
         for value in reversed(program.values):
             if value in self.row_major and value.op not in (np.transpose, *_PIECEWISE):
                 is_elementwise = value.op not in (np.matmul, ops.contract, *REDUCTIONS)
@@ -236,7 +236,9 @@ class _Scheduler:
         product = Apply(np.multiply, tuple(factors), value.dtype)
         reduction = Reduction(np.add, product, shape[len(result) :])
         must_be_copied = value in self.row_major
-        last = last_axis(Kernel(value.shape, [], reduction), must_be_copied, value in self.folded)
+        last = last_axis(
+            Kernel(value.shape, [], reduction), must_be_copied, self.folded.get(value, ())
+        )
         self._reduce(value, reduction, sorted(range(len(shape)), key=lambda axis: axis == last))
 
     def _place(self, value: Value, background: Any, pieces: list[tuple[Value, Any]]) -> None:
