@@ -131,7 +131,7 @@ def test_a_transformer_folds_by_module():
     assert len(whole.boxes) > 100 and len(folded.boxes) < 35
     boxes = {box.name: box for box in folded.boxes}
     assert "softmax" in boxes["layers.1.self_attn: MultiheadAttention"].formula
-    assert "center" in boxes["layers.0.norm1: LayerNorm"].formula
+    assert "normalize" in boxes["layers.0.norm1: LayerNorm"].formula
     assert [box.name for box in coarse.boxes if box.kind == "module"] == [
         "layers.0: TransformerEncoderLayer",
         "layers.1: TransformerEncoderLayer",

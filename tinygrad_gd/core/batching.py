@@ -94,7 +94,7 @@ def _broadcast(call: BatchedOp) -> Tensor:
     return apply(call.op, *[call.aligned(i, len(call.shape)) for i in range(len(call.args))])
 
 
-@_rule_for(ops.overwrite, ops.scale_shift)
+@_rule_for(ops.overwrite)
 def _stretched(call: BatchedOp) -> Tensor:
     """For those that take the result's shape from some of their arguments, as `a += b` does."""
     args = [call.aligned(i, len(call.shape)) for i in range(len(call.args))]
@@ -131,7 +131,7 @@ _MOVED: dict[str, Callable[[Any, int], Any]] = {  # How each parameter makes roo
 
 @_rule_for(
     ops.sum, ops.mean, ops.amax, ops.amin, ops.logsumexp, ops.euclidean_norm, ops.center,
-    ops.mean_square, ops.softmax, ops.masked_softmax, ops.log_softmax, ops.cumsum, ops.cumprod,
+    ops.softmax, ops.masked_softmax, ops.log_softmax, ops.cumsum, ops.cumprod,
     ops.prod, ops.argsort, ops.argtop, ops.argmax, ops.argmin, ops.resample, ops.cat, ops.stack,
     ops.select, ops.detach, ops.diagonal, ops.windows, ops.fold, ops.pad, ops.distances, ops.inv,
     ops.pinv, ops.det, ops.log_abs_det, ops.det_sign, ops.cholesky, ops.eigh, ops.svd,

@@ -7,6 +7,7 @@ from ..core import dtypes
 from ..core.arguments import shape_of
 from ..core.dtypes import Device
 from ..functions import Tensor, int64, ones, zeros
+from ..ops import Shape
 from . import functional as F
 from . import init
 from .functional.arguments import input_shape
@@ -26,7 +27,9 @@ class _Norm(Module):
     weight: Parameter | None
     bias: Parameter | None
 
-    def __init__(self, shape: Any, eps: float, affine: bool, bias: bool, **options: Any) -> None:
+    def __init__(
+        self, shape: int | Shape, eps: float, affine: bool, bias: bool, **options: Any
+    ) -> None:
         super().__init__()
         self.eps = eps
         dtypes.check_device(options["device"])  # Even if there are no parameters to place.
@@ -148,9 +151,9 @@ class _InstanceNorm(_TrackedNorm):
         self._check_input_dim(input)
         if input.ndim == self._ndims[0]:
             return self.forward(input.unsqueeze(0)).squeeze(0)
-        members = self.running_mean, self.running_var, self.weight, self.bias
+        operands = self.running_mean, self.running_var, self.weight, self.bias
         own = self.training or not self.track_running_stats
-        return F.instance_norm(input, *members, own, self.momentum or 0.0, self.eps)
+        return F.instance_norm(input, *operands, own, self.momentum or 0.0, self.eps)
 
 
 class InstanceNorm1d(_InstanceNorm):

@@ -9,6 +9,7 @@ from .decompositions import *
 from .distances import *
 from .effects import *
 from .elementary import *
+from .fused import *
 from .indexing import *
 from .linalg import *
 from .losses import *

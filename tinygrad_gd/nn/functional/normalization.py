@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from ... import ops
 from ...core.arguments import Dims, axis_of
 from ...core.errors import check_same_dtype
+from ...core.fused import apply_fused
 from ...core.inplace import write
 from ...core.modes import no_grad
 from ...core.tensor import apply, array_of, promote
@@ -21,24 +21,27 @@ __all__ = [
 ]  # fmt: skip
 
 
-def _check_members(what: str, input: Tensor, shape: ops.Shape, **members: Tensor | None) -> None:
-    for name, member in members.items():
-        if member is not None and array_of(member).shape != shape:
+def _check_operands(what: str, input: Tensor, shape: ops.Shape, **operands: Tensor | None) -> None:
+    for name, operand in operands.items():
+        if operand is not None and array_of(operand).shape != shape:
             raise RuntimeError(
                 f"{what} of an input of shape {tuple(input.shape)} needs a {name} of shape "
-                f"{shape}, not {tuple(member.shape)}. Give the layer the size of that axis."
+                f"{shape}, not {tuple(operand.shape)}. Give the layer the size of that axis."
             )
-    check_same_dtype(what, input=input, **members)
+    check_same_dtype(what, input=input, **operands)
 
 
-def _affine(x: Tensor, scale: Tensor | None, shift: Tensor | None) -> Tensor:
-    if shift is None:
-        return x if scale is None else x * scale
-    return x + shift if scale is None else apply(ops.scale_shift, x, scale, shift)
-
-
-def _unit_rms(x: Tensor, axes: ops.Shape, eps: float) -> Tensor:
-    return x * apply(ops.inverse_deviation, apply(ops.mean_square, x, axes), float(eps))
+def _normalized(
+    input: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    shapes: tuple[ops.Shape, ops.Shape],
+    axes: ops.Shape,
+    eps: float,
+    centers: bool = True,
+) -> list[Tensor]:
+    args = dense_floats(input), weight, bias, shapes, axes, float(eps), centers
+    return apply_fused(ops.normalize, *args)
 
 
 def _last_axes(input: Tensor, sizes: Sequence[int]) -> ops.Shape:
@@ -59,9 +62,9 @@ def layer_norm(
 ) -> Tensor:
     """Bring the last axes to mean 0 and variance 1, then scale and shift each element."""
     axes = _last_axes(input, normalized_shape)
-    _check_members("layer_norm", input, tuple(normalized_shape), weight=weight, bias=bias)
-    centered = apply(ops.center, dense_floats(input), axes)
-    return _affine(_unit_rms(centered, axes, eps), weight, bias)
+    shape = array_of(input).shape
+    _check_operands("layer_norm", input, shape[axes[0] :], weight=weight, bias=bias)
+    return _normalized(input, weight, bias, (shape, shape[axes[0] :]), axes, eps)[0]
 
 
 def rms_norm(
@@ -72,23 +75,17 @@ def rms_norm(
 ) -> Tensor:
     """Like `layer_norm`, but without subtracting the mean or adding a bias."""
     axes = _last_axes(input, normalized_shape)
-    _check_members("rms_norm", input, tuple(normalized_shape), weight=weight)
-    x = dense_floats(input)
-    eps = float(np.finfo(array_of(x).dtype).eps if eps is None else eps)
-    return _affine(_unit_rms(x, axes, eps), weight, None)
+    shape, x = array_of(input).shape, dense_floats(input)
+    _check_operands("rms_norm", input, shape[axes[0] :], weight=weight)
+    eps = float(np.finfo(array_of(x).dtype).eps) if eps is None else eps
+    return _normalized(x, weight, None, (shape, shape[axes[0] :]), axes, eps, centers=False)[0]
 
 
-def _check_channels(what: str, input: Tensor, **members: Tensor | None) -> None:
+def _check_channels(what: str, input: Tensor, **operands: Tensor | None) -> None:
     shape = input_shape(input)
     if len(shape) < 2:
         raise ValueError(f"{what} takes an input of shape (batch, channels, ...), not {shape}.")
-    _check_members(what, input, shape[1:2], **members)
-
-
-def _against_channels(input: Tensor, *vectors: Tensor | None) -> list[Any]:
-    """Shape vectors with one number for each channel to broadcast against the input."""
-    column = (-1,) + (1,) * (input.ndim - 2)
-    return [x if x is None or len(column) == 1 else apply(ops.reshape, x, column) for x in vectors]
+    _check_operands(what, input, shape[1:2], **operands)
 
 
 def _tracked_norm(
@@ -107,46 +104,33 @@ def _tracked_norm(
     _check_channels(
         what, input, running_mean=running_mean, running_var=running_var, weight=weight, bias=bias
     )
-    input, axes = dense_floats(input), (*first_axes, *range(2, input.ndim))
+    shape, axes = array_of(input).shape, (*first_axes, *range(2, input.ndim))
+    column = shape[1], *[1] * (len(shape) - 2)  # Like this, a vector broadcasts over the channels.
     if (running_mean is None) != (running_var is None) or (running_mean is None and not training):
         raise ValueError(f"{what} needs both running_mean and running_var, or in training neither.")
     momentum = momentum if isinstance(momentum, Tensor) else float(momentum)
     if eps < 0 or (eps == 0 and training and what == "batch_norm"):
         raise ValueError(f"{what} needs an eps above 0, such as 1e-5, but got {eps}.")
-    if training:
-        count = math.prod(array_of(input).shape[axis] for axis in axes)
-        if count == 1:
-            raise ValueError(
-                "Expected more than 1 value per channel when training, but the input has shape "
-                f"{tuple(input.shape)}. Call model.eval() to predict, or pass drop_last=True to "
-                "the DataLoader if this is a last batch of one."
-            )
-        centered = apply(ops.center, input, axes)
-        variance = apply(ops.mean_square, centered, axes)
-        if running_mean is not None and running_var is not None and input.numel():
-            with no_grad():
-                total = apply(ops.sum, input, axes, True)
-                unbiased = count / (count - 1)
-                write(
-                    running_mean,
-                    apply(ops.moving_average, running_mean, total, momentum, 1 / count),
-                )
-                write(
-                    running_var,
-                    apply(ops.moving_average, running_var, variance, momentum, unbiased),
-                )
-    else:
-        mean, var = _against_channels(input, running_mean, running_var)
-        centered, variance = input - mean.detach(), var.detach()
-    return _standardized(centered, variance, eps, *_against_channels(input, weight, bias))
-
-
-def _standardized(
-    centered: Tensor, variance: Tensor, eps: float, weight: Tensor | None, bias: Tensor | None
-) -> Tensor:
-    """The weight joins the scale while that is small, which saves a pass over the input."""
-    scale = apply(ops.inverse_deviation, variance, float(eps))
-    return _affine(centered, scale if weight is None else scale * weight, bias)
+    if not training and running_mean is not None and running_var is not None:
+        scale = (running_var.detach() + eps).rsqrt()
+        scale = (scale if weight is None else scale * weight).reshape(column)
+        mean = running_mean.detach().reshape(column).clone()  # Training may move it meanwhile.
+        shift = 0 if bias is None else bias.reshape(column)
+        return apply(ops.standardize, dense_floats(input), mean, scale, shift)
+    count = math.prod([shape[axis] for axis in axes])
+    if count == 1:
+        raise ValueError(
+            "Expected more than 1 value per channel when training, but the input has shape "
+            f"{shape}. Call model.eval() to predict, or pass drop_last=True to the DataLoader if "
+            "this is a last batch of one."
+        )
+    output, variance, mean = _normalized(input, weight, bias, (shape, column), axes, eps)
+    if running_mean is not None and running_var is not None and 0 not in shape:
+        unbiased = count / (count - 1)
+        with no_grad():
+            write(running_mean, apply(ops.moving_average, running_mean, mean, momentum, 1.0))
+            write(running_var, apply(ops.moving_average, running_var, variance, momentum, unbiased))
+    return output
 
 
 def batch_norm(
@@ -162,8 +146,8 @@ def batch_norm(
     """Bring each channel, over the whole batch, to mean 0 and variance 1; then scale and shift."""
     if input_shape(input) == (0,):
         return input.clone()
-    members = running_mean, running_var, weight, bias
-    return _tracked_norm("batch_norm", (0,), input, *members, training, momentum, eps)
+    operands = running_mean, running_var, weight, bias
+    return _tracked_norm("batch_norm", (0,), input, *operands, training, momentum, eps)
 
 
 def instance_norm(
@@ -177,8 +161,8 @@ def instance_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """Like `batch_norm`, but each example is normalised alone."""
-    members = running_mean, running_var, weight, bias
-    return _tracked_norm("instance_norm", (), input, *members, use_input_stats, momentum, eps)
+    operands = running_mean, running_var, weight, bias
+    return _tracked_norm("instance_norm", (), input, *operands, use_input_stats, momentum, eps)
 
 
 def group_norm(
@@ -194,11 +178,8 @@ def group_norm(
     if num_groups < 1 or shape[1] % num_groups:
         raise RuntimeError(f"{shape[1]} channels do not divide into {num_groups} equal groups.")
     channels = num_groups, shape[1] // num_groups
-    weight, bias = (None if x is None else x.reshape(*channels, 1) for x in (weight, bias))
-    groups = dense_floats(input).reshape(shape[0], *channels, math.prod(shape[2:]))
-    centered = apply(ops.center, groups, (2, 3))
-    variance = apply(ops.mean_square, centered, (2, 3))
-    return _standardized(centered, variance, eps, weight, bias).reshape(shape)
+    shapes = (shape[0], *channels, math.prod(shape[2:])), (*channels, 1)
+    return _normalized(input, weight, bias, shapes, (2, 3), eps)[0]
 
 
 def normalize(input: Tensor, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12) -> Tensor:
