@@ -12,6 +12,7 @@ from tinygrad_gd import ops
 from tinygrad_gd.common.trees import leaves
 from tinygrad_gd.core.tensor import apply
 from tinygrad_gd.nn import functional as F
+from tinygrad_gd.nn.scan import scan
 from tinygrad_gd.testing.tape import ON_SYMMETRIC_MATRICES, observing
 
 LABELS = [2, 0, 2]
@@ -22,6 +23,14 @@ def assigned(x, y):
     z[LABELS] = y
     z[0, 1:] = y[1, 0]
     return z.clone().copy_(z[1])
+
+
+def scanned(x, y, kind, gates, way):
+    """Three steps of one sequence, whose state has two elements."""
+    rows, weight = tg.cat([x, y, x * y], 1)[:, None], tg.cat([y, x, x - y])[: 2 * gates, :2]
+    c = y[:1, 1:] if kind == "lstm" else None
+    bias, h = y.flatten()[: 2 * gates], x[:1, 1:]
+    return scan(rows[..., : 2 * gates], weight, bias, h, c, ops.CELLS[kind], way)
 
 
 # Each takes two 3×3 matrices. A primitive whose every argument has a rule needs no entry here.
@@ -52,6 +61,8 @@ CALLS = [
     lambda x, y: ops.normalize(x, y[0], y[1], ((3, 3), (3,)), (1,), 0.1, True),
     lambda x, y: ops.normalize(x, None, None, ((3, 3), (3,)), (1,), 0.1, False),
     lambda x, y: (F.batch_norm(x, y[2], y[2].exp(), y[0], y[1]), x.var(0)),
+    lambda x, y: (scanned(x, y, "tanh", 1, 1), scanned(x, y, "relu", 1, -1)),
+    lambda x, y: (scanned(x, y, "gru", 3, -1), scanned(x, y, "lstm", 4, 1)),
     lambda x, y: F.scaled_dot_product_attention(x, y, x, attn_mask=tg.eye(3) == 0),
     lambda x, y: F.conv2d(x[None, None], y[None, None, :2, :2], x[0, :1], padding=1),
     lambda x, y: F.conv_transpose1d(x[None], y[:, None], stride=2),

@@ -10,9 +10,10 @@ import pytest
 import tinygrad_gd as tg
 from tinygrad_gd import nn, ops
 from tinygrad_gd.core import kernels, modes
+from tinygrad_gd.core.fused import apply_fused
 from tinygrad_gd.nn import functional as F
 from tinygrad_gd.nn.functional import classification
-from tinygrad_gd.nn.lstm_scan import LSTMScan
+from tinygrad_gd.nn.scan import scan
 
 pytest.importorskip("llvmlite")
 from tinygrad_gd.compiler import standalone
@@ -49,6 +50,10 @@ def random(*shape, seed=0, dtype=np.float32):
     return tg.tensor(np.random.default_rng(seed).standard_normal(shape).astype(dtype))
 
 
+def scanning(kind, way):
+    return lambda x, w, b, h, c=None: apply_fused(scan, x, w, b, h, c, ops.CELLS[kind], way)[0]
+
+
 LABELS = tg.tensor([3, 0, -100, 18, 7])
 CASES = {
     "broadcast": (lambda a, b: (a * b + b).relu(), [(5, 7, 19), (7, 1)]),
@@ -60,7 +65,9 @@ CASES = {
     "upward": (lambda x, w: F.conv_transpose2d(x, w, None, 2, 1), [(2, 3, 4, 5), (3, 2, 4, 4)]),
     "pooling": (lambda x: F.max_pool2d(x.round(), 3, 2, 1), [(2, 3, 9, 8)]),
     "norm": (lambda x, w, b: F.layer_norm(x, (19,), w, b), [(6, 19), (19,), (19,)]),
-    "lstm": (LSTMScan.apply, [(4, 3, 20), (3, 5), (3, 5), (20, 5)]),
+    "lstm": (scanning("lstm", 1), [(4, 3, 20), (20, 5), (20,), (3, 5), (3, 5)]),
+    "gru": (scanning("gru", -1), [(4, 3, 15), (15, 5), (15,), (3, 5)]),
+    "elman": (scanning("tanh", 1), [(4, 3, 5), (5, 5), (5,), (3, 5)]),
     "gelu": (F.gelu, [(6, 19)]),
     "cross entropy": (lambda x: F.cross_entropy(x, LABELS), [(5, 19)]),
 }

@@ -36,6 +36,6 @@ def test_right_graphs_raise_no_alarm():
     assert counts["right"] == counts["graphs"] == 50
 
 
-def test_the_lstm_function_to_second_order():
+def test_the_lstm_layer_to_second_order():
     lstm, x = tg.nn.LSTM(2, 2), tg.randn(3, 1, 2, requires_grad=True)
     assert tg.autograd.gradgradcheck(lambda x, *_: lstm(x), (x, *lstm.parameters()))

@@ -18,7 +18,7 @@ def apply_fused(op: Fused, *args: Any) -> list[Tensor]:
             result, *kept = op.whole(*args)
     else:
         arrays = [arg._array if isinstance(arg, Tensor) else arg for arg in args]
-        result, *kept = map(wrap, QUIET.copy().run(_results, op.whole, arrays))
+        result, *kept = map(wrap, QUIET.copy().run(results_of, op.whole, arrays))
     needs_grad = [node_of(arg) is not None if isinstance(arg, Tensor) else None for arg in args]
     if True in needs_grad and mode.grad_enabled:
         node = FusedNode(op, op.recipe_for(*needs_grad), args, result)
@@ -26,7 +26,8 @@ def apply_fused(op: Fused, *args: Any) -> list[Tensor]:
     return [result, *kept]
 
 
-def _results(function: ArrayFunction, values: list[Any]) -> tuple[Array, ...]:
+def results_of(function: ArrayFunction, values: list[Any]) -> tuple[Array, ...]:
+    """Call a function of arrays, which may have a kernel. It always gives a tuple."""
     results = mode.tool.derive(function, values)
     return results if type(results) is tuple else (results,)  # A kernel unwraps a single one.
 
@@ -51,7 +52,8 @@ class FusedNode(OpNode):
         else:
             kept = self.kept if revive else [x._array for x in self.kept]
         needs = tuple([position in parents for position in range(len(args))])
-        return list(zip(parents.values(), _results(self.op.backward, [grad, needs, *args, *kept])))
+        shares = results_of(self.op.backward, [grad, needs, *args, *kept])
+        return list(zip(parents.values(), shares, strict=True))
 
     def release(self) -> None:
         super().release()

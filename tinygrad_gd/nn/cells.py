@@ -1,17 +1,12 @@
-"""One time step of each recurrent network.
-
-A step takes `x`, the input's share of the gates, then the state as a tuple, and the recurrent
-weight and bias. The input's share comes ready made, since one product gives it for all steps.
-"""
+"""Recurrent cells, which take one time step. `ops/recurrence.py` has their mathematics."""
 
 import math
-from collections.abc import Callable
 from typing import Any, ClassVar
 
+from .. import ops
 from ..core import dtypes
 from ..core.dtypes import Device
 from ..core.errors import check_same_dtype
-from ..core.tensor import array_of
 from ..functions import Tensor, empty
 from . import functional as F
 from . import init
@@ -20,45 +15,20 @@ from .parameter import Parameter
 
 __all__ = ["RNNCell", "GRUCell", "LSTMCell"]
 
-State = tuple[Tensor, ...]
-Step = Callable[[Tensor, State, Tensor, Tensor | None], State]
+type State = tuple[Tensor, ...]
 
 
-def tanh_step(x: Tensor, state: State, weight: Tensor, bias: Tensor | None) -> State:
-    return ((x + F.linear(state[0], weight, bias)).tanh(),)
-
-
-def relu_step(x: Tensor, state: State, weight: Tensor, bias: Tensor | None) -> State:
-    return ((x + F.linear(state[0], weight, bias)).relu(),)
-
-
-def gru_step(x: Tensor, state: State, weight: Tensor, bias: Tensor | None) -> State:
-    (h,), n = state, array_of(weight).shape[1]
-    recurrent = F.linear(h, weight, bias)
-    gates = (x[:, : 2 * n] + recurrent[:, : 2 * n]).sigmoid()
-    reset, keep = gates[:, :n], gates[:, n:]
-    candidate = (x[:, 2 * n :] + reset * recurrent[:, 2 * n :]).tanh()
-    return (candidate + keep * (h - candidate),)
-
-
-def lstm_step(x: Tensor, state: State, weight: Tensor, bias: Tensor | None) -> State:
-    h, c = state
-    admit, keep, candidate, reveal = (x + F.linear(h, weight, bias)).chunk(4, 1)
-    c = keep.sigmoid() * c + admit.sigmoid() * candidate.tanh()
-    return reveal.sigmoid() * c.tanh(), c
-
-
-def plain_step(nonlinearity: str) -> Step:
+def checked_nonlinearity(nonlinearity: str) -> str:
     if nonlinearity not in ("tanh", "relu"):
         raise ValueError(f"nonlinearity must be 'tanh' or 'relu', not {nonlinearity!r}.")
-    return tanh_step if nonlinearity == "tanh" else relu_step
+    return nonlinearity
 
 
 class Recurrent(Module):
     """What the cells share with the layers that run them over a sequence."""
 
     gates: ClassVar[int]
-    _step: Step
+    _kind: str  # Its name in `ops.CELLS`.
     _shown: ClassVar[dict[str, Any]]  # The options that `repr` names, unless they have this value.
 
     def __init__(self, input_size: int, hidden_size: int, bias: bool) -> None:
@@ -100,6 +70,10 @@ class Recurrent(Module):
             )
         check_same_dtype(type(self).__name__, input=input, h=state[0], c=state[-1])
         return state
+
+    def _step(self, x: Tensor, state: State, weight: Tensor, bias: Tensor | None) -> State:
+        returned: State = ops.CELLS[self._kind].step(x, weight, bias, *state)
+        return returned[: len(state)]
 
     def extra_repr(self) -> str:
         changed = [
@@ -146,16 +120,16 @@ class RNNCell(_Cell):
         device: Device = None, dtype: dtypes.dtype | None = None,
     ) -> None:  # fmt: skip
         super().__init__(input_size, hidden_size, bias, device, dtype)
-        self.nonlinearity, self._step = nonlinearity, plain_step(nonlinearity)
+        self.nonlinearity = self._kind = checked_nonlinearity(nonlinearity)
 
 
 class GRUCell(_Cell):
     """Return the next state of a gated recurrent unit."""
 
-    gates, _step = 3, staticmethod(gru_step)
+    gates, _kind = 3, "gru"
 
 
 class LSTMCell(_Cell):
     """Return the next output and memory, (h, c), of a long short-term memory."""
 
-    gates, _step = 4, staticmethod(lstm_step)
+    gates, _kind = 4, "lstm"

@@ -4,14 +4,17 @@ import itertools
 import math
 from typing import Any, ClassVar
 
+from .. import ops
 from ..core import dtypes
 from ..core.dtypes import Device
+from ..core.errors import check_same_dtype
+from ..core.fused import apply_fused
 from ..functions import Tensor, cat, empty, stack
 from . import functional as F
-from .cells import GRUCell, LSTMCell, Recurrent, RNNCell, State, gru_step, lstm_step, plain_step
+from .cells import GRUCell, LSTMCell, Recurrent, RNNCell, State, checked_nonlinearity
 from .functional.dropout import check_probability
-from .lstm_scan import LSTMScan
 from .parameter import Parameter
+from .scan import scan
 from .utils.rnn import PackedSequence
 
 __all__ = ["RNNBase", "RNN", "GRU", "LSTM", "RNNCell", "GRUCell", "LSTMCell"]
@@ -125,11 +128,11 @@ class RNNBase(Recurrent):
     ) -> tuple[Tensor, State]:
         """Run one layer in one direction."""
         weight, bias = (vars(self)[name + suffix] for name in ("weight_ih", "bias_ih"))
-        data, backwards = F.linear(data, weight, bias), suffix.endswith("reverse")
+        data, way = F.linear(data, weight, bias), -1 if suffix.endswith("reverse") else 1
         # A block is a stretch of time in which no sequence ends: (steps, sequences).
         shapes = [(len(list(run)), size) for size, run in itertools.groupby(sizes)]
         blocks = data.split([math.prod(shape) for shape in shapes]) if shapes[1:] else [data]
-        way, outputs, ended = -1 if backwards else 1, [], []
+        outputs, ended = [], []
         state = tuple(part[: sizes[::way][0]] for part in start)
         for block, (steps, size) in list(zip(blocks, shapes))[::way]:
             if size < (rows := len(state[0])):  # The shortest sequences are over.
@@ -137,21 +140,26 @@ class RNNBase(Recurrent):
                 state = tuple(part[:size] for part in state)
             elif size > rows:  # Going backwards, more of them begin.
                 state = tuple(cat([part, new[rows:size]]) for part, new in zip(state, start))
-            x = block.reshape(steps, size, data.shape[1])
-            output, state = self._scan(suffix, x.flip(0) if backwards else x, state)
-            outputs.append((output.flip(0) if backwards else output).flatten(0, 1))
-        return cat(outputs[::way]), tuple(map(cat, zip(state, *reversed(ended))))
+            output, state = self._scan(suffix, block.unflatten(0, (steps, size)), state, way)
+            outputs.append(output.flatten(0, 1))
+        output = cat(outputs[::way]) if shapes[1:] else outputs[0]
+        return output, tuple(map(cat, zip(state, *reversed(ended)))) if ended else state
 
-    def _scan(self, suffix: str, x: Tensor, state: State) -> tuple[Tensor, State]:
-        """Take one step for each x[t]. Return all the outputs, and the last state."""
+    def _scan(self, suffix: str, x: Tensor, state: State, way: int) -> tuple[Tensor, State]:
+        """Take one step for each x[t], either way. Return all the outputs, and the last state."""
         weight, bias = (vars(self)[name + suffix] for name in ("weight_hh", "bias_hh"))
+        check_same_dtype(type(self).__name__, input=x, weight=weight, bias=bias)
+        if not self.proj_size:
+            h, c = (*state, None)[:2]
+            rows = apply_fused(scan, x, weight, bias, h, c, ops.CELLS[self._kind], way)[0]
+            last = rows[len(x) - 1 if way == 1 else 0]
+            return (rows, (last,)) if c is None else (rows[:-1], (last, rows[-1]))
         outputs = []
-        for row in x.unbind():
-            state = self._step(row, state, weight, bias)
-            if self.proj_size:
-                state = F.linear(state[0], vars(self)["weight_hr" + suffix]), state[1]
+        for row in x.unbind()[::way]:
+            h, c = self._step(row, state, weight, bias)
+            state = F.linear(h, vars(self)["weight_hr" + suffix]), c
             outputs.append(state[0])
-        return cat(outputs).reshape(len(outputs), *state[0].shape), state
+        return stack(outputs[::way]), state
 
 
 def _reordered(state: State, order: Tensor | None) -> State:
@@ -168,23 +176,16 @@ class RNN(RNNBase):
         *args: Any, **options: Any,
     ) -> None:  # fmt: skip
         super().__init__(input_size, hidden_size, num_layers, *args, **options)
-        self.nonlinearity, self._step = nonlinearity, plain_step(nonlinearity)
+        self.nonlinearity = self._kind = checked_nonlinearity(nonlinearity)
 
 
 class GRU(RNNBase):
     """A gated recurrent unit, whose gates choose how much of the state each step replaces."""
 
-    gates, _step = 3, staticmethod(gru_step)
+    gates, _kind = 3, "gru"
 
 
 class LSTM(RNNBase):
     """A long short-term memory. Its state is the pair (h, c) of output and memory."""
 
-    gates, _step = 4, staticmethod(lstm_step)
-
-    def _scan(self, suffix: str, x: Tensor, state: State) -> tuple[Tensor, State]:
-        if self.proj_size:
-            return super()._scan(suffix, x, state)
-        weight, bias = (vars(self)[name + suffix] for name in ("weight_hh", "bias_hh"))
-        states = LSTMScan.apply(x if bias is None else x + bias, *state, weight)
-        return states[0, 1:], states[:, -1].unbind()
+    gates, _kind = 4, "lstm"

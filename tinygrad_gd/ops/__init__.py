@@ -18,6 +18,7 @@ from .neural import *
 from .normalization import *
 from .pointwise import *
 from .primitives import *
+from .recurrence import *
 from .reductions import *
 from .resampling import *
 from .scans import *

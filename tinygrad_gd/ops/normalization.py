@@ -36,7 +36,7 @@ def normalize(
 
 
 def _centered(x: Array, middle: Array, axes: Shape) -> Array:
-    """Subtract a float64 mean. What rounding takes from a large one is not small beside x − mean."""
+    """Subtract a float64 mean in two parts. If it is large, x − mean is lost in its rounding."""
     if middle is None:
         return x
     if x.dtype == middle.dtype:
