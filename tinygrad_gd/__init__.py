@@ -50,7 +50,8 @@ from .functions.unary import *
 
 __version__ = "0.1.0"
 
-# These load on first use: some subpackages, and some names from them.
+# These load on first use: some subpackages, and some names from them. With `lazy import` they would
+# stand here unloaded, and the compiler's guards would take a step's `self.training` for one.
 _LAZY_MODULES = {
     "compiler", "distributed", "distributions", "explain", "func", "random", "serialization",
     "testing", "training",
@@ -88,8 +89,10 @@ else:
 
     def __getattr__(name: str) -> _typing.Any:
         if name in _LAZY_MODULES:
-            _paths.extend(module := _importlib.import_module(f".{name}", __name__))
-            return module
+            return _importlib.import_module(f".{name}", __name__)
         if name in _LAZY_NAMES:
             return getattr(__getattr__(_LAZY_NAMES[name]), name)
         return _paths.look_up(__name__, name)
+
+
+_paths.install()

@@ -4,6 +4,8 @@ import functools
 import importlib
 import pickle
 import pkgutil
+import subprocess
+import sys
 
 import pytest
 
@@ -46,6 +48,17 @@ def test_gpu_settings_leave_the_stream_alone(monkeypatch):
 def test_import_paths(statement, attribute):
     exec(statement, scope := {})
     assert scope["found"] is eval(f"tg.{attribute}")
+
+
+@pytest.mark.parametrize("options", [[], ["-X", "lazy_imports=all"]])
+def test_paths_and_methods_are_there_however_the_parts_were_loaded(options):
+    program = """
+import tinygrad_gd as tg, tinygrad_gd.distributions
+tg.fit  # It loads the compiler.
+print(tg.compiler.is_compiling(), tg.distributions.normal.Normal(0, 2).stddev, tg.ones(2).mean())
+"""
+    printed = subprocess.check_output([sys.executable, *options, "-c", program], text=True)
+    assert printed.strip() == "False tensor(2.) tensor(1.)"
 
 
 @pytest.mark.parametrize("path", [*paths.VIEWS, *paths.NAMES])

@@ -73,6 +73,22 @@ def test_torch_means_this_library_in_spawned_processes_too(run):
     assert printed == "tinygrad_gd.core.tensor" and "has no torch.nn.misspelt" in error, error
 
 
+def test_a_lazy_import_of_torch_works_in_the_default_kind_of_process(run):
+    source = """
+lazy import torch.nn.functional as F
+import multiprocessing
+
+def in_child():
+    return F.__name__
+
+if __name__ == "__main__":
+    with multiprocessing.Pool(1) as pool:
+        print(pool.apply(in_child), in_child())
+"""
+    _, printed, error = run(source)
+    assert printed.split() == ["tinygrad_gd.nn.functional"] * 2, error
+
+
 def test_the_import_alone_does_the_same_and_says_how_to_install_torchvision(run):
     source = """
 import importlib.machinery, importlib.util, sys, tinygrad_gd

@@ -10,7 +10,6 @@ from types import ModuleType
 from typing import Any
 
 from ..common.packages import OURS
-from .paths import extend
 
 PYTORCH_VERSION = "2.16.0"  # The release whose behaviour the tests compare with.
 
@@ -91,7 +90,5 @@ def install() -> None:
     sys.path.insert(1, str(Path(__file__).with_name("spawned")))
     own = package.__version__  # Programs ask which PyTorch this is.
     vars(package)["__version__"] = Version(f"{PYTORCH_VERSION}+{OURS}.{own}")
-    for name in "compiler", "distributed", "distributions", "serialization":
-        extend(importlib.import_module(f"{OURS}.{name}"))
     importlib.import_module(".subclasses", __package__)
     importlib.import_module(".storage", __package__)

@@ -7,7 +7,7 @@ import functools
 import importlib
 import pkgutil
 import sys
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 from typing import Any
 
@@ -76,6 +76,8 @@ _NAMES = {
 }
 VIEWS = {path: source for source, paths in _VIEWS.items() for path in paths.split()}
 NAMES = {path: source for source, paths in _NAMES.items() for path in paths.split()}
+# The modules that those paths lead through.
+_OWNERS = {f"{OURS}.{path}".rpartition(".")[0] for path in (*VIEWS, *NAMES, *REASONS)}
 
 
 def _is_protocol(name: str) -> bool:
@@ -102,12 +104,24 @@ def extend(module: ModuleType) -> None:
     vars(module).setdefault("__path__", [])  # Only a package can be imported from.
 
 
-class Finder:
-    """Python asks this last, about a module that it found nowhere."""
+class _ExtendingLoader(SourceFileLoader):
+    def exec_module(self, module: ModuleType) -> None:
+        super().exec_module(module)
+        extend(module)
 
-    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
-        package, _, below = name.partition(".")
-        if package == OURS and below not in NAMES and (below in VIEWS or is_left_out(below)):
+
+class _Finder:
+    """Makes the modules that have no file, and extends the owners that load after the package."""
+
+    def find_spec(self, name: str, path: Any, target: object = None) -> ModuleSpec | None:
+        if not name.startswith(f"{OURS}."):
+            return None
+        if spec := PathFinder.find_spec(name, path):
+            if name in _OWNERS and isinstance(spec.loader, SourceFileLoader):
+                spec.loader = _ExtendingLoader(name, spec.loader.path)
+            return spec
+        below = name.partition(".")[2]
+        if below not in NAMES and (below in VIEWS or is_left_out(below)):
             return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
         return None
 
@@ -127,7 +141,7 @@ class Finder:
         extend(module)
 
 
-sys.meta_path.append(Finder())
-for _owner in {path.rpartition(".")[0] for path in (*VIEWS, *NAMES, *REASONS)}:
-    if _module := sys.modules.get(f"{OURS}.{_owner}"):
-        extend(_module)
+def install() -> None:
+    sys.meta_path.insert(sys.meta_path.index(PathFinder), _Finder())
+    for owner in _OWNERS & sys.modules.keys():
+        extend(sys.modules[owner])

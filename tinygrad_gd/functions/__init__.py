@@ -2,7 +2,7 @@
 
 from ..core.dtypes import *
 from ..core.tensor import Tensor as Tensor
-from . import methods as methods
+from . import methods
 from .comparisons import *
 from .conversion import *
 from .creation import *
@@ -23,3 +23,5 @@ from .shorthands import *
 from .sorting import *
 from .statistics import *
 from .unary import *
+
+methods.attach()

@@ -323,6 +323,7 @@ class Methods(UnaryMethods):
     __primitive__ = staticmethod(apply)
 
 
-for name, method in vars(Methods).items():
-    if name not in vars(Tensor) and name != "__weakref__":
-        setattr(Tensor, name, getattr(method, "as_method", method))
+def attach() -> None:
+    for name, method in vars(Methods).items():
+        if name not in vars(Tensor) and name != "__weakref__":
+            setattr(Tensor, name, getattr(method, "as_method", method))
