@@ -50,6 +50,7 @@ table = tg.arange(12.0).reshape(3, 4)
         {0: (1, [2]), "0": {3}, (1, "a"): b"\xff\0", None: 1.5, 2.5: frozenset([1])},
         {"a.b": table, "a": {"b": -table}, "": table + 1, "__metadata__": table + 2},
         {"tensor": ["x", False]}, {"tied": table, "again": table}, OrderedDict(b=1, a=table),
+        frozendict(a=table, b={frozendict(c=1): 2}),
         Counter([3, 3, 5]), [table.shape, table.dtype, table.device],
         [np.float64(0.1), np.float32(0.1), np.int64(3), np.bool_(True), np.array(2.0)],
         np.arange(6, dtype=np.uint16).reshape(2, 3)[::-1].T, np.random.RandomState(0).get_state(),

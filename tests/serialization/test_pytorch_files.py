@@ -55,6 +55,7 @@ def test_plain_values_and_numpy(across, torch):
     table = np.arange(6).reshape(2, 3)
     plain = [{1: (), (2, "a"): frozenset([3])}, {4}, b"", -(2**80), float("inf"), [*range(3000)]]
     plain += [table, table.T, table[:0], np.float32(0.1), np.bool_(True), np.array(2.5)]
+    plain += [frozendict(), frozendict(a={frozendict(b=1): 2})]
     assert repr(across(plain)) == repr(plain)
     assert across(table.astype(">f4")).tolist() == table.tolist()
     assert across(defaultdict(list, loss=[1.0])) == {"loss": [1.0]}

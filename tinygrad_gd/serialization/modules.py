@@ -11,7 +11,7 @@ from .. import functions, nn
 from ..nn import Module, Parameter
 from .memory import Unreadable, damaged
 
-# Where a module keeps its members, and what each may be.
+# Where a module keeps its tensors and layers, and what each may be.
 REGISTRIES = {"_parameters": Parameter, "_buffers": functions.Tensor, "_modules": Module}
 
 # The functions that a module may hold, as a Transformer does its activation.
@@ -48,7 +48,7 @@ def required_class(name: str) -> type[Module]:
 
 
 def parts_of(module: Module) -> list[dict[str, Any]]:
-    """Return the plain attributes, and then the members in each registry."""
+    """Return the plain attributes, and then each registry."""
     registries = [dict(vars(module)[name]) for name in REGISTRIES]
     listed = set(REGISTRIES).union(*registries)
     return [{name: x for name, x in vars(module).items() if name not in listed}, *registries]
@@ -56,8 +56,8 @@ def parts_of(module: Module) -> list[dict[str, Any]]:
 
 def restore(module: Module, parts: list[dict[str, Any]]) -> None:
     attributes, *registries = parts
-    for members, kind in zip(registries, REGISTRIES.values(), strict=True):
-        if not all(isinstance(member, kind | None) for member in members.values()):
+    for registry, kind in zip(registries, REGISTRIES.values(), strict=True):
+        if not all(isinstance(x, kind | None) for x in registry.values()):
             raise damaged(f"a module's member is not a {kind.__name__}")
     Module.__setstate__(module, attributes | dict(zip(REGISTRIES, registries)))
 

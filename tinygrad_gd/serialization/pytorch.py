@@ -95,15 +95,15 @@ class _Reader:
 
     def zipped(self) -> Any:
         archive = zipfile.ZipFile(io.BytesIO(self.data))
-        members = {info.filename.partition("/")[2]: info for info in archive.infolist()}
-        if "data.pkl" not in members:
+        entries = {info.filename.partition("/")[2]: info for info in archive.infolist()}
+        if "data.pkl" not in entries:
             raise Unreadable(
                 "it is a zip archive without the data.pkl that torch.save writes. If a checkpoint "
                 "is inside, unpack it; open a .npz file with numpy.load."
             )
 
         def read(name: str) -> bytes:
-            info = members[name]
+            info = entries[name]
             if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
                 raise damaged("its compression is unknown")  # The others take no limit on size.
             self.allowance.spend(info.file_size)
@@ -111,7 +111,7 @@ class _Reader:
                 return member.read(info.file_size)
 
         result = self.unpickler.load(io.BytesIO(read("data.pkl")))
-        order = ">" if "byteorder" in members and read("byteorder") == b"big" else "<"
+        order = ">" if "byteorder" in entries and read("byteorder") == b"big" else "<"
         for key in list(self.blocks):
             self._fill(key, read(f"data/{key}"), order)
         return result

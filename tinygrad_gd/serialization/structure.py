@@ -23,7 +23,7 @@ VERSIONS = PLAIN, WITH_MODULES = "1", "2"
 VERSION_KEY, STRUCTURE_KEY = "tinygrad_gd.version", "tinygrad_gd.structure"
 
 _SEQUENCES = {kind.__name__: kind for kind in (tuple, set, frozenset, bytes, Size)}
-_MAPPINGS = {kind.__name__: kind for kind in (dict, OrderedDict, Counter)}
+_MAPPINGS = {kind.__name__: kind for kind in (dict, frozendict, OrderedDict, Counter)}
 
 type Keys = tuple[object, ...]  # The way through the nest to a value.
 type Place = tuple[str, int, list[int], list[int]]  # Block, offset, shape and strides.

@@ -76,6 +76,7 @@ _LITERALS = {
     "SHORT_BINBYTES", "BINBYTES8",
 }  # fmt: skip
 _COUNTS = {"TUPLE1": 1, "TUPLE2": 2, "TUPLE3": 3, "APPEND": 1, "SETITEM": 2}
+_CONTAINERS = list, tuple, set, frozenset, dict, frozendict
 _LEAVES = type(None), int, float, str, bytes, Tensor, dtype, device, np.ndarray, np.generic
 
 
@@ -91,6 +92,7 @@ class Unpickler:
             "collections.defaultdict": lambda factory=None: {},
             "builtins.set": lambda items=(): set(map(self._key, listed(items))),
             "builtins.frozenset": lambda items=(): frozenset(map(self._key, listed(items))),
+            "builtins.frozendict": lambda items={}: frozendict(self._filled({}, items.items())),
             "builtins.bytes": lambda: b"",
             "_codecs.encode": _encoded,
             "numpy.dtype": lambda code, align, copy: _NumpyType(code),
@@ -173,7 +175,7 @@ class Unpickler:
         else:
             self._filled(self.stack[-1], zip(items[::2], items[1::2], strict=True))
 
-    def _filled(self, mapping: object, pairs: Iterable[Any]) -> object:
+    def _filled(self, mapping: object, pairs: Iterable[Any]) -> dict[Any, Any]:
         if not isinstance(mapping, dict):
             raise damaged(f"a {type(mapping).__name__} is given keys")
         for key, value in map(listed, pairs):
@@ -183,7 +185,7 @@ class Unpickler:
     def _key(self, key: object) -> object:
         parts = [key]
         for part in parts:
-            parts += part if isinstance(part, tuple | frozenset) else ()
+            parts += _contents(part) if isinstance(part, tuple | frozenset | frozendict) else ()
             self.allowance.spend(part.bit_length() // 8 if isinstance(part, int) else 0)
             if len(parts) > MAX_KEY:
                 raise Unreadable(f"one of its keys has over {MAX_KEY} parts. Use a shorter one.")
@@ -197,7 +199,7 @@ class Unpickler:
         for argument in arguments:
             if isinstance(argument, str | bytes):
                 self.allowance.spend(len(argument))
-            elif isinstance(argument, list | tuple | dict | set | frozenset):
+            elif isinstance(argument, _CONTAINERS):
                 self.allowance.spend(OBJECT_BYTES * len(argument))
 
     def _set_state(self, target: object, state: Any) -> None:
@@ -213,15 +215,19 @@ class Unpickler:
             raise damaged(f"a {type(target).__name__} is given attributes")
 
 
+def _contents(container: Iterable[object]) -> Iterable[object]:
+    return [*container, *container.values()] if isinstance(container, Mapping) else container
+
+
 def _check_plain(result: object) -> None:
     """Go through the result level by level. A container that holds itself has no last level."""
     level = [result]
     for _ in range(MAX_DEPTH + 1):
         inner: list[object] = []
         for value in {id(x): x for x in level if not isinstance(x, _LEAVES)}.values():
-            if not isinstance(value, list | tuple | set | frozenset | dict):
+            if not isinstance(value, _CONTAINERS):
                 raise Unreadable("it holds a class, a function or a bare storage. Leave that out.")
-            inner += [*value, *value.values()] if isinstance(value, dict) else value
+            inner += _contents(value)
         if not (level := inner):
             return
     raise Unreadable(f"it nests over {MAX_DEPTH} levels deep, or holds itself. Flatten it.")
