@@ -185,10 +185,45 @@ def unrecorded(error):
     return error.square().mean()
 
 
+def by_match(scores, one_hot):
+    match scores.ndim:
+        case 2:
+            error = scores.detach() - one_hot  # Cut: detach() keeps the numbers
+        case _:
+            error = one_hot
+    return error.square().mean()
+
+
+def by_try(scores, one_hot):
+    try:
+        error = scores - one_hot
+    except* TypeError, RuntimeError:
+        raise
+    else:
+        error = error.detach()  # Cut: detach() keeps the numbers
+    return error.square().mean()
+
+
+def by_comprehension(scores, one_hot):
+    numbers = [x.item() for row in scores for x in row]  # Cut: item() keeps the numbers
+    return one_hot.new_full((), sum(numbers))
+
+
+def by_starred(scores, one_hot):
+    return total_of(one_hot, one_hot, one_hot, scores)
+
+
+def total_of[T](*terms: T) -> T:
+    return sum(terms).detach().sum()  # Cut: detach() keeps the numbers
+
+
 @pytest.mark.parametrize(
     "criterion",
-    [by_argmax, by_max, by_threshold, by_rewrapping, by_float, by_numpy, by_no_grad, by_decorator],
-)
+    [
+        by_argmax, by_max, by_threshold, by_rewrapping, by_float, by_numpy, by_no_grad,
+        by_decorator, by_match, by_try, by_comprehension, by_starred,
+    ],
+)  # fmt: skip
 def test_the_op_that_cuts_the_path_is_named_with_its_line(criterion):
     model = nn.Linear(4, 3)
     loss = criterion(model(tg.randn(3, 4)), tg.eye(3))

@@ -17,7 +17,7 @@ from ..ops import Array
 from .causes import Finding, Inquiry
 from .lookback import Lookback, edges
 from .names import Given, Names, printable, table
-from .source_reader import find_cuts
+from .source_reader import find_graph_cuts
 
 
 class Diagnosis(str):
@@ -132,7 +132,7 @@ class _Case:
 
     def disconnection(self, tensor: Tensor) -> str:
         start = "It is not connected to the loss."
-        if cuts := find_cuts(self.caller, self.loss, tensor):
+        if cuts := find_graph_cuts(self.caller, self.loss, tensor):
             return "\n  ".join([f"{start} On the way there:", *cuts])
         suspects = (
             "detach(), no_grad(), item(), numpy(), tensor(...), or an op without a gradient, such "

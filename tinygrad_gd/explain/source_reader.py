@@ -30,7 +30,7 @@ _WITH_INDICES = "max", "min", "topk", "sort"
 _NOT_VALUES = {"shape", "size", "dtype", "device", "ndim", "dim", "numel", "len", "grad"}
 
 
-def find_cuts(caller: FrameType, loss: Tensor, tensor: Tensor) -> list[str]:
+def find_graph_cuts(caller: FrameType, loss: Tensor, tensor: Tensor) -> list[str]:
     """Describe what cuts the paths from a tensor to the loss, as far as the source shows it."""
     code, variables = caller.f_code, caller.f_globals | dict(caller.f_locals)
     reader, is_whole_file = _Reader(tensor, variables, ()), code.co_name == "<module>"
@@ -66,12 +66,10 @@ class _Reader:
             if not isinstance(line, ast.stmt) or line.lineno > self.end:
                 continue
             match line:
-                case ast.If(_, body, orelse):  # Either branch may have run.
-                    before = self.paths.copy()
-                    self.run(body, no_grad)
-                    taken, self.paths = self.paths, before
-                    self.run(orelse, no_grad)
-                    self.paths |= {k: x | self.paths.get(k, _NONE) for k, x in taken.items()}
+                case ast.If(_, body, orelse):
+                    self.run_any_one([body, orelse], no_grad)
+                case ast.Match(_, cases):
+                    self.run_any_one([case.body for case in cases], no_grad)
                 case ast.For(target, items, body):
                     self.assign(target, self.follow(items), items)
                     layers = self.find(items)
@@ -80,8 +78,10 @@ class _Reader:
                         self.run(body, no_grad)
                 case ast.With(items, body):
                     self.run(body, _no_grad(item.context_expr for item in items) or no_grad)
-                case ast.While() | ast.Try():
-                    self.run(line.body, no_grad)
+                case ast.While(_, body):
+                    self.run(body, no_grad)
+                case ast.Try() | ast.TryStar():
+                    self.run([*line.body, *line.orelse, *line.finalbody], no_grad)
                 case _ if (line.end_lineno or 0) >= self.end and (asked := _questions(line)):
                     self.asked = _joined(map(self.follow, asked))
                 case ast.Assign([target, *_], value) | ast.AnnAssign(target, _, value) if value:
@@ -92,6 +92,15 @@ class _Reader:
                     self.assign(target, self.follow(target) | self.recorded(value, no_grad), value)
                 case ast.Return(value) if value:
                     self.returned |= self.recorded(value, no_grad)
+
+    def run_any_one(self, branches: list[list[ast.stmt]], no_grad: ast.expr | None) -> None:
+        """We cannot tell which branch ran, so each variable gets its paths from all."""
+        before, after = self.paths, dict[str, Paths]()
+        for branch in branches:
+            self.paths = before.copy()
+            self.run(branch, no_grad)
+            after |= {name: x | after.get(name, _NONE) for name, x in self.paths.items()}
+        self.paths = after
 
     def recorded(self, value: ast.expr, no_grad: ast.expr | None) -> Paths:
         paths = self.follow(value)
@@ -127,6 +136,12 @@ class _Reader:
                 return self.paths[ast.unparse(expression)]
             if isinstance(thing, Tensor | Module):
                 return self.within(thing)
+        if isinstance(expression, ast.ListComp | ast.GeneratorExp):
+            outer = self.paths.copy()  # Its variables are its own.
+            for loop in expression.generators:
+                self.assign(loop.target, self.follow(loop.iter), loop.iter)
+            paths, self.paths = self.follow(expression.elt), outer
+            return paths
         if _name(expression) in _NOT_VALUES:
             return _NONE
         callee = self.find(expression.func) if isinstance(expression, ast.Call) else None
@@ -164,8 +179,11 @@ class _Reader:
         if code.co_name == "<lambda>":
             return paths
         reader = _Reader(self.tensor, dict(function.__globals__), (*self.calls, method))
-        for name, (keyword, thing, paths) in zip(code.co_varnames, given):
-            reader.variables[keyword or name], reader.paths[keyword or name] = thing, paths
+        positional = iter(code.co_varnames[: code.co_argcount])
+        for keyword, thing, paths in given:
+            name = keyword or next(positional, inspect.getargs(code).varargs or "")
+            reader.variables[name] = thing
+            reader.paths[name] = paths | reader.paths.get(name, _NONE)  # `*args` takes several.
         reader.read(code.co_filename, code.co_firstlineno)
         return reader.returned
 
