@@ -89,6 +89,7 @@ def in_place(function: Any) -> Any:
             )
         return write(target, converted(result, target._array.dtype))
 
+    method.__code__ = method.__code__.replace(co_name=f"{method.__name__}_")  # For tracebacks.
     return method
 
 

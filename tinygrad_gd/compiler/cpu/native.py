@@ -28,7 +28,7 @@ def code_generator() -> CodeGenerator:
 def _compiled(plan: Plan, target: Target) -> Any:
     # Only inlining needs LLVM's optimiser, which would take as long as all the rest.
     text, optimise = write_module(plan, target), is_one_piece(plan)
-    signature = None, ctypes.POINTER(Request), POINTER, INTEGER
+    signature = None, POINTER, POINTER, INTEGER
     return compile_text(text, target, *signature, optimise=optimise, calls_python=True)
 
 
@@ -59,10 +59,10 @@ class MachineCode:
     def run(self, request: Request, with_helpers: bool) -> None:
         threads = get_num_threads() if with_helpers and self._is_parallel else 1
         if threads == 1 or (helpers := team()).lock.locked():
-            self._function(request, None, 1)
+            self._function(ctypes.addressof(request), None, 1)
         else:
             with helpers.lock:
-                self._function(request, helpers.slots_for(threads), threads)
+                self._function(ctypes.addressof(request), helpers.slots_for(threads), threads)
 
 
 class NativeReplay(Replay):
@@ -94,23 +94,21 @@ class NativeReplay(Replay):
             for x, own in self._arguments
         ]
 
-    def _is_paced(self) -> bool:
-        return self.plan.is_parallel and get_num_threads() > 1
-
     def _call(self, request: Request, count: int) -> None:
-        if self._is_paced():
+        if self.plan.is_parallel and get_num_threads() > 1:
             started = time.perf_counter()
             self._code.run(request, self._pacer.together)
             self._pacer.note(self.completed[0], started)
         else:
-            self._code.run(request, with_helpers=False)
+            self._code.run(request, False)
         if self.completed[0] < count:
             raise StepFailed("a check")
 
     def _run(self, order: Array, results: Array) -> None:
         done, order = 0, np.ascontiguousarray(order)
+        is_paced = self.plan.is_parallel and get_num_threads() > 1
         while done < len(order):
-            part = order[done : done + self._pacer.most_steps() if self._is_paced() else None]
+            part = order[done : done + self._pacer.most_steps() if is_paced else None]
             self.completed[0] = 0
             try:
                 self._call(self._code.request(part, results[done:]), len(part))

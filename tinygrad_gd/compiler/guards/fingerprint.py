@@ -21,6 +21,14 @@ from ...functions import Tensor
 ABSENT = object()
 _COUNTED = Tensor, Storage, tuple  # A replay may reuse these, if nobody else refers to them.
 _MOST_SPELLED_OUT = 64
+# As a condition, a chain of `and` takes a third fewer instructions than as a value.
+_SOURCE = """
+def is_same({variables}):
+    try:
+        return True if {tests} else False
+    except (KeyError, ValueError):
+        return False
+"""
 
 
 class Pin:
@@ -118,8 +126,10 @@ class Fingerprint:
         self._name([pin(x) if issubclass(type(x), _COUNTED) else x for x in now])
 
     def take(self) -> Callable[[], bool]:
-        code = _compiled(" and ".join(self._tests) or "True")
-        return types.FunctionType(code.replace(), self._scope)  # Python tunes each copy apart.
+        # As parameters with defaults, the variables load sooner than globals would.
+        code = _compiled(", ".join(self._scope), " and ".join(self._tests) or "True")
+        own = code.replace()  # Python tunes each copy apart.
+        return types.FunctionType(own, {}, argdefs=tuple(self._scope.values()))
 
 
 def hold(entries: list[tuple[dict[str, Any], str]], values: list[Any]) -> Callable[[], bool]:
@@ -131,10 +141,10 @@ def hold(entries: list[tuple[dict[str, Any], str]], values: list[Any]) -> Callab
 
 
 @functools.lru_cache(maxsize=64)
-def _compiled(tests: str) -> types.CodeType:
-    source = f"def is_same():\n try: return {tests}\n except (KeyError, ValueError): return False"
-    exec(compile(source, "<fingerprint>", "exec"), scope := {})  # type: ignore[var-annotated]
-    return scope["is_same"].__code__  # type: ignore[no-any-return]
+def _compiled(variables: str, tests: str) -> types.CodeType:
+    scope: dict[str, types.FunctionType] = {}
+    exec(compile(_SOURCE.format(variables=variables, tests=tests), "<fingerprint>", "exec"), scope)
+    return scope["is_same"].__code__
 
 
 def _addresses(objects: list[Any]) -> bytes:
