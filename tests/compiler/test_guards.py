@@ -110,6 +110,22 @@ def test_a_config_of_any_kind_compiles_and_is_followed(kind):
     follows(lambda x: x * config.scale, lambda: setattr(config, "scale", 3.0))
 
 
+def test_a_frozendict_is_followed_and_may_be_given_or_returned():
+    config = frozendict(scales=[2.0], missing=sentinel("missing"))
+    follows(lambda x: x * config["scales"][0], lambda: config["scales"].insert(0, 3.0))
+    step = tg.compile(lambda batch: frozendict(y=batch["x"] * batch["scale"]))
+    for call in range(6):
+        result = step(frozendict(x=tg.ones(1) * call, scale=2.0 + call // 3))
+        assert type(result) is frozendict and result["y"].item() == call * (2 + call // 3)
+    assert step.backend != "eager"
+
+
+def test_a_lazy_import_may_first_be_used_in_the_step():
+    namespace = {"__name__": "script", "scale": 4.0}
+    exec("lazy from math import sqrt\ndef step(x): return x * sqrt(scale)", namespace)
+    follows(namespace["step"], lambda: namespace.update(scale=9.0))
+
+
 @pytest.mark.parametrize("kind", CONFIGS)
 def test_a_config_may_be_an_argument(kind):
     config, step = CONFIGS[kind](), tg.compile(lambda x, config: x * config.scale)

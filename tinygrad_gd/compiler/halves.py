@@ -5,7 +5,7 @@ will arrive. Whatever it reads of the forward pass becomes a further result of t
 """
 
 import dataclasses
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Collection, Container, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,7 +38,7 @@ class SplittingTrace(Trace):
 
 
 def pull_back(
-    roots: list[tuple[Tensor, Tensor | None]], stops: dict[Node, Tensor], create_graph: bool
+    roots: list[tuple[Tensor, Tensor | None]], stops: Collection[Node], create_graph: bool
 ) -> dict[Node, Tensor]:
     """Return the gradients that reach some nodes. Call none of their hooks, and go no further."""
     put_back = remember(stops)

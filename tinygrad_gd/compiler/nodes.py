@@ -65,8 +65,7 @@ class CompiledCall(Node):
         stops = {required_node(outputs[i]): node for i, node in earlier.items()}
         stops |= {node: node for node in self.inputs.values()}
         seed = grad if on_tensors else wrap(np.asarray(grad))
-        targets: Any = dict.fromkeys(stops)
-        found = pull_back([(outputs[number], seed)], targets, mode.grad_enabled)
+        found = pull_back([(outputs[number], seed)], stops.keys(), mode.grad_enabled)
         return [(stops[node], x if on_tensors else borrow(x)) for node, x in found.items()]
 
     def release(self) -> None:

@@ -181,8 +181,8 @@ class Recording:
 
     def run(self, arguments: Arguments) -> Any:
         """Replay the step once, and return what it returns. It is done wholly or not at all."""
-        replay: Any = self.replay
-        state: Any = self._state
+        replay, state = self.replay, self._state
+        assert replay is not None and state is not None
         self.count_writes()
         replay.completed[0] = 0
         try:

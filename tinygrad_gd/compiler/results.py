@@ -188,7 +188,7 @@ class ResultPlanner:
 
 
 def outputs_at(returned: Any, places: list[tuple[int, bool]]) -> list[Tensor]:
-    found: Any = leaves(returned, is_plain_branch)
+    found = leaves(returned, is_plain_branch)
     return [_base_of(found[i]) if is_base else found[i] for i, is_base in places]
 
 

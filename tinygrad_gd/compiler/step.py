@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..common.packages import Line, users_line, users_stack_level
-from ..common.trees import map_leaves
+from ..common.trees import DICTS, map_leaves
 from ..core.kernels import are_deterministic_algorithms_enabled
 from ..core.modes import is_watched
 from ..core.tensor import FIELDS, node_of
@@ -266,7 +266,7 @@ def _contents(args: tuple[Any, ...], kwargs: dict[str, Any], arguments: Argument
     def outline(tree: Any) -> Any:
         if not is_plain_branch(tree):
             return atom(tree) if is_atom(tree) else pin(tree)
-        return type(tree), [outline(x) for x in (tree.items() if isinstance(tree, dict) else tree)]
+        return type(tree), [outline(x) for x in (tree.items() if isinstance(tree, DICTS) else tree)]
 
     hooked = [bool(getattr(node_of(x), "hooks", None)) for x in arguments.tensors]
     return [outline((args, kwargs, extras)), hooked]

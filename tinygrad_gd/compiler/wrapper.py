@@ -122,7 +122,7 @@ def _task(task: Task) -> str:
 def _compiled_module(module: Module, function: CompiledFunction) -> Any:
     """Return a twin with the very same attributes, so that either can be trained or saved."""
 
-    members = {
+    attributes = {
         "__module__": "compiled",  # The guards follow it as they would a class of the user's.
         "__new__": lambda cls, *args, **kwargs: type(module)(*args, **kwargs),
         "__call__": staticmethod(function),
@@ -131,6 +131,6 @@ def _compiled_module(module: Module, function: CompiledFunction) -> Any:
         "backend": property(lambda self: function.backend),
         "report": lambda self: function.report(),
     }
-    twin: Any = object.__new__(type(type(module).__name__, (type(module),), members))
+    twin: Module = object.__new__(type(type(module).__name__, (type(module),), attributes))
     object.__setattr__(twin, "__dict__", vars(module))
     return twin

@@ -13,7 +13,7 @@ from .modes import Overlay, mode, unreplayable
 from .node import Edge, Node, OpNode
 from .walk import backpropagate
 
-GONE = object()  # Stands for an array that has since been freed or overwritten.
+GONE = sentinel("GONE")  # Stands for an array that has since been freed or overwritten.
 
 
 def _anomaly(text: str, op: Primitive | None, inputs: list[Any]) -> RuntimeError:

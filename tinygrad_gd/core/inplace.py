@@ -76,11 +76,10 @@ def in_place(function: Any) -> Any:
 
     function = getattr(function, "as_method", function)
 
-    @functools.wraps(function, updated=())
     def method(target: Tensor, /, *args: Any, **kwargs: Any) -> Tensor:
         # The rule may read the old value, which is about to be lost: let it save a copy.
         old = target.clone() if is_recorded(target, *args, *kwargs.values()) else target
-        others: Any = [old if arg is target else arg for arg in args]
+        others = [old if arg is target else arg for arg in args]
         result = function(old, *others, **kwargs)
         if result.shape != target.shape or not np.can_cast(result.dtype, target.dtype, "same_kind"):
             raise RuntimeError(
@@ -89,8 +88,9 @@ def in_place(function: Any) -> Any:
             )
         return write(target, converted(result, target._array.dtype))
 
-    method.__code__ = method.__code__.replace(co_name=f"{method.__name__}_")  # For tracebacks.
-    return method
+    # With code of its own, each shows in tracebacks by name, and is guarded only if it has run.
+    method.__code__ = method.__code__.replace(co_name=f"{function.__name__}_")
+    return functools.update_wrapper(method, function, updated=())
 
 
 def copy_(target: Tensor, src: Operand, non_blocking: bool = False) -> Tensor:

@@ -28,7 +28,7 @@ _WORK_BEFORE_KERNEL = 2**23  # By the one function.
 _LEAST_CALLS = 12
 _MOST_VARIANTS = 256  # Of one function. Past that, they are all forgotten.
 
-_UNKNOWN = object()  # The form of an argument that could change unseen.
+_UNKNOWN = sentinel("_UNKNOWN")  # The form of an argument that could change unseen.
 
 _deterministic = False
 

@@ -30,7 +30,7 @@ class Tool:
 
     observes = False  # Whether to call `observe`.
     needs_tensors = False  # Whether rules must be handed tensors, so that their ops are seen too.
-    onlooker: Any = None  # Sees each node's turn in a backward walk.
+    onlooker: Callable[..., None] | None = None  # Sees each node's turn in a backward walk.
     trace: Recorder | None = None
     under: Tool | None = None
 

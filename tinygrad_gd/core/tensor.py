@@ -16,7 +16,7 @@ from .arrays import legacy_array, to_array
 from .modes import IGNORED, NUMPY_ERRORS, mode, unreplayable
 from .node import Leaf, Node, OpNode
 from .storage import Storage
-from .walk import Onlooker, backpropagate
+from .walk import Onlooker, Targets, backpropagate
 
 if TYPE_CHECKING:  # The rest of PyTorch's methods are built on this file, and join the class later.
     from ..functions.methods import Methods
@@ -243,7 +243,7 @@ def _added(total: Tensor, grad: Tensor, create_graph: bool) -> Tensor:
 
 def differentiate(
     roots: Roots,
-    targets: dict[Node, Tensor] | None,
+    targets: Targets,
     retain_graph: bool | None,
     create_graph: bool,
     onlooker: Onlooker | None = None,

@@ -87,9 +87,9 @@ class Module(Hookable):
         elif name in attributes.get("_buffers", ()):
             self._register("_buffers", name, value, Tensor)
         elif name in _REGISTRIES and name in attributes:
-            members = dict(value)
+            entries = dict(value)
             attributes[name].clear()
-            attributes[name].update(members)
+            attributes[name].update(entries)
         else:
             object.__setattr__(self, name, value)
 
@@ -140,13 +140,13 @@ class Module(Hookable):
 
     def _members(self, registry: str, prefix: str, recurse: bool, once: bool) -> Iterator[Any]:
         owners = self.named_modules(prefix=prefix, remove_duplicate=once)
-        members = (
+        named = (
             (join(path, name), member)
             for path, module in (owners if recurse else [(prefix, self)])
             for name, member in vars(module)[registry].items()
             if member is not None
         )
-        return distinct(members) if once else members
+        return distinct(named) if once else named
 
     def named_parameters(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True

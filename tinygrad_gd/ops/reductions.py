@@ -1,18 +1,17 @@
 """Operations that collapse axes. `axes` is always a sorted tuple of non-negative integers."""
 
 import math
-from typing import Any
 
 import numpy as np
 
 from .movement import expand, row_major
 from .pointwise import mask
-from .primitives import Array, Shape, primitive
+from .primitives import Array, ArrayFunction, Shape, primitive
 
 # np.sum and its kin spend longer on their arguments than these spend on a small array.
-_sum: Any = np.add.reduce
-_max: Any = np.maximum.reduce
-_min: Any = np.minimum.reduce
+_sum: ArrayFunction = np.add.reduce
+_max: ArrayFunction = np.maximum.reduce
+_min: ArrayFunction = np.minimum.reduce
 
 SHORT_SUM = 256  # Up to so many float32 terms can be added one by one, and keep six digits.
 

@@ -4,7 +4,6 @@ A shortcut returns None where it does not apply, and then the primitive's own fu
 """
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -12,12 +11,12 @@ from .elementary import clamp
 from .linalg import matmul
 from .movement import expand, row_major
 from .pointwise import mask, relu
-from .primitives import Array, Shape
+from .primitives import Array, ArrayFunction, Shape
 from .reductions import SHORT_SUM, amax, reduced_shape, sum
 
 __all__: list[str] = []
 
-_sum: Any = np.add.reduce
+_sum: ArrayFunction = np.add.reduce
 
 # glibc hands freed memory back to the system, so each step would fault its arrays in again, page by
 # page: a third of a small CNN's time. But after it has freed one large block (32 MB at most), it

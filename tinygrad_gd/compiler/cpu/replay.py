@@ -24,7 +24,7 @@ from ..passes.plan import ALIGNMENT, Call, Check, Plan, Shaped
 from ..tracing.program import REDUCTIONS, Source
 
 NO_ROWS, _NO_LOSSES = np.empty((1, 0), np.int64), np.empty(1)
-_call: Any = operator.call
+_call: Callable[[Callable[[], object]], object] = operator.call
 
 
 class StepFailed(Exception):
@@ -166,7 +166,7 @@ class Replay:
                     table.take(rows, 0, batch, "clip")  # The default mode copies twice.
                 else:
                     batch[...] = table[rows]
-            count = partial(operator.setitem, self.completed, 0, step + 1)
+            count: Callable[[], object] = partial(operator.setitem, self.completed, 0, step + 1)
             tasks = itertools.chain(self._tasks, [count])
             deque(map(_call, tasks), 0)
             results[step] = self.results[0].flat[0] if self.results else 0

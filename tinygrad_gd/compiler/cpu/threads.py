@@ -187,8 +187,8 @@ entry:
   %job.at = getelementptr %slot, ptr %at, i64 0, i32 2
   %asleep.at = getelementptr %slot, ptr %at, i64 0, i32 3
   %bell.at = getelementptr %slot, ptr %at, i64 0, i32 4
-  br label %watch
-watch:
+  br label %look
+look:
   %idle = phi i64 [0, %entry], [0, %claimed], [0, %claim], [%longer, %nothing], [0, %sleep]
   %state = load atomic i64, ptr %at monotonic, align 8
   %posted = icmp eq i64 %state, 1
@@ -196,22 +196,22 @@ watch:
 claim:
   %tried = cmpxchg ptr %at, i64 1, i64 2 acquire monotonic
   %won = extractvalue {i64, i1} %tried, 1
-  br i1 %won, label %claimed, label %watch
+  br i1 %won, label %claimed, label %look
 claimed:
   %job = load %job, ptr %job.at
   call void @work(ptr %slots, i64 %own, %job %job)
   store atomic i64 0, ptr %at release, align 8
-  br label %watch
+  br label %look
 nothing:
   call void @idle(i64 %idle)
   %longer = add i64 %idle, 1
   %patient = icmp ult i64 %longer, PATIENCE
-  br i1 %patient, label %watch, label %sleep
+  br i1 %patient, label %look, label %sleep
 sleep:
   %bell = load ptr, ptr %bell.at
   store atomic i64 1, ptr %asleep.at release, align 8
   call i32 @PyThread_acquire_lock(ptr %bell, i32 1)
-  br label %watch
+  br label %look
 }
 """
 
@@ -236,7 +236,7 @@ class Team:
 
     def __init__(self) -> None:
         self.lock, self._size = threading.Lock(), 1
-        self._watch = _compiled(_HELPER, POINTER, INTEGER)
+        self._wait_for_jobs = _compiled(_HELPER, POINTER, INTEGER)
         memory = np.zeros((MOST_THREADS + 1) * _SLOT_WORDS, np.uintp)
         self._slots = memory[-memory.ctypes.data // memory.itemsize % _SLOT_WORDS :]
         self._address: int = self._slots.ctypes.data
@@ -253,7 +253,7 @@ class Team:
         return self._address
 
     def _serve(self, slots: int, number: int) -> None:
-        self._watch(slots, number)  # This frame keeps the slots and the code alive.
+        self._wait_for_jobs(slots, number)  # This frame keeps the slots and the code alive.
 
 
 team = functools.cache(Team)

@@ -4,6 +4,7 @@ from collections import OrderedDict
 from collections.abc import Container, Iterable
 from typing import Any
 
+from ...common.trees import DICTS
 from ...core.storage import Storage
 from ...core.tensor import FIELDS, node_of
 from ...core.views import is_hidden
@@ -11,7 +12,7 @@ from ...functions import Size, Tensor
 from ...ops import Array
 from .kinds import atom, is_atom
 
-_PLAIN = {tuple, list, dict, OrderedDict, Size}
+_PLAIN = {tuple, list, dict, frozendict, OrderedDict, Size}
 
 
 def is_plain_branch(thing: object) -> bool:
@@ -57,7 +58,7 @@ class Arguments:
             elif is_atom(x):
                 facts.append(atom(x))
             elif is_plain_branch(x):
-                facts.append((kind, *self._describe(x.items() if isinstance(x, dict) else x)))
+                facts.append((kind, *self._describe(x.items() if isinstance(x, DICTS) else x)))
                 self.objects += [] if kind in _PLAIN else [kind]  # It may have methods.
             else:
                 self.objects.append(x)

@@ -19,7 +19,8 @@ from ...ops import Primitive
 
 _ATOMS = {
     type(None), type(...), type(NotImplemented), bool, int, float, complex, str, bytes, range,
-    types.GenericAlias, types.UnionType, dtype, device, Generator,
+    types.GenericAlias, types.UnionType, dtype, device, Generator, sentinel,
+    type(functools.Placeholder), types.LazyImportType,  # The first use of that one replaces it.
     *(kind for kind in np.sctypeDict.values() if kind is not np.void),
     *(type(np.dtype(kind)) for kind in np.sctypeDict.values()),
 }  # fmt: skip
@@ -163,6 +164,8 @@ def parts_of(thing: Any) -> tuple[Any, ...] | None:
         return (thing.func,)
     if kind is property:
         return thing.fget, thing.fset, thing.fdel
+    if kind is frozendict:
+        return tuple(thing.items())
     if kind is slice:
         return thing.start, thing.stop, thing.step
     if kind is weakref.ref:

@@ -58,7 +58,7 @@ class _Unknown(Exception):
 class Walk:
     def __init__(self, roots: tuple[Any, ...], reads: dict[Read, Evidence]) -> None:
         self.state = State()
-        self._watch = self.state.fingerprint
+        self._fingerprint = self.state.fingerprint
         self._waiting: dict[Read, list[Callable[[], Routes]]] = defaultdict(list)
         self._having: dict[str, list[_Namespace]] = defaultdict(list)  # By an unfollowed name.
         self._stack: list[tuple[Route, Any]] = []
@@ -74,7 +74,7 @@ class Walk:
             route = Route(read.name, evidence.line)
             space = evidence.owner if read.name in evidence.owner else vars(builtins)
             if space is not evidence.owner:
-                self._watch.watch_entry(evidence.owner, read.name)
+                self._fingerprint.watch_entry(evidence.owner, read.name)
             self._stack += self._entry(route, space, read.name)
         elif read.kind == "import":
             self._refuse(Refusal("imports", "Import at the top of the file", evidence.line))
@@ -156,9 +156,9 @@ class Walk:
         strides = [step for step, n in zip(array.strides, array.shape) if n > 1]
         layout = array.shape, array.dtype, strides, array.flags.writeable
         self.state.note(route, number, *layout, is_hidden(tensor), node is None)
-        self._watch.watch_attributes(tensor, "_array", "_storage", "_node")
-        self._watch.watch_size(fields)
-        self._watch.watch_class(tensor)
+        self._fingerprint.watch_attributes(tensor, "_array", "_storage", "_node")
+        self._fingerprint.watch_size(fields)
+        self._fingerprint.watch_class(tensor)
         yield from self._once(lambda: self._grad(route, tensor), *_GRAD)
         if node is not None:
             yield from self._once(lambda: self._hooks(route, node), *_BACKWARD)
@@ -168,11 +168,11 @@ class Walk:
         yield route, type(tensor)
 
     def _grad(self, route: Route, tensor: Tensor) -> Routes:
-        self._watch.watch_attributes(tensor, "_grad")
+        self._fingerprint.watch_attributes(tensor, "_grad")
         yield route._replace(label=f"{route.label}.grad"), tensor._grad
 
     def _hooks(self, route: Route, node: Node) -> Routes:
-        self._watch.watch_attributes(node, "hooks", "after_backward")
+        self._fingerprint.watch_attributes(node, "hooks", "after_backward")
         self.state.note(route, node.after_backward is None)
         yield route._replace(label=f"a hook on {route.label}"), node.hooks
 
@@ -208,21 +208,21 @@ class Walk:
         yield from self._own_attributes(route, vars(function), vars(function))
 
     def _name_of(self, route: Route, thing: type | types.FunctionType) -> Routes:
-        self._watch.watch_name(thing)
+        self._fingerprint.watch_name(thing)
         yield route, thing.__name__
 
     def _defaults(self, route: Route, function: types.FunctionType) -> Routes:
-        self._watch.watch_attributes(function, "__code__", "__defaults__", "__kwdefaults__")
+        self._fingerprint.watch_attributes(function, "__code__", "__defaults__", "__kwdefaults__")
         for defaults in function.__defaults__, function.__kwdefaults__:
             yield Route(f"a default of {function.__code__.co_name}", route.line), defaults
 
     def _cell(self, route: Route, name: str, cell: types.CellType) -> Routes:
         line = self.state.reads.get(Read("cell", name), Evidence(route.line)).line
         try:
-            self._watch.watch_attributes(cell, "cell_contents")
+            self._fingerprint.watch_attributes(cell, "cell_contents")
             yield Route(name, line), cell.cell_contents
         except ValueError:
-            self._watch.watch_contents(cell)
+            self._fingerprint.watch_contents(cell)
             yield Route(name, line), ABSENT
 
     def _library_function(self, route: Route, function: types.FunctionType) -> Routes:
@@ -254,7 +254,7 @@ class Walk:
             yield from self._own_attributes(route, space, space)
             yield from self._entry(route, space, "__getattr__")
             return
-        self._watch.watch_size(space)
+        self._fingerprint.watch_size(space)
         readers = _ANY_READER if module.__name__ == _FUNCTIONAL else ("attribute",)
         yield from self._open(route, space, space, readers, package_of(module) == OURS)[1]
         yield from self._once(lambda: self._whole_module(route, module), ANY_NAME)
@@ -265,7 +265,7 @@ class Walk:
             self._refuse(
                 Refusal(f"uses {route.label}, which {_IMPURE},", _DO_IT_OUTSIDE, route.line)
             )
-        self._watch.watch_items(vars(module).values())
+        self._fingerprint.watch_items(vars(module).values())
         self.state.note(route, *map(id, vars(module).values()), [*vars(module).values()])
         return iter(())
 
@@ -287,10 +287,10 @@ class Walk:
             elif callable(member) or type(member) is classmethod:
                 yield from self._attributes(opened, [name])
         if is_ours:
-            self._watch.watch_size(space)
+            self._fingerprint.watch_size(space)
         elif is_users(cls):
-            self._watch.watch_items(space.keys())
-            self._watch.watch_attributes(cls, "__bases__")
+            self._fingerprint.watch_items(space.keys())
+            self._fingerprint.watch_attributes(cls, "__bases__")
             yield from self._once(lambda: self._name_of(route, cls), _NAME)
             named = [name for name in space if not name.startswith(("__", "_abc_"))]
             yield from self._once(lambda: self._attributes(opened, named), ANY_NAME)
@@ -315,12 +315,12 @@ class Walk:
             return  # Our containers are only their items.
         if (kind.__dictoffset__ and kind is not foundation) or kind is types.SimpleNamespace:
             space = object.__getattribute__(thing, "__dict__")
-            self._watch.watch_dict(thing, space)
+            self._fingerprint.watch_dict(thing, space)
             yield from self._own_attributes(route, space, dict.keys(space))
             if foundation is types.SimpleNamespace:
                 yield from self._comparable(route, space)
         if kind is not foundation:
-            self._watch.watch_class(thing)
+            self._fingerprint.watch_class(thing)
             yield from self._slots(route, thing)
             yield route, kind
 
@@ -329,12 +329,12 @@ class Walk:
         route = route._replace(containers=(*route.containers, number))
         keys = foundation.keys(items)
         self.state.note(route, len(keys))
-        self._watch.watch_items(keys)
+        self._fingerprint.watch_items(keys)
         has_settings = len(keys) <= _MOST_SETTINGS and any(
             map(kinds.is_setting, dict.values(items))
         )
         if keys and not has_settings:
-            self._watch.watch_items(dict.values(items))
+            self._fingerprint.watch_items(dict.values(items))
         for key in keys:
             item, is_named = dict.__getitem__(items, key), type(key) is str
             onward = route._replace(label=f"{route.label}[{key!r}]") if is_named else route
@@ -354,9 +354,9 @@ class Walk:
         route = route._replace(containers=(*route.containers, self.state.numbers[id(items)]))
         self.state.note(route, foundation.__len__(items))
         if type(items) is list:
-            self._watch.watch_items(items)
+            self._fingerprint.watch_items(items)
         elif foundation not in (tuple, frozenset):
-            self._watch.watch_contents(items)
+            self._fingerprint.watch_contents(items)
         return ((route, item) for item in foundation.__iter__(items))
 
     def _comparable(self, route: Route, space: dict[str, Any]) -> Routes:
@@ -373,7 +373,7 @@ class Walk:
 
     def _slots(self, route: Route, thing: object) -> Routes:
         def slot(name: str, field: Any) -> Routes:
-            self._watch.watch_contents(thing)
+            self._fingerprint.watch_contents(thing)
             try:
                 yield self._through(route, name), field.__get__(thing)
             except AttributeError:
@@ -406,13 +406,13 @@ class Walk:
 
     def _own_attributes(self, route: Route, entries: Any, names: Iterable[Any]) -> Routes:
         """Open the namespace of something that the user made."""
-        self._watch.watch_items(dict.keys(entries))
+        self._fingerprint.watch_items(dict.keys(entries))
         space, routes = self._open(route, entries, (name for name in names if type(name) is str))
         yield from routes
         rest = sorted(name for name in space.unfollowed if not name.startswith("__"))
-        members = [x for x in rest if kinds.could_be_member(dict.get(entries, x))]
+        layers = [x for x in rest if kinds.could_be_member(dict.get(entries, x))]
         yield from self._once(lambda: self._attributes(space, rest), ANY_NAME)
-        yield from self._once(lambda: self._attributes(space, members), ANY_MEMBER)
+        yield from self._once(lambda: self._attributes(space, layers), ANY_MEMBER)
 
     def _attributes(self, space: _Namespace, names: list[str]) -> Routes:
         for name in names:
@@ -432,7 +432,7 @@ class Walk:
         self.state.note(route, route.label)
         member: Any = dict.get(space.entries, name)
         if space.is_ours and kinds.is_library_function(member) and is_blind(member):
-            self._watch.watch_entry(space.entries, name)
+            self._fingerprint.watch_entry(space.entries, name)
             self.state.note(route, id(member), member)
         else:
             yield from self._entry(route, space.entries, name)
@@ -442,7 +442,7 @@ class Walk:
         return Route(f"{route.label}.{name}", line, name)
 
     def _entry(self, route: Route, space: dict[Any, Any], name: Any) -> Routes:
-        self._watch.watch_entry(space, name)
+        self._fingerprint.watch_entry(space, name)
         yield route, dict.get(space, name, ABSENT)
 
 

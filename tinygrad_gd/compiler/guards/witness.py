@@ -40,7 +40,7 @@ class Witness:
         self._unseen: dict[tuple[int, int], dict[int, list[Read]]] = {}
         self._silent: set[types.FrameType] = set()  # Frames that have shown no instruction yet.
         self._hook = self._on_call
-        self._outer: Any = None
+        self._outer: Callable[..., Any] | None = None
 
     def run(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         self._outer, collects = sys.gettrace(), gc.isenabled()

@@ -2,7 +2,6 @@
 
 import math
 from collections import defaultdict
-from typing import Any
 
 import numpy as np
 
@@ -81,17 +80,13 @@ class TaskList:
             return False
         # Walk the elements in the order in which the kernel lays them down.
         order = sorted(range(len(shape)), key=lambda axis: -shared[0].at.strides[axis])
+
+        def moved[E: Expr](expr: E) -> E:
+            turned = viewed(expr, shape, np.transpose, order)
+            return viewed(turned, tuple(shape[axis] for axis in order), np.reshape, task.shape)
+
         try:
-            moved: Any = [
-                viewed(
-                    viewed(x, shape, np.transpose, order),
-                    tuple(shape[axis] for axis in order),
-                    np.reshape,
-                    task.shape,
-                )
-                for x in (target, formula)
-            ]
-            target, formula = moved
+            target, formula = moved(target), moved(formula)
         except NeedsCopy:
             return False
         if any(results.get(load.buffer, load) != load for load in loads(formula)):

@@ -86,7 +86,8 @@ class Kernel:
         return True
 
     def _viewed(self, view: Any, outer: Any, inner: Any, shape: Shape, extent: Shape) -> Kernel:
-        stores: Any = [tuple(viewed(x, self.shape, view, outer) for x in s) for s in self.stores]
+        how = self.shape, view, outer
+        stores = [(viewed(target, *how), viewed(formula, *how)) for target, formula in self.stores]
         if self.reduction is None:
             return Kernel(shape, stores)
         term = viewed(self.reduction.term, self.shape + self.extent, view, (*outer, *inner))

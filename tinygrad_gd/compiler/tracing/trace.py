@@ -161,7 +161,7 @@ class Trace(Overlay):
 
     def setting(self, holder: dict[str, Any], key: str, index: int | None) -> Array:
         array = np.array(holder[key] if index is None else holder[key][index], np.float64)
-        setting: Any = self.state.numbers.get(id(holder)), key
+        setting = self.state.numbers.get(id(holder), -1), key
         if setting in self.state.settings:
             self.settings += [] if setting in self.settings else [setting]
             number = self.settings.index(setting)

@@ -62,8 +62,8 @@ class DataLoader[Sample]:
             )
         if shuffle and sampler is not None:
             raise ValueError("Pass sampler= or shuffle=True, not both: each chooses the order.")
-        cuts = batch_size != 1 or shuffle or drop_last
-        if batch_sampler is not None and (cuts or sampler is not None):
+        makes_batches = batch_size != 1 or shuffle or drop_last
+        if batch_sampler is not None and (makes_batches or sampler is not None):
             raise ValueError("batch_sampler= replaces batch_size, shuffle, sampler and drop_last.")
         if batch_size is None and drop_last:
             raise ValueError("batch_size=None serves single samples. Leave out drop_last.")
@@ -75,7 +75,9 @@ class DataLoader[Sample]:
             sampler = RandomSampler(dataset, generator=generator) if shuffle else None
         self.dataset, self.generator, self.num_workers = dataset, generator, num_workers
         self.sampler: Any = SequentialSampler(dataset) if sampler is None else sampler
-        self.collate_fn: Any = collate_fn or (default_collate if batch_size else default_convert)
+        self.collate_fn: Callable[[Any], Any] = collate_fn or (
+            default_collate if batch_size else default_convert
+        )
         self.pin_memory, self.persistent_workers = pin_memory, persistent_workers
         self.worker_init_fn = worker_init_fn
         self._workers_seed: int | None = None
