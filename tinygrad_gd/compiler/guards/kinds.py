@@ -165,7 +165,7 @@ def parts_of(thing: Any) -> tuple[Any, ...] | None:
     if kind is property:
         return thing.fget, thing.fset, thing.fdel
     if kind is frozendict:
-        return tuple(thing.items())
+        return *thing, *thing.values()
     if kind is slice:
         return thing.start, thing.stop, thing.step
     if kind is weakref.ref:
