@@ -18,7 +18,11 @@ DIFFERENTIABLE = [
     "t.stack(t.var_mean(b, 1, False, True))", "t.stack(t.std_mean(a, axis=0, unbiased=False))",
     "t.stack(t.std_mean(a * 0, 1))", "t.logaddexp(a, a)", "t.logaddexp(a * 500, b)",
     "t.lerp(a, b, b.sigmoid())", "t.tensordot(a, b.mT[0], t.tensor([1]))",
-    "t.linalg.solve(b[..., :3], b.mT, left=False)",
+    "t.linalg.solve(b[..., :3], b.mT, left=False)", "b.tile(2, 1)",
+    "a.index_copy(1, t.tensor([4, 0]), b[0, :, :2])", "b.select(-1, 2)", "b.kthvalue(2, 1).values",
+    "t.baddbmm(a[:, :3], b, b.mT, beta=2, alpha=3)", "t.max(a, b).clamp_min(0) + t.min(a, b)",
+    "t.cdist(a, b, 1)", "t.linalg.matrix_norm(b) * t.linalg.norm(a[0], 3)",
+    "a.repeat_interleave(2)",
 ]  # fmt: skip
 VALUES = [
     "a.aminmax(), t.aminmax(a, dim=1, keepdim=True).max", "t.bucketize(a, t.tensor([-1, 0, 1.0]))",
@@ -35,6 +39,7 @@ VALUES = [
     "t.isin(0.5, a.long()), t.isin(a.long(), 0.5)",
     "t.take_along_dim(a[:1], a.argsort()[:0], 1), t.manual_seed(0) and t.randint(3, size=(4,))",
     "t.sort(a, out=(a * 0, a.long()))[1], repr(a.aminmax()), repr(a.max(0))",
+    "t.logspace(0, 2, 5, 3), t.div(a, 0.3, rounding_mode='trunc'), t.logical_xor(a > 0, a > 1)",
 ]  # fmt: skip
 
 

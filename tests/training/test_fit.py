@@ -174,6 +174,18 @@ def test_divergence_names_the_place_and_leaves_the_last_finite_epoch(compile, ba
         np.testing.assert_allclose(*(v["momentum_buffer"].tolist() for v in velocities), rtol=1e-3)
 
 
+@pytest.mark.parametrize(
+    ("scales", "words"),
+    [([1e30, 1], "very first step"), ([1, 300], "Unscaled features make it so small: column 1 ")],
+)
+def test_divergence_on_huge_features_is_blamed_on_them(scales, words):
+    tg.manual_seed(0)
+    loader = DataLoader(TensorDataset(tg.randn(16, 2) * tg.tensor(scales), tg.randn(16, 1)), 4)
+    model = nn.Linear(2, 1)
+    with pytest.raises(NonFiniteLossError, match=words):
+        tg.fit(model, nn.MSELoss(), SGD(model.parameters(), 0.01), loader, epochs=30)
+
+
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
 @pytest.mark.parametrize("row", [17, 22])
 def test_bad_value_is_blamed_on_the_data_even_if_its_own_loss_is_finite(bad, row, backend):
