@@ -4,6 +4,7 @@ import ast
 import subprocess
 import sys
 import time
+lazy import colorsys
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from hypothesis import strategies as st
 import tinygrad_gd as tg
 from tinygrad_gd import explain, nn
 from tinygrad_gd.nn import functional as F
+from tinygrad_gd.ops import Array, primitive
 
 
 def load(text, name="value_and_grad"):
@@ -334,3 +336,19 @@ def test_100_000_ops_are_refused_within_seconds():
     with pytest.raises(RuntimeError, match="too long to read"):
         explain.source(lambda x: sum([x] * 100_000), 1.0)
     assert time.process_time() - start < 5
+
+
+@primitive
+def running_total[T: Array](x: T) -> T:
+    return x.cumsum() if x.size else colorsys.ONE_THIRD
+
+
+@running_total.gradient("x")
+def running_total_backward(grad):
+    return running_total(grad[::-1])[::-1]
+
+
+def test_a_primitive_is_copied_despite_type_parameters_and_a_lazy_import():
+    text = explain.source(lambda x: running_total(x).sum(), tg.ones(3))
+    value, (gradient,) = load(text)(np.array([1, 2, 4], np.float32))
+    assert value == 1 + 3 + 7 and gradient.tolist() == [3, 2, 1] and "import colorsys" in text

@@ -6,7 +6,7 @@ import inspect
 import sys
 import textwrap
 from collections.abc import Callable
-from types import SimpleNamespace
+from types import LazyImportType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,8 @@ class Copies:
 
     def name(self, thing: Any, wanted: str | None = None) -> str:
         """Define a thing, unless that is done, and return its name in the module."""
+        if isinstance(thing, LazyImportType):  # Only a branch that has not run uses it.
+            return self.name(thing.resolve(), wanted)
         if isinstance(thing, Primitive):
             return self.name(thing.forward, wanted)
         if isinstance(thing, np.ufunc) and hasattr(np, thing.__name__):
@@ -62,12 +64,10 @@ class Copies:
             return
         own, home = getattr(thing, "__name__", ""), getattr(thing, "__module__", None) or ""
         alias = f" as {name}" * (name != own)
+        is_at_home = getattr(sys.modules.get(home), own, None) is thing
         if inspect.ismodule(thing) and own.partition(".")[0] in _IMPORTABLE:
             self.imports.add(f"import {own}{alias}")
-        elif (
-            getattr(sys.modules.get(home), own, None) is thing
-            and home.partition(".")[0] in _IMPORTABLE
-        ):
+        elif is_at_home and home.partition(".")[0] in _IMPORTABLE:
             self.imports.add(f"from {home} import {own}{alias}")
         else:
             self.definitions.append(self._copy(name, inspect.unwrap(thing)))
@@ -82,7 +82,7 @@ class Copies:
                 f"A primitive uses {thing!r}, whose source cannot be copied. Define it with def, "
                 "in a file or a notebook, from NumPy and the standard library."
             )
-        tree.name, tree.decorator_list = name, []
+        tree.name, tree.decorator_list, tree.type_params = name, [], []
         local = set()
         for part in ast.walk(tree):  # Annotations would drag in our type aliases.
             if isinstance(part, ast.FunctionDef):
