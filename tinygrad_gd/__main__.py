@@ -1,6 +1,7 @@
 """Check autograd against the closed form, then fit a plane by three kinds of gradient descent."""
 
 import argparse
+import contextlib
 import math
 import sys
 import time
@@ -58,7 +59,7 @@ def cross_check(X: Array, y: Array) -> None:
 
 
 def descend(name: str, X: Array, y: Array, size: int, lr: float, epochs: int, seed: int) -> Run:
-    loader: Any = DataLoader(TensorDataset(X, y), batch_size=size, shuffle=size < ROWS)
+    loader = DataLoader[Any](TensorDataset(X, y), batch_size=size, shuffle=size < ROWS)
 
     model = tg.nn.Linear(3, 1, bias=False, dtype=tg.float64)
     optimizer = tg.optim.SGD(model.parameters(), lr=lr)
@@ -122,11 +123,9 @@ def _columns(numbers: Array, spec: str) -> str:
 
 def _number(kind: type, low: float, high: float, wanted: str) -> Callable[[str], Any]:
     def parse(text: str) -> Any:
-        try:
+        with contextlib.suppress(ValueError):
             if low < (value := kind(text)) < high:
                 return value
-        except ValueError:
-            pass
         raise argparse.ArgumentTypeError(f"must be {wanted}, not {text!r}")
 
     return parse

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from .autograd.transforms import Argnums, Function, Reverse, forward_jacobian, push_forward
+from .autograd.transforms import Argnums, Func, Reverse, forward_jacobian, push_forward
 from .common.restoring import remember
 from .common.trees import leaves, map_leaves, rebuild
 from .core.arguments import axis_of
@@ -22,8 +22,10 @@ __all__ = [
     "functional_call",
 ]  # fmt: skip
 
+type NestedDims = int | Sequence[NestedDims] | Mapping[Any, NestedDims] | None
 
-def grad_and_value(func: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+
+def grad_and_value(func: Func, argnums: Argnums = 0, has_aux: bool = False) -> Func:
     """Return a function that gives (gradient, value), or (gradient, (value, aux))."""
 
     def transformed(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
@@ -39,7 +41,7 @@ def grad_and_value(func: Function, argnums: Argnums = 0, has_aux: bool = False) 
     return transformed
 
 
-def grad(func: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+def grad(func: Func, argnums: Argnums = 0, has_aux: bool = False) -> Func:
     """Return a function that gives the gradient of `func`, or (gradient, aux).
 
     >>> grad(grad(lambda x: x**3))(Tensor([2.0])[0])
@@ -53,7 +55,7 @@ def grad(func: Function, argnums: Argnums = 0, has_aux: bool = False) -> Functio
     return transformed
 
 
-def vjp(func: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
+def vjp(func: Func, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     """Return the value, and a function that multiplies a vector by the Jacobian there."""
     call = Reverse(func, primals, None, has_aux)
 
@@ -65,7 +67,7 @@ def vjp(func: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]
 
 
 def jvp(
-    func: Function, primals: Any, tangents: Any, *, strict: bool = False, has_aux: bool = False
+    func: Func, primals: Any, tangents: Any, *, strict: bool = False, has_aux: bool = False
 ) -> tuple[Any, ...]:
     """Return the value, and the Jacobian times `tangents`, from one call in forward mode.
 
@@ -80,8 +82,8 @@ def jvp(
 
 
 def jacrev(
-    func: Function, argnums: Argnums = 0, *, has_aux: bool = False, chunk_size: int | None = None
-) -> Function:
+    func: Func, argnums: Argnums = 0, *, has_aux: bool = False, chunk_size: int | None = None
+) -> Func:
     """Return a function that gives the Jacobian as [output][input]. Its cost follows the outputs.
 
     `chunk_size` limits how many rows are in memory while they are computed.
@@ -96,8 +98,8 @@ def jacrev(
 
 
 def jacfwd(
-    func: Function, argnums: Argnums = 0, has_aux: bool = False, *, randomness: str = "same"
-) -> Function:
+    func: Func, argnums: Argnums = 0, has_aux: bool = False, *, randomness: str = "same"
+) -> Func:
     """Return a function that gives the Jacobian by forward mode. Its cost follows the inputs."""
 
     def transformed(*args: Any) -> Any:
@@ -107,18 +109,18 @@ def jacfwd(
     return transformed
 
 
-def hessian(func: Function, argnums: Argnums = 0) -> Function:
+def hessian(func: Func, argnums: Argnums = 0) -> Func:
     return jacfwd(jacrev(func, argnums), argnums)
 
 
 def vmap(
-    func: Function,
-    in_dims: Any = 0,
-    out_dims: Any = 0,
+    func: Func,
+    in_dims: NestedDims = 0,
+    out_dims: NestedDims = 0,
     randomness: str = "error",
     *,
     chunk_size: int | None = None,
-) -> Function:
+) -> Func:
     """Return a function that gives what `func` would for each slice along `in_dims`, stacked.
 
     `func` is called once, and its ops are then run on all slices together, or on `chunk_size` at a
@@ -163,7 +165,7 @@ def _batch_at(stack: Any, dim: int | None) -> Any:
     return moved(stack, 0, axis_of(dim, stack.ndim)).contiguous()
 
 
-def _one_for_each_leaf(dims: Any, nest: Any) -> list[Any]:
+def _one_for_each_leaf(dims: NestedDims, nest: Any) -> list[Any]:
     """Spread `dims`, whose nesting may stop short of the leaves, over them."""
     if isinstance(dims, tuple) and len(dims) == 1 and isinstance(nest, Tensor):
         dims = dims[0]
@@ -173,7 +175,7 @@ def _one_for_each_leaf(dims: Any, nest: Any) -> list[Any]:
 def functional_call(
     module: Module,
     parameter_and_buffer_dicts: Mapping[str, Tensor] | Sequence[Mapping[str, Tensor]],
-    args: Any = (),
+    args: object = (),
     kwargs: dict[str, Any] | None = None,
     *,
     tie_weights: bool = True,

@@ -1,4 +1,4 @@
-"""PyTorch's front to the engine."""
+"""Gradients on request, and operations with a backward pass of your own, as `torch.autograd`."""
 
 from ..core.anomaly import detect_anomaly, set_detect_anomaly
 from . import forward_ad, function, functional

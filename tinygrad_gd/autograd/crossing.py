@@ -9,7 +9,7 @@ from ..core.shadows import transforms, working_with
 from ..core.transposing import transposed
 from ..core.vmap import FirstSlice
 from ..functions import Tensor, zeros_like
-from .nodes import FunctionCtx, among
+from .nodes import FunctionCtx, among, as_list
 
 
 class Crossing:
@@ -20,9 +20,8 @@ class Crossing:
         self.given: dict[Level, list[Tensor | None]] = {}
         for tool in transforms():
             if isinstance(tool, FirstSlice) and self.given:
-                tool.must_loop = (
-                    True  # Its notes would show an outer level the inside of `forward`.
-                )
+                # Its notes would show an outer level the inside of `forward`.
+                tool.must_loop = True
             elif tool in levels() and isinstance(tool, Level):
                 tangents = list(map(tool.get, args))
                 if moving := [i for i, tangent in enumerate(tangents) if tangent is not None]:
@@ -65,10 +64,9 @@ class Crossing:
         ]
         self.ctx._in_jvp = True
         try:
-            returned = self.function.jvp(self.ctx, *given)
+            found = as_list(self.function.jvp(self.ctx, *given))
         finally:
             self.ctx._in_jvp = False
-        found = returned if isinstance(returned, tuple) else (returned,)
         if len(found) != len(outputs) or not all(_fits(found[i], outputs[i]) for i in places):
             raise RuntimeError(
                 f"{self.function.__name__}.jvp must return a tangent of each output's shape, "
@@ -91,8 +89,8 @@ class Crossing:
                 by_place[i].clone() if i in by_place else self._zeros(out)
                 for i, out in enumerate(outputs)
             ]
-            shares = self.function.backward(self.ctx, *grads)
-            return [(shares if isinstance(shares, tuple) else (shares,))[i] for i in moving]
+            shares = as_list(self.function.backward(self.ctx, *grads))
+            return [shares[i] for i in moving]
 
         return transposed(pull, [outputs[i] for i in places], [tangents[i] for i in moving], name)
 

@@ -12,7 +12,7 @@ from ..functions import Tensor
 from ..ops import Primitive
 from .crossing import Crossing
 from .nodes import FunctionCtx as FunctionCtx
-from .nodes import FunctionNode, OutputNode, Saved, among
+from .nodes import FunctionNode, OutputNode, Saved, among, as_list
 
 
 class Function:
@@ -38,8 +38,8 @@ class Function:
 
     def __init_subclass__(cls) -> None:
         name = f"{cls.__name__}Backward"
-        members = {"function": cls, "output_class": type(name, (OutputNode,), {})}
-        cls._node_class = type(name, (FunctionNode,), members)
+        attributes = {"function": cls, "output_class": type(name, (OutputNode,), {})}
+        cls._node_class = type(name, (FunctionNode,), attributes)
 
     def __call__(self, *args: Any) -> Any:
         raise RuntimeError(f"Call {type(self).__name__}.apply(...), without making an instance.")
@@ -78,15 +78,13 @@ class Function:
             result = cls.forward(*first, *args, **kwargs)
             if not first:
                 cls.setup_context(ctx, args, result)
-        outputs = list(result) if isinstance(result, tuple) else [result]
-        raw = outputs
+        outputs = raw = as_list(result)
         if mode.grad_enabled and any(inputs) and any(isinstance(x, Tensor) for x in outputs):
             outputs = _attach(cls._node_class(ctx, inputs, outputs), args, outputs)
             if mode.tool.observes:
-                call = FunctionCall(
-                    cls, kwargs, [i for i, x in enumerate(outputs) if _needs_grad(x)]
-                )
-                for position in call.positions:
+                positions = [i for i, x in enumerate(outputs) if _needs_grad(x)]
+                call = FunctionCall(cls, kwargs, positions)
+                for position in positions:
                     mode.tool.observe(call, tuple(before), outputs[position])
         else:
             outputs = [
@@ -110,7 +108,7 @@ class FunctionCall(Primitive):
             return [result[i] for i in positions] if isinstance(result, tuple) else [result]
 
         super().__init__(forward)
-        self.name, self.function, self.positions = function.__name__, function, positions
+        self.name, self.function = function.__name__, function
         names = inspect.getfullargspec(function.forward).args
         self.argument_names = names[function.setup_context is Function.setup_context :]
 
@@ -146,10 +144,8 @@ def _attach(call: FunctionNode, args: tuple[Any, ...], outputs: list[Any]) -> li
 
     def stamped(tensor: Tensor) -> Saved:
         position = positions.get(id(tensor))
-        kept = wrap(
-            array_of(tensor), node_of(tensor) if position is None else None, storage_of(tensor)
-        )
-        return Saved(kept, storage_of(tensor).version, position)
+        node, storage = node_of(tensor) if position is None else None, storage_of(tensor)
+        return Saved(wrap(array_of(tensor), node, storage), storage.version, position)
 
     call.saved = [None if tensor is None else stamped(tensor) for tensor in ctx._to_save]
     call.kept_outputs = {k: positions[id(v)] for k, v in vars(ctx).items() if id(v) in positions}

@@ -7,9 +7,11 @@ from typing import Any
 from ..common.trees import map_leaves
 from ..core.modes import set_grad_enabled
 from ..functions import Tensor, ones_like
-from .transforms import Function, Reverse, forward_jacobian, push_forward
+from .transforms import Func, Reverse, forward_jacobian, push_forward
 
 __all__ = ["jacobian", "hessian", "vjp", "jvp", "vhp", "hvp"]
+
+type Vector = Tensor | tuple[Tensor, ...] | None  # It may be left out for a single number.
 
 
 def _tensors(value: Any, role: str = "inputs") -> tuple[Tensor, ...]:
@@ -24,11 +26,11 @@ def _all_of(inputs: Any) -> int | tuple[int, ...]:
     return tuple(range(len(inputs))) if isinstance(inputs, tuple) else 0
 
 
-def _reverse(func: Function, inputs: Any, create_graph: bool, strict: bool) -> Reverse:
+def _reverse(func: Func, inputs: Any, create_graph: bool, strict: bool) -> Reverse:
     return Reverse(func, _tensors(inputs), _all_of(inputs), False, create_graph, strict)
 
 
-def _vectors(v: Any, partners: Sequence[Tensor]) -> Sequence[Tensor]:
+def _vectors(v: Vector, partners: Sequence[Tensor]) -> Sequence[Tensor]:
     shapes = [tuple(partner.shape) for partner in partners]
     if v is None and len(shapes) == 1 == math.prod(shapes[0]):
         return [ones_like(partners[0])]
@@ -38,7 +40,7 @@ def _vectors(v: Any, partners: Sequence[Tensor]) -> Sequence[Tensor]:
     return _tensors(v, "vector v")
 
 
-def _slopes(func: Function, inputs: Any, args: Sequence[Tensor], strict: bool) -> tuple[Any, Any]:
+def _slopes(func: Func, inputs: Any, args: Sequence[Tensor], strict: bool) -> tuple[Any, Any]:
     """Return the gradient, which can be differentiated again, and the value."""
     call = Reverse(func, args, _all_of(inputs), False, True, strict)
     if not isinstance(call.result, Tensor) or call.result.numel() != 1:
@@ -47,7 +49,7 @@ def _slopes(func: Function, inputs: Any, args: Sequence[Tensor], strict: bool) -
 
 
 def jacobian(
-    func: Function,
+    func: Func,
     inputs: Any,
     create_graph: bool = False,
     strict: bool = False,
@@ -71,7 +73,7 @@ def jacobian(
 
 
 def hessian(
-    func: Function,
+    func: Func,
     inputs: Any,
     create_graph: bool = False,
     strict: bool = False,
@@ -87,7 +89,7 @@ def hessian(
 
 
 def vjp(
-    func: Function, inputs: Any, v: Any = None, create_graph: bool = False, strict: bool = False
+    func: Func, inputs: Any, v: Vector = None, create_graph: bool = False, strict: bool = False
 ) -> tuple[Any, Any]:
     """Return the function's value, and v times its Jacobian."""
     call = _reverse(func, inputs, create_graph, strict)
@@ -95,7 +97,7 @@ def vjp(
 
 
 def jvp(
-    func: Function, inputs: Any, v: Any = None, create_graph: bool = False, strict: bool = False
+    func: Func, inputs: Any, v: Vector = None, create_graph: bool = False, strict: bool = False
 ) -> tuple[Any, Any]:
     """Return the function's value, and its Jacobian times v."""
     vectors = _vectors(v, _tensors(inputs))
@@ -110,7 +112,7 @@ def jvp(
 
 
 def hvp(
-    func: Function, inputs: Any, v: Any = None, create_graph: bool = False, strict: bool = False
+    func: Func, inputs: Any, v: Vector = None, create_graph: bool = False, strict: bool = False
 ) -> tuple[Any, Any]:
     """Return the function's value, and its Hessian times v, without forming the Hessian."""
 

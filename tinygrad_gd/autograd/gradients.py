@@ -8,7 +8,7 @@ from ..core.tensor import Roots, Tensors, accumulate, as_tuple, differentiate, r
 from ..core.vmap import vectorised
 from ..functions import Tensor, zeros_like
 
-Seeds = Tensor | Sequence[Tensor | None] | None
+type Seeds = Tensor | Sequence[Tensor | None] | None
 
 
 def Variable(data: Tensor, requires_grad: bool = False) -> Tensor:

@@ -2,7 +2,7 @@
 
 import copy
 import weakref
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, NamedTuple, NoReturn
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from ..core import errors
 from ..core.anomaly import note_line
 from ..core.modes import mode, set_grad_enabled
-from ..core.node import Node, Revive
+from ..core.node import Node, Revive, Shares, Wanted
 from ..core.tensor import array_of, borrow, node_of, storage_of, wrap
 from ..functions import Tensor
 from ..ops import Array
@@ -64,6 +64,11 @@ def among(tensor: Tensor, others: Iterable[object]) -> bool:
     return any(tensor is other for other in others)
 
 
+def as_list(returned: object) -> list[Any]:
+    """A `Function`'s methods return one thing, or a tuple of several."""
+    return list(returned) if isinstance(returned, tuple) else [returned]
+
+
 class Saved(NamedTuple):
     tensor: Tensor
     version: int
@@ -90,9 +95,7 @@ class OutputNode(Node):
     def parents(self) -> list[Node]:
         return [self.call]
 
-    def backward(
-        self, grad: Array, wanted: Container[Node] | None, revive: Revive | None
-    ) -> list[tuple[Node, Array]]:
+    def backward(self, grad: Array, wanted: Wanted, revive: Revive | None) -> Shares:
         return [(self.call, Bundle({self.position: grad}))]
 
 
@@ -130,19 +133,14 @@ class FunctionNode(Node):
     def unpack(self) -> list[Tensor | None]:
         if self.saved is None:
             raise errors.freed(self)
-        tensors: list[Tensor | None] = []
-        for saved in self.saved:
-            tensor = None if saved is None else saved.tensor
-            if saved is not None and storage_of(saved.tensor).version != saved.version:
-                raise errors.overwritten(self, array_of(saved.tensor).shape)
-            if saved is not None and saved.output is not None:
-                tensor = self.attached(saved.tensor, saved.output)
-            tensors.append(tensor)
-        return tensors
+        return [None if saved is None else self._unpacked(*saved) for saved in self.saved]
 
-    def backward(
-        self, grad: Array, wanted: Container[Node] | None, revive: Revive | None
-    ) -> list[tuple[Node, Array]]:
+    def _unpacked(self, tensor: Tensor, version: int, output: int | None) -> Tensor:
+        if storage_of(tensor).version != version:
+            raise errors.overwritten(self, array_of(tensor).shape)
+        return tensor if output is None else self.attached(tensor, output)
+
+    def backward(self, grad: Array, wanted: Wanted, revive: Revive | None) -> Shares:
         arrived = grad if isinstance(grad, Bundle) else {0: grad}
         grads: list[Tensor | None] = []
         for position, layout in enumerate(self.layouts):
@@ -160,10 +158,8 @@ class FunctionNode(Node):
         if once:
             sources = [*self.parents, *filter(None, (node_of(g) for g in grads if g is not None))]
             for k, (node, share) in enumerate(shares):
-                shares[k] = (
-                    node,
-                    wrap(array_of(share), _Refusal(self.name(), share, sources), storage_of(share)),
-                )
+                refusal = _NoSecondDerivative(self.name(), share, sources)
+                shares[k] = node, wrap(array_of(share), refusal, storage_of(share))
         return [
             (node, share if revive else borrow(share))
             for node, share in shares
@@ -171,7 +167,7 @@ class FunctionNode(Node):
         ]
 
     def _checked(self, returned: Any) -> list[tuple[Node, Tensor]]:
-        grads = list(returned) if isinstance(returned, tuple) else [returned]
+        grads = as_list(returned)
         name, count = f"{self.function.__name__}.backward", len(self.inputs)
         if len(grads) < count or any(grad is not None for grad in grads[count:]):
             raise RuntimeError(
@@ -195,7 +191,7 @@ class FunctionNode(Node):
             self.saved = None
 
 
-class _Refusal(Node):
+class _NoSecondDerivative(Node):
     """Ties a gradient to everything that it depends on, and refuses to be differentiated."""
 
     def __init__(self, culprit: str, grad: Tensor, parents: list[Node]) -> None:

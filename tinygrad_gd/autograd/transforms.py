@@ -20,8 +20,8 @@ from ..core.walk import ancestors
 from ..functions import Tensor, cat, zeros_like
 from .gradients import grad
 
-Function = Callable[..., Any]
-Argnums = int | tuple[int, ...]
+type Func = Callable[..., Any]
+type Argnums = int | tuple[int, ...]
 INDEPENDENT = (
     "An output, or a derivative of one, is independent of an input. Pass strict=False to get zeros "
     "for it."
@@ -48,7 +48,7 @@ class Evaluation:
 
     def __init__(
         self,
-        func: Function,
+        func: Func,
         args: Sequence[Any],
         argnums: Argnums | None,
         has_aux: bool,
@@ -74,7 +74,7 @@ class Reverse(Evaluation):
 
     def __init__(
         self,
-        func: Function,
+        func: Func,
         args: Sequence[Any],
         argnums: Argnums | None = None,
         has_aux: bool = False,
@@ -133,7 +133,7 @@ class Reverse(Evaluation):
 
 
 def push_forward(
-    func: Function,
+    func: Func,
     args: Sequence[Any],
     argnums: Argnums | None,
     tangents: Iterable[Tensor],
@@ -181,7 +181,7 @@ class _Columns(Level):
 
 
 def forward_jacobian(
-    func: Function,
+    func: Func,
     args: Sequence[Any],
     argnums: Argnums,
     has_aux: bool = False,
@@ -210,7 +210,7 @@ def forward_jacobian(
 
 
 def _for_each_unit(
-    function: Function, like: Sequence[Tensor], randomness: str, chunk_size: int | None = None
+    function: Func, like: Sequence[Tensor], randomness: str, chunk_size: int | None = None
 ) -> Any:
     """Stack the results for each way to set one element of some tensors to 1, and the rest to 0."""
     *starts, total = itertools.accumulate((x.numel() for x in like), initial=0)

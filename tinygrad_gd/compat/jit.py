@@ -13,7 +13,7 @@ BroadcastingList1 = BroadcastingList2 = BroadcastingList3 = OneOrEach
 config = SimpleNamespace()
 
 
-def script(obj: Any = None, *args: object, **options: object) -> Any:
+def script(obj: object = None, *args: object, **options: object) -> Any:
     """Return the function or module unchanged. As a decorator, it may be given options first."""
     return script if obj is None or isinstance(obj, bool) else obj
 

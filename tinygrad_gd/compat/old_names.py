@@ -5,12 +5,8 @@ from ..functions import Tensor
 from ..nn import functional, init, utils
 
 upsample, clip_grad_norm = functional.interpolate, utils.clip_grad_norm_
-normal, uniform, constant, orthogonal = (
-    init.normal_,
-    init.uniform_,
-    init.constant_,
-    init.orthogonal_,
-)
+normal, uniform = init.normal_, init.uniform_
+constant, orthogonal = init.constant_, init.orthogonal_
 xavier_normal, xavier_uniform = init.xavier_normal_, init.xavier_uniform_
 kaiming_normal, kaiming_uniform = init.kaiming_normal_, init.kaiming_uniform_
 

@@ -36,7 +36,7 @@ class SummaryWriter(tensorboardX.SummaryWriter):  # type: ignore[misc]
     def add_graph(
         self,
         model: Module,
-        input_to_model: Any = (),
+        input_to_model: object = (),
         verbose: bool = False,
         use_strict_trace: bool = True,
     ) -> None:
@@ -44,7 +44,7 @@ class SummaryWriter(tensorboardX.SummaryWriter):  # type: ignore[misc]
         self._get_file_writer().add_event(event_pb2.Event(graph_def=graph))
 
 
-def _graph(model: Module, inputs: Any) -> Any:
+def _graph(model: Module, inputs: object) -> Any:
     """Run the model in eval mode, and return its ops, each named for the layer that ran it."""
     graph = graph_pb2.GraphDef()
     names: dict[Tensor, str] = {}

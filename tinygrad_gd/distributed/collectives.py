@@ -41,9 +41,8 @@ def all_reduce(
     size, averages = world(group, async_op).size, ReduceOp(op) is ReduceOp.AVG
     if not _checked(tensor).is_floating_point() and averages:
         raise TypeError(f"The average does not fit in {tensor.dtype}. Convert it with .float().")
-    numbers = (
-        tensor.long() if array_of(tensor).dtype == bool else tensor
-    )  # MPI cannot add booleans.
+    # MPI cannot add booleans.
+    numbers = tensor.long() if array_of(tensor).dtype == bool else tensor
     total = apply(reduced, "SUM" if averages else ReduceOp(op).value, numbers)
     tensor.detach().copy_((total / size if averages else total).reshape(tensor.shape))
 

@@ -69,9 +69,8 @@ class Beta(Distribution):
         concentration0: Tensor | float,
         validate_args: bool | None = None,
     ) -> None:
-        self.concentration1, self.concentration0 = both = as_parameters(
-            concentration1, concentration0
-        )
+        both = as_parameters(concentration1, concentration0)
+        self.concentration1, self.concentration0 = both
         self._shares = Dirichlet(stack(both, -1), validate_args)
         super().__init__(self._shares.batch_shape, (), validate_args)
 

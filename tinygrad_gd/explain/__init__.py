@@ -2,7 +2,7 @@
 
 lookback.py    a graph's values, and what happens on a walk back through it
 names.py       what the user calls each tensor
-boxes.py       a recording as boxes, folded by module; drawing.py draws them
+boxes.py       a graph as boxes, folded by module; drawing.py draws them
 stepper.py     the walk, one node at a time; page.html plays it
 diagnosis.py   why a gradient is missing, zero or not finite; causes.py follows it,
                and source_reader.py looks for a stray detach()

@@ -33,11 +33,8 @@ class Tidier(dict[Value, Value]):
         """Use that no label is negative, and that each picks exactly one class."""
         if value.op is np.not_equal and origin(value.args[0]) in self.labels:
             return _filled(True, value) if (number(value.args[1]) or 0) < 0 else None
-        if (
-            value.op == np.add.reduce
-            and value.args[1] == (1,)
-            and (hot := self._hot(value.args[0]))
-        ):
+        is_row_sum = value.op == np.add.reduce and value.args[1] == (1,)
+        if is_row_sum and (hot := self._hot(value.args[0])):
             return _stretched(hot[1], value)
         if value.op is np.subtract and (hot := self._hot(value.args[0])):
             # one_hot · c − softmax · c, where c is minus the gradient of the loss.
@@ -67,9 +64,8 @@ class Tidier(dict[Value, Value]):
 
 def origin(value: Value) -> Value:
     """Return the array that a value only shows differently, or widens to int64."""
-    while value.op in (np.reshape, np.transpose, np.broadcast_to, operator.getitem) or (
-        value.op is np.astype and value.dtype == np.int64
-    ):
+    views = np.reshape, np.transpose, np.broadcast_to, operator.getitem
+    while value.op in views or (value.op is np.astype and value.dtype == np.int64):
         value = value.args[0]
     return value
 

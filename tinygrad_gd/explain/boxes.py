@@ -1,4 +1,4 @@
-"""A recording as a list of boxes. A large one is folded, so that a box stands for a module."""
+"""A graph as a list of boxes. A large one is folded, so that a box stands for a module."""
 
 import itertools
 from collections import Counter
@@ -8,7 +8,7 @@ from ..core.anomaly import GONE, describe, flaw
 from ..core.node import Node
 from ..ops import Array
 from .lookback import Lookback, op_name
-from .names import key_of, printable
+from .names import key_of, own_tensors, printable
 
 READABLE, MOST_BOXES, MOST_NODES, _MOST_LOOSE_OPS = 50, 600, 20_000, 5
 
@@ -73,9 +73,7 @@ def _boxes(
     folded = {
         node: title.rpartition(": ")[0] or title for title, nodes in runs if title for node in nodes
     }
-    members = {
-        key_of(x) for m in lookback.modules for x in (*m.parameters(False), *m.buffers(False))
-    }
+    weights = {key_of(x) for module in lookback.modules for _, x in own_tensors(module)}
 
     def make(key: Node | int, value: Array) -> Box:
         box = Box("constant", lookback.names[key], "constant", flawed=flaw(value) == "NaN")
@@ -92,15 +90,14 @@ def _boxes(
         box, inside = make(nodes[-1], lookback.values.get(nodes[-1], GONE)), set(nodes)
         for key, value in (given for node in nodes for given in lookback.inputs(node)):
             # A folded box holds its own parameters and nameless constants.
-            is_own = key in members or not (
-                isinstance(key, Node) or key in lookback.named or key in culprits
-            )
+            is_notable = isinstance(key, Node) or key in lookback.named or key in culprits
+            is_own = key in weights or not is_notable
             if key not in inside and not (title and is_own):
                 boxes[key] = boxes.get(key) or make(key, value)
                 if not title or boxes[key] not in box.inputs:
                     box.inputs.append(boxes[key])
         if title:
-            held = {p: None for node in nodes for p in node.parents if p in members}
+            held = {p: None for node in nodes for p in node.parents if p in weights}
             box.kind, box.name, box.formula = "module", title, _census(nodes, 4)
             box.nodes = [*held, *nodes]
             blamed = (node for node in box.nodes if node in culprits)

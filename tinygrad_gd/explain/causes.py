@@ -157,10 +157,8 @@ class Inquiry:
         node = turn.node
         where, inputs, out = self._where(node), self._inputs(node), self.lookback.values.get(node)
         if op_name(node) == "relu":
-            return (
-                "dead ReLU",
-                f"Dead ReLU: {where} passes nothing where its input is <= 0.{inputs}",
-            )
+            text = f"Dead ReLU: {where} passes nothing where its input is <= 0."
+            return "dead ReLU", text + inputs
         if op_name(node) in _SQUASHING or (op_name(node) in _SOFTMAX and np.any(out == 1)):
             return "saturation", f"Saturation: {where} is so flat that its slope is 0.{inputs}"
         if node.op and np.abs(turn.grad).max() < np.finfo(node.dtype).tiny:

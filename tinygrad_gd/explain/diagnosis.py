@@ -132,8 +132,8 @@ class _Case:
 
     def disconnection(self, tensor: Tensor) -> str:
         start = "It is not connected to the loss."
-        if cuts := find_graph_cuts(self.caller, self.loss, tensor):
-            return "\n  ".join([f"{start} On the way there:", *cuts])
+        if reasons := find_graph_cuts(self.caller, self.loss, tensor):
+            return "\n  ".join([f"{start} On the way there:", *reasons])
         suspects = (
             "detach(), no_grad(), item(), numpy(), tensor(...), or an op without a gradient, such "
             "as argmax or a comparison"

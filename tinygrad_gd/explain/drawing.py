@@ -61,12 +61,9 @@ class Graph:
     def __repr__(self) -> str:
         rows = [("name", "op", "shape", "value", "gradient", "")]
         for box in self.boxes:
-            sources = (
-                ", ".join(tail.name.partition(": ")[0] for tail in box.inputs)
-                if box.kind == "module"
-                else ""
-            )
-            formula = f"{box.formula} ← {sources}" if sources else box.formula
+            formula = box.formula
+            if box.kind == "module" and box.inputs:
+                formula += " ← " + ", ".join(tail.name.partition(": ")[0] for tail in box.inputs)
             rows.append((box.name, formula, box.shape, box.value, box.grad, box.blame))
         return f"{table(rows)}\n{self.note}".rstrip()
 

@@ -11,7 +11,7 @@ lazy from matplotlib.font_manager import findfont, fontManager, get_font
 from ..core.tensor import values
 from ..nn import Module
 from ..ops import Array
-from ..training.history import new_figure
+from ..training.history import finished, new_figure
 from .names import printable
 
 
@@ -38,10 +38,7 @@ def gradient_flow(
     ax.set(xlabel="root mean square of the gradient", ylabel="layer")
     ax.set_yticks(range(len(sizes)), list(sizes), parse_math=False, family=_fonts("".join(sizes)))
     ax.grid(alpha=0.3)
-    figure = ax.figure.figure  # The whole figure, even if these axes are in a part of it.
-    if path is not None:
-        figure.savefig(path)
-    return figure
+    return finished(ax, path)
 
 
 def _sizes(model: Module) -> dict[str, float | None]:

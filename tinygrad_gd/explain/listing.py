@@ -84,9 +84,8 @@ def source(
     tensors: list[Tensor] = []
     for x, wanted in zip(given, chosen):
         # A model that `fn` closes over must find its own parameters, so a leaf goes in as it is.
-        usable = (
-            x.requires_grad and x.is_leaf and not any(array_of(x) is array_of(y) for y in tensors)
-        )
+        is_repeat = any(array_of(x) is array_of(y) for y in tensors)
+        usable = x.requires_grad and x.is_leaf and not is_repeat
         tensors.append(x if usable else x.detach().clone().requires_grad_(wanted))
 
     known = Names(names, sys._getframe(1))
@@ -179,10 +178,8 @@ class _Listing:
             case Value(np.exp, (x,)) if self.trace.makers[x] == "log_softmax":
                 return "softmax" if x in self.trace.whole else None
             case Value(np.divide, (Value(np.exp) as powers, total)):
-                is_normalised = (
-                    origin(total).op == np.add.reduce and powers in origin(total).operands
-                )
-                return "softmax" if is_normalised else None
+                total = origin(total)
+                return "softmax" if total.op == np.add.reduce and powers in total.operands else None
             case Value(np.subtract, (_, top)) if origin(top).op == np.maximum.reduce:
                 return "shifted"
         return "one_hot" if self.trace.tidy.is_one_hot(value) else None
@@ -223,7 +220,7 @@ class _Listing:
                 homes |= dict.fromkeys(node.parents, homes[node])
         return homes
 
-    def _tie(self, value: Value, homes: dict[Node, str]) -> str:
+    def _remark(self, value: Value, homes: dict[Node, str]) -> str:
         """Say which forward ops' rules a backward line comes from, and where those ops are."""
         nodes: dict[Node, None] = {}
         stack = [value]
@@ -232,15 +229,16 @@ class _Listing:
                 nodes[self.trace.rules[part]] = None
                 stack += [x for x in operands(part) if x not in self.names and self.uses[x] == 1]
         computing = [node for node in nodes if not _only_views(node)]
-        ties = [
+        sources = [
             op if home in (op, None) else f"{op} in {home}"
             for node in computing or nodes
             for op, home in [(op_name(node), homes.get(node))]
         ]
-        rules = (
-            f"{'tangent' if self.is_forward else 'backward'} of {', '.join(dict.fromkeys(ties))}"
+        if not sources:
+            return f"a constant {self.derivative}"
+        return (
+            f"{'tangent' if self.is_forward else 'backward'} of {', '.join(dict.fromkeys(sources))}"
         )
-        return rules if ties else f"a constant {self.derivative}"
 
     def module(self, title: str) -> str:
         trace, homes = self.trace, self._homes()
@@ -248,20 +246,18 @@ class _Listing:
         backward = forward if self.is_forward else []  # A tangent stands beside its value.
         for value, text in self.lines.items():
             if value in trace.rules:
-                backward += _commented(f"{self.names[value]} = {text}", self._tie(value, homes))
+                backward += _commented(f"{self.names[value]} = {text}", self._remark(value, homes))
             else:
                 line, shape = f"{self.names[value]} = {text}", f"  # shape {value.shape}"
                 forward.append(line + shape * (bool(value.shape) and len(line + shape) <= 96))
         for position, (name, value) in enumerate(self.outputs.items()):
             if self.names.get(value) != name:  # The caller may write to a result.
-                fresh = number(value) is not None
-                line = f"{name} = " + (
-                    self.code(value).text if fresh else f"np.copy({self.code(value).text})"
-                )
+                fresh, text = number(value) is not None, self.code(value).text
+                line = f"{name} = {text}" if fresh else f"{name} = np.copy({text})"
                 if not position:
                     forward.append(line)
                 elif value in self.inlined and (fresh or value in trace.rules):
-                    backward += _commented(line, self._tie(value, homes))
+                    backward += _commented(line, self._remark(value, homes))
                 else:
                     backward += _commented(line, "passed on unchanged")
 
@@ -323,8 +319,6 @@ def _listed(items: Iterable[str], is_tuple: bool = False) -> str:
     """Separate items with commas, on lines of their own if they are many."""
     parts = list(items)
     text = ", ".join(parts) + "," * (is_tuple and len(parts) == 1)
-    return (
-        text
-        if len(text) <= 40
-        else "\n" + textwrap.indent(textwrap.fill(text, 90, break_long_words=False), "    ") + "\n"
-    )
+    if len(text) <= 40:
+        return text
+    return "\n" + textwrap.indent(textwrap.fill(text, 90, break_long_words=False), "    ") + "\n"

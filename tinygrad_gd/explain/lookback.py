@@ -65,12 +65,12 @@ class Lookback:
         self.names = {key: distinct(self.named[key]) for key in keys if key in self.named}
         for key in keys:
             if key not in self.names:
-                self.names[key] = distinct(
-                    self._own_name(key) if isinstance(key, Node) else "constant"
-                )
+                self.names[key] = distinct(self._own_name(key))
 
-    def _own_name(self, node: Node) -> str:
+    def _own_name(self, node: Node | int) -> str:
         """A layer's result is `linear2`, and an op inside one is `self_attn.softmax`."""
+        if not isinstance(node, Node):
+            return "constant"
         path = self.modules[stack[-1][0]] if (stack := self.stacks.get(node)) else ""
         is_number = path.rpartition(".")[2].isdigit()  # Alone, it would read as a constant.
         if stack and not is_number and self.results[stack[-1]] is node:
@@ -80,16 +80,15 @@ class Lookback:
     @cached_property
     def values(self) -> dict[Node, Array]:
         """Return each value that is still alive, or that follows from those."""
-        alive: dict[Node, Array] = {}
+        known: dict[Node, Array] = {}
         for node in self.nodes:
             if isinstance(node, OpNode):
                 for edge in edges(node):
-                    if edge.parent is not None and alive.get(edge.parent, GONE) is GONE:
-                        alive[edge.parent] = last_seen(edge)
+                    if edge.parent is not None and known.get(edge.parent, GONE) is GONE:
+                        known[edge.parent] = last_seen(edge)
         for node in self.nodes:
-            if node not in alive and node.variable is not None:
-                alive[node] = array_of(node.variable)
-        known = dict(alive)
+            if node not in known and node.variable is not None:
+                known[node] = array_of(node.variable)
         for node in self.nodes:
             if isinstance(node, OpNode) and known.get(node, GONE) is GONE:
                 arguments = self._arguments(node, known)
@@ -150,7 +149,7 @@ class Lookback:
         """
         turns = []
 
-        def watch(node: Node, grad: Array, shares: Shares, totals: dict[Node, Array]) -> None:
+        def note(node: Node, grad: Array, shares: Shares, totals: dict[Node, Array]) -> None:
             turns.append(Turn(node, grad, shares, {parent: totals[parent] for parent, _ in shares}))
 
         freed = [node for node in self.nodes if isinstance(node, OpNode) and node.is_freed]
@@ -158,7 +157,7 @@ class Lookback:
         try:
             for node in freed:
                 self._refill(node, probe)
-            differentiate([(self.tensor, gradient)], None, True, False, watch)
+            differentiate([(self.tensor, gradient)], None, True, False, note)
         finally:
             put_back()
         return turns

@@ -42,26 +42,21 @@ class Names:
             used = any(node_of(p) in present for p in model.parameters()) or model in called
             if model not in found and (used or nodes is None):
                 found |= {x: (name, path) for path, x in model.named_modules() if x not in found}
-        several = (
-            sum(not path and any(True for _ in x.parameters()) for x, (_, path) in found.items())
-            > 1
-        )
+        wholes = [x for x, (_, path) in found.items() if not path and list(x.parameters())]
         return {
-            module: printable(f"{name}.{path}" if several and path else path or name)
+            module: printable(f"{name}.{path}" if len(wholes) > 1 and path else path or name)
             for module, (name, path) in found.items()
         }
 
     def ranked(self, nodes: list[Node] | None) -> list[tuple[str, Tensor]]:
         """Return every name with its tensor, the best first."""
-        members = [
-            (f"{path}.{name}", tensor)
-            for module, path in self.modules(nodes).items()
-            for name, tensor in (
-                *module.named_parameters("", False),
-                *module.named_buffers("", False),
-            )
-        ]
-        return [(printable(name), x) for name, x in self.given + members + self.variables]
+        paths = self.modules(nodes).items()
+        weights = [(f"{path}.{name}", x) for owner, path in paths for name, x in own_tensors(owner)]
+        return [(printable(name), x) for name, x in self.given + weights + self.variables]
+
+
+def own_tensors(module: Module) -> list[tuple[str, Tensor]]:
+    return [*module.named_parameters(recurse=False), *module.named_buffers(recurse=False)]
 
 
 def _calls(node: Node) -> list[LayerRun]:

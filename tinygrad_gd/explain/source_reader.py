@@ -23,9 +23,9 @@ _NONE, _WHOLE = frozenset[str](), frozenset([""])
 
 _STEPWISE = "argmax", "argmin", "argsort", "long", "int", "bool", "eq", "ne", "lt", "le", "gt", "ge"
 _COPYING = "detach", "item", "numpy", "tolist", "tensor", "Tensor"
-_CUTS = {name: f"{name}() has no gradient" for name in _STEPWISE}
-_CUTS |= {name: f"{name}() keeps the numbers and drops the graph" for name in _COPYING}
-_CUTS |= {"data": ".data drops the graph", "indices": "An index has no gradient"}
+_WHY_NO_GRAPH = {name: f"{name}() has no gradient" for name in _STEPWISE}
+_WHY_NO_GRAPH |= {name: f"{name}() keeps the numbers and drops the graph" for name in _COPYING}
+_WHY_NO_GRAPH |= {"data": ".data drops the graph", "indices": "An index has no gradient"}
 _WITH_INDICES = "max", "min", "topk", "sort"
 _NOT_VALUES = {"shape", "size", "dtype", "device", "ndim", "dim", "numel", "len", "grad"}
 
@@ -112,7 +112,7 @@ class _Reader:
             if isinstance(value, ast.Tuple) and len(value.elts) == len(parts) > 1:
                 paths = self.follow(value.elts[place])
             elif place == 1 and _name(value) in _WITH_INDICES:
-                paths = self.cut(paths, _CUTS["indices"], value)
+                paths = self.cut(paths, _WHY_NO_GRAPH["indices"], value)
             self.paths[ast.unparse(part)] = paths
 
     def find(self, expression: ast.expr) -> object:
@@ -144,10 +144,7 @@ class _Reader:
             return paths
         if _name(expression) in _NOT_VALUES:
             return _NONE
-        callee = self.find(expression.func) if isinstance(expression, ast.Call) else None
-        if isinstance(expression, ast.Call) and (
-            isinstance(callee, Module) or _users_function(callee)
-        ):
+        if isinstance(expression, ast.Call) and _can_be_read(callee := self.find(expression.func)):
             given = [(None, x) for x in expression.args]
             pairs = [*given, *((keyword.arg, keyword.value) for keyword in expression.keywords)]
             return self.call(callee, [(name, self.find(x), self.follow(x)) for name, x in pairs])
@@ -158,9 +155,9 @@ class _Reader:
             case ast.Call(ast.Name("float")):
                 return self.cut(paths, "float() keeps the number and drops the graph", expression)
             case ast.Subscript(value, ast.Constant(1)) if _name(value) in _WITH_INDICES:
-                return self.cut(paths, _CUTS["indices"], expression)
-            case ast.Call() | ast.Attribute() if _name(expression) in _CUTS:
-                return self.cut(paths, _CUTS[_name(expression)], expression)
+                return self.cut(paths, _WHY_NO_GRAPH["indices"], expression)
+            case ast.Call() | ast.Attribute() if _name(expression) in _WHY_NO_GRAPH:
+                return self.cut(paths, _WHY_NO_GRAPH[_name(expression)], expression)
         return paths
 
     def call(self, callee: object, given: list[tuple[str | None, object, Paths]]) -> Paths:
@@ -207,6 +204,10 @@ def _questions(line: ast.stmt) -> list[ast.expr]:
     """Return the first argument of each why() in a statement."""
     calls = (x for x in ast.walk(line) if isinstance(x, ast.Call) and _name(x) == "why")
     return [x.args[0] for x in calls if x.args]
+
+
+def _can_be_read(callee: object) -> bool:
+    return isinstance(callee, Module) or _users_function(callee) is not None
 
 
 def _users_function(callee: object) -> FunctionType | None:

@@ -1,7 +1,6 @@
 """Spelling a program's values as Python."""
 
 import keyword
-import math
 import operator
 import unicodedata
 from collections.abc import Callable
@@ -41,13 +40,11 @@ class Code(NamedTuple):
 
 def identifier(name: str) -> str:
     """Return the nearest name that Python accepts. Chinese is accepted as it is."""
-    name = "".join(
-        c if f"_{c}".isidentifier() else "_" for c in unicodedata.normalize("NFKC", name)
-    )
-    name = name.strip("_") or "x"
-    return (
-        f"{name}_" if keyword.iskeyword(name) else name if name.isidentifier() else f"layer_{name}"
-    )
+    letters = unicodedata.normalize("NFKC", name)
+    name = "".join(c if f"_{c}".isidentifier() else "_" for c in letters).strip("_") or "x"
+    if keyword.iskeyword(name):
+        return f"{name}_"
+    return name if name.isidentifier() else f"layer_{name}"
 
 
 def constant(value: Any) -> str:
@@ -83,11 +80,7 @@ def constant(value: Any) -> str:
 
 
 def _bare_number(value: Any) -> str:
-    return (
-        str(value)
-        if math.isfinite(value)
-        else str(value).replace("inf", "np.inf").replace("nan", "np.nan")
-    )
+    return str(value).replace("inf", "np.inf").replace("nan", "np.nan")
 
 
 def spell(value: Value, code: Callable[[Value], Code], call: Callable[..., str]) -> Code:

@@ -54,7 +54,7 @@ class AnnotatedTrace(Trace):
                     'Reduce it with .sum(), or pass mode="forward".'
                 )
             self._credited = len(self.makers)
-            grads = differentiate([(result, None)], targets, True, False, self._watch)
+            grads = differentiate([(result, None)], targets, True, False, self._credit)
         return [value, *self._results_or_zeros([(grads.get(n), x) for n, x in targets.items()])]
 
     def run_forward(
@@ -63,14 +63,14 @@ class AnnotatedTrace(Trace):
         """Run `fn` with a tangent beside each value. Return its value and that value's tangent."""
         trace = self
 
-        class Watched(Level):
+        class CreditingLevel(Level):
             def observe(self, op: Primitive, args: tuple[Any, ...], result: Tensor) -> None:
                 trace._credited = len(trace.makers)
                 super().observe(op, args, result)
                 if (node := node_of(result)) and (tangent := self.get(result)) is not None:
-                    trace._watch(node, tangent, [(node, tangent)], {node: tangent})
+                    trace._credit(node, tangent, [(node, tangent)], {node: tangent})
 
-        with set_detect_anomaly(False), enable_grad(), self, Watched() as level:
+        with set_detect_anomaly(False), enable_grad(), self, CreditingLevel() as level:
             for x, tangent in zip((x for x in inputs if x.requires_grad), tangents):
                 level.put(x, tangent)
             result, value = self._run(fn, inputs)
@@ -175,7 +175,7 @@ class AnnotatedTrace(Trace):
             if value := self._peek(x):
                 self.labels.setdefault(value, name)
 
-    def _watch(self, node: Node, grad: Tensor, shares: Shares, totals: dict[Node, Tensor]) -> None:
+    def _credit(self, node: Node, grad: Tensor, shares: Shares, totals: dict[Node, Tensor]) -> None:
         """Credit this node's rule with whatever has been computed since the last node's turn."""
         new = itertools.islice(reversed(self.makers), len(self.makers) - self._credited)
         self.rules |= {value: node for value in new if value not in self.rules}

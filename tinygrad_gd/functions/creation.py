@@ -224,8 +224,8 @@ def logspace(
 def in_own_dtype(factory: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """Turn `zeros` into the method `new_zeros`, and so on."""
 
-    def method(input: Tensor, /, *args: Any, **options: Any) -> Tensor:
-        return factory(*args, **options | {"dtype": options.get("dtype") or input.dtype})
+    def method(input: Tensor, /, *args: Any, **options: Unpack[Options]) -> Tensor:
+        return factory(*args, **like(input, options))
 
     return method
 

@@ -31,7 +31,7 @@ from . import (
     statistics,
 )
 
-Operator = Callable[[Any, Any], Tensor]
+type Operator = Callable[[Any, Any], Tensor]
 
 
 def _reflected(function: Operator) -> Operator:

@@ -23,10 +23,8 @@ def scaled(x: Tensor, factor: Operand) -> Tensor:
 
 def _terms(input: Operand, other: Operand, alpha: Operand) -> tuple[Operand, Operand]:
     """Promote before scaling: alpha · other may not fit in the dtype of `other`."""
-    if not isinstance(alpha, Tensor) and alpha == 1:
-        return promote(input, other)
     a, b = promote(input, other)
-    return promote(a, b * alpha)
+    return (a, b) if not isinstance(alpha, Tensor) and alpha == 1 else promote(a, b * alpha)
 
 
 @public

@@ -58,8 +58,9 @@ def _element_format(shown: NDArray[Any]) -> tuple[Callable[[Any], str], int]:
 
 
 def _body(array: NDArray[Any]) -> str:
-    cut = [array.size > _options.threshold and n > 2 * _options.edgeitems for n in array.shape]
-    for axis in np.flatnonzero(cut):
+    is_large = array.size > _options.threshold
+    is_abridged = [is_large and n > 2 * _options.edgeitems for n in array.shape]
+    for axis in np.flatnonzero(is_abridged):
         array = array.take(np.r_[: _options.edgeitems, -_options.edgeitems : 0], axis)
     write, width = _element_format(array)
 
@@ -68,14 +69,13 @@ def _body(array: NDArray[Any]) -> str:
             return write(part).rjust(width)
         items = [nested(item, axis + 1) for item in part]
         indent, innermost = len(PREFIX) + axis, axis == array.ndim - 1
-        if cut[axis]:
+        if is_abridged[axis]:
             items.insert(_options.edgeitems, " ..." if innermost else "...")
         if innermost:
             count = max(1, (_options.linewidth - indent) // (width + 2))
             items = [", ".join(items[i : i + count]) for i in range(0, len(items), count)]
-        return (
-            "[" + ("," + "\n" * (array.ndim - axis - 1 or 1) + " " * (indent + 1)).join(items) + "]"
-        )
+        separator = "," + "\n" * (array.ndim - axis - 1 or 1) + " " * (indent + 1)
+        return f"[{separator.join(items)}]"
 
     return nested(array.tolist(), 0)
 

@@ -247,9 +247,8 @@ def multinomial(
 ) -> Tensor:
     """Draw indices from each row, with probabilities in proportion to its weights."""
     weights = input.detach()
-    if input.ndim not in (1, 2) or not 0 < num_samples <= (
-        math.inf if replacement else input.size(-1)
-    ):
+    most = math.inf if replacement or not input.ndim else input.size(-1)
+    if input.ndim not in (1, 2) or not 0 < num_samples <= most:
         raise RuntimeError(
             f"multinomial() cannot draw {num_samples} samples from shape {tuple(input.shape)} with "
             f"replacement={replacement}. It takes a vector or matrix of weights."

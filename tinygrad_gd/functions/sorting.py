@@ -158,11 +158,8 @@ def unique(
 def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
     """Count how often each of 0, 1, 2, ... occurs, or add up its weights."""
     labels = values(input)
-    if (
-        labels.ndim != 1
-        or labels.dtype.kind not in "iu"
-        or min(labels.min(initial=0), minlength) < 0
-    ):
+    are_integers = labels.ndim == 1 and labels.dtype.kind in "iu"
+    if not are_integers or min(labels.min(initial=0), minlength) < 0:
         raise RuntimeError(f"bincount() takes a vector of integers of at least 0, not {input!r}.")
     counts = wrap(np.bincount(labels, minlength=minlength))
     if weights is None:
@@ -170,9 +167,7 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
     if weights.shape != input.shape:
         raise RuntimeError(f"There are {len(input)} labels, but weights of {weights.shape}.")
     weights = weights if weights.is_floating_point() else weights.double()
-    return scatter_add(
-        counts.new_zeros(counts.shape, dtype=weights.dtype), 0, input.long(), weights
-    )
+    return scatter_add(weights.new_zeros(counts.shape), 0, input.long(), weights)
 
 
 @result_of("histogram")

@@ -86,7 +86,6 @@ def load(
         raise NotImplementedError("mmap=True is not implemented: the file is read whole.")
     if isinstance(map_location, str | device):
         check_device(map_location)
-    by_path = isinstance(f, str | os.PathLike)
     data = Path(f).read_bytes() if isinstance(f, str | os.PathLike) else f.read()
     try:
         return _parse(data)
@@ -94,7 +93,7 @@ def load(
         raise
     except Exception as error:  # A damaged file can fail in any way, in zipfile or in NumPy too.
         reason = error if isinstance(error, Unreadable) else damaged(_evidence(error))
-        name = f if by_path else getattr(f, "name", "the file object")
+        name = f if isinstance(f, str | os.PathLike) else getattr(f, "name", "the file object")
         raise RuntimeError(f"Cannot load {name}: {reason}") from None
 
 

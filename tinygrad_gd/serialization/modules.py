@@ -47,7 +47,7 @@ def required_class(name: str) -> type[Module]:
     return kind
 
 
-def parts_of(module: Module) -> list[dict[str, Any]]:
+def contents_of(module: Module) -> list[dict[str, Any]]:
     """Return the plain attributes, and then each registry."""
     registries = [dict(vars(module)[name]) for name in REGISTRIES]
     listed = set(REGISTRIES).union(*registries)

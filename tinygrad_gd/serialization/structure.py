@@ -114,7 +114,7 @@ class _Writer:
         if remedy := modules.obstacle(module):
             raise _unsavable(module, path, f"{remedy}, or save the model's state_dict().")
         self.modules[id(module)] = len(self.modules)
-        parts = [self.describe(part, path, True) for part in modules.parts_of(module)]
+        parts = [self.describe(part, path, True) for part in modules.contents_of(module)]
         return {"module": [modules.class_name(type(module)), *parts]}
 
     def _callable(self, value: object, path: Keys) -> Any:

@@ -46,6 +46,10 @@ def _is_float_array(x: Any) -> bool:
     return is_array and to_numpy(x).dtype.kind == "f"
 
 
+def _holds_only_floats(tree: object) -> bool:
+    return all(map(_is_float_array, leaves(tree, _holds_arrays)))
+
+
 @dataclass(eq=False)
 class Entry:
     """One array among the arguments."""
@@ -100,11 +104,7 @@ class Arguments:
         alone = len(self.entries) == 1
         self.checked = [e for e in self.entries if alone or _is_float_array(e.original)]
         # The arguments that are neither labels nor options.
-        self.numeric = [
-            i
-            for i, arg in enumerate(given)
-            if all(map(_is_float_array, leaves(arg, _holds_arrays)))
-        ]
+        self.numeric = [i for i, arg in enumerate(given) if _holds_only_floats(arg)]
         self.convert: Callable[[Any, Array], Any] = like
 
     def point(self) -> list[Array]:

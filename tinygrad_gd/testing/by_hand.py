@@ -14,11 +14,11 @@ from . import diagnosis, mistakes
 from .arguments import Arguments, like, to_floats, to_numpy
 from .comparison import Comparison
 from .report import NOT_DETERMINISTIC, VALUE_NOT_FINITE, GradcheckError, conclude, headline, report
-from .subject import EPS32, EPS64, Settings, Subject, split
+from .subject import EPS32, EPS64, Settings, Subject, unflatten
 
 
 def check_gradient(
-    f: Callable[[Any], Any], grad_f: Callable[[Any], Any] | None = None, x: Any = None
+    f: Callable[[Any], Any], grad_f: Callable[[Any], Any] | None = None, x: object = None
 ) -> bool:
     """Check a function against its hand-derived gradient at x: an array, or a dict or list of them.
 
@@ -74,6 +74,12 @@ def check_backward(forward: Callable[..., Any], backward: Callable[..., Any], *i
     return conclude(ByHand(run, arguments, False).check(backward, "backward"))
 
 
+def _weighted_rows(weights: Array, jacobian: Array, x: Array) -> Array:
+    """An elementwise function's Jacobian may be given as its diagonal."""
+    is_whole = jacobian.size == len(weights) * x.size
+    return weights @ jacobian.reshape(len(weights), -1) if is_whole else weights * jacobian.flat
+
+
 @dataclass
 class ByHand:
     # Returns the outputs, and a function from their gradients to one gradient an argument.
@@ -88,7 +94,7 @@ class ByHand:
     def backward(self, point: list[Array], weights: Array | None = None) -> list[Any]:
         outputs, backward = self.run(point)  # Afresh, since a backward may write to its cache.
         shapes = [to_numpy(out).shape for out in leaves(outputs)]
-        grads = map(np.ones, shapes) if weights is None else split(weights, shapes)
+        grads = map(np.ones, shapes) if weights is None else unflatten(weights, shapes)
         return backward(rebuild(outputs, map(like, leaves(outputs), grads)))
 
     def claims(self, point: list[Array], weights: Array | None = None) -> list[Array]:
@@ -101,12 +107,9 @@ class ByHand:
         jacobians = self.claims(point) if self.gives_jacobians else []
 
         def pull(weights: Array) -> list[Array]:
-            return [
-                weights @ J.reshape(len(value), -1)
-                if J.size == len(value) * x.size
-                else weights * J.flat
-                for J, x in zip(jacobians, point)
-            ] or [claim.astype(np.float64) for claim in self.claims(point, weights)]
+            if not jacobians:
+                return [claim.astype(np.float64) for claim in self.claims(point, weights)]
+            return [_weighted_rows(weights, J, x) for J, x in zip(jacobians, point)]
 
         seen = [
             entry.original if entry.in_place else self.arguments.convert(entry.original, x)
@@ -136,17 +139,14 @@ class ByHand:
         if not all(np.array_equal(self.evaluate(point), value) for _ in range(4)):
             return fail(NOT_DETERMINISTIC, mistake=mistakes.RANDOM)
         shape = self.run(point)[0].shape if self.gives_jacobians else ()
-        for entry, x, claim, again in zip(
-            self.arguments.checked, point, claims, self.claims(point)
-        ):
+        repeated = self.claims(point)
+        for entry, x, claim, again in zip(self.arguments.checked, point, claims, repeated):
             if claim is None:
                 text = f"{name} returns no gradient for {entry.name}. If it needs none, keep it"
                 return fail(f"{text} out of the arguments, as with a lambda.", **entry.fields)
             expected = x.shape if value.size == 1 else shape + x.shape
-            if (
-                claim.shape not in (expected, shape + x.shape)
-                and not claim.shape == shape == x.shape
-            ):
+            is_elementwise = claim.shape == shape == x.shape
+            if claim.shape not in (expected, shape + x.shape) and not is_elementwise:
                 text = f"{name} returns shape {claim.shape} for {entry.name}, but must return"
                 mistake = mistakes.from_shapes(claim.shape, expected)
                 return fail(f"{text} {expected}.", mistake=mistake, **entry.fields)

@@ -10,7 +10,7 @@ import numpy as np
 from ..common.packages import package_of
 from ..common.trees import leaves
 from ..core.modes import set_grad_enabled
-from ..core.tensor import array_of, differentiate, node_of, wrap
+from ..core.tensor import Roots, Tensors, array_of, differentiate, required_node, wrap
 from ..functions import Tensor, stack
 from ..ops import Array
 from . import mistakes
@@ -98,7 +98,7 @@ def gradcheck(
 def gradgradcheck(
     func: Callable[..., Any],
     inputs: Any,
-    grad_outputs: Any = None,
+    grad_outputs: Tensors | None = None,
     *,
     eps: float | None = None,
     atol: float | None = None,
@@ -125,7 +125,7 @@ def gradgradcheck(
 
 
 def _second_order(
-    grad_outputs: Any,
+    grad_outputs: Tensors | None,
     strided: bool,
     function: TensorFunction,
     point: list[Array],
@@ -137,34 +137,30 @@ def _second_order(
         inputs = [x.requires_grad_() for x in tensors[: len(point)]]
         with set_grad_enabled(True):
             seeds = [stack([v, v], -1)[..., 0] if strided else v for v in tensors[len(point) :]]
-            roots: Any = [pair for pair in zip(function(inputs), seeds) if pair[0].requires_grad]
-        targets: Any = {node_of(x): x for x in inputs}
+            roots: Roots = [(y, v) for y, v in zip(function(inputs), seeds) if y.requires_grad]
+        targets = {required_node(x): x for x in inputs}
         found = differentiate(roots, targets, True, True)
         return [found[node] if node in found else wrap(np.zeros(node.shape)) for node in targets]
 
     tape, random = Tape(function, point, lambda: None), np.random.default_rng(0)
     seeds = [np.asarray(random.uniform(-1, 1, tape.recorded[out].shape)) for out in tape.outputs]
     if grad_outputs is not None:
-        shapes, seeds = (
-            [v.shape for v in seeds],
-            [array_of(v).astype(float) for v in leaves(grad_outputs)],
-        )
+        shapes = [v.shape for v in seeds]
+        seeds = [array_of(v).astype(float) for v in leaves(grad_outputs)]
         if [v.shape for v in seeds] != shapes:
             raise RuntimeError(f"grad_outputs must hold tensors of the outputs' shapes, {shapes}.")
     more = [(len(labels) + i, f"the incoming gradient of output {i}") for i in range(len(seeds))]
     error = Search(backward, point + seeds, labels + more, settings).run()
     if error is None or error.mistake != mistakes.CUT.kind or not by_op:
         return error
-    for step, operands in tape.operands():  # Whose backward pass leaves the graph?
-        names = [(i, f"input {i}") for i in step.variables]
+    for call, operands in tape.operands():  # Whose backward pass leaves the graph?
+        names = [(i, f"input {i}") for i in call.variables]
         own = _second_order(
-            None, False, partial(tape.run_alone, step), operands, names, settings, by_op=False
+            None, False, partial(tape.run_alone, call), operands, names, settings, by_op=False
         )
         if own is not None and own.verdict == "wrong":
-            own.op = step.op.name
-            own.args = (
-                f"Wrong second derivative from {own.op}: its backward cannot be differentiated.",
-                *own.args[1:],
-            )
+            own.op = call.op.name
+            text = f"Wrong second derivative from {own.op}: its backward cannot be differentiated."
+            own.args = text, *own.args[1:]
             return own
     return error

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..ops import Array
-from .step_sizes import Line, Slopes, judge_slopes
+from .step_sizes import Section, Slopes, judge_slopes
 from .subject import EPS64, OFF_DOMAIN, ROUNDED_CONSTANT, Settings, Subject, nudged
 
 
@@ -221,14 +221,15 @@ class Comparison:
 
     def _search_steps(self, i: int, direction: Array) -> Slopes:
         size = self.sizes[i][direction != 0].max()
-        line = Line(
-            lambda t: self._weighted_change(i, t * direction),
-            size, self.height, self.subject.precision, self.mixing,
-        )  # fmt: skip
+
+        def change(t: float) -> Array:
+            return self._weighted_change(i, t * direction)
+
+        section = Section(change, size, self.height, self.subject.precision, self.mixing)
         scale = max(np.abs(rows[np.isfinite(rows)]).max(initial=0) for rows in self.rows)
         claimed, settings = _along(self.rows[i], direction), self.settings
         rtol = ROUNDED_CONSTANT if settings.rtol is None else settings.rtol
-        slopes = judge_slopes(line, claimed, scale, settings.atol + settings.nondet_tol, rtol)
+        slopes = judge_slopes(section, claimed, scale, settings.atol + settings.nondet_tol, rtol)
         if self.all_live or np.isfinite(claimed).all():
             return slopes
         nothing = np.zeros_like(slopes.wrong)  # Where a value is not finite, no slope need be.

@@ -11,7 +11,7 @@ from ..core.tensor import array_of, wrap
 from ..functions import Tensor
 from ..ops import Array
 from .subject import OFF_DOMAIN, flatten, nudged
-from .tape import Entry, Tape
+from .tape import OpCall, Tape
 
 
 def bypass(tape: Tape, point: list[Array]) -> Array:
@@ -20,8 +20,8 @@ def bypass(tape: Tape, point: list[Array]) -> Array:
     The slope of this is exactly what `backward()` misses. For a harmless detach it is zero.
     """
     other = tape.again(point)
-    steps = _with_constants_of(other, tape)
-    return _replay(tape, steps) if steps else _replay(other, other.steps, tape.point)
+    calls = _with_constants_of(other, tape)
+    return _replay(tape, calls) if calls else _replay(other, other.calls, tape.point)
 
 
 def find_leak(tape: Tape, value: Array) -> Line | None:
@@ -34,37 +34,37 @@ def find_leak(tape: Tape, value: Array) -> Line | None:
         except OFF_DOMAIN:
             return users_line()
         effects = {users_line(): 0.0}
-        for k, step in enumerate(_with_constants_of(tape.again(point), tape) or ()):
-            if step is not tape.steps[k]:
-                outputs = _replay(tape, [*tape.steps[:k], step, *tape.steps[k + 1 :]])
-                effects[step.place] = effects.get(step.place, 0) + np.nansum(abs(outputs - value))
+        for k, call in enumerate(_with_constants_of(tape.again(point), tape) or ()):
+            if call is not tape.calls[k]:
+                outputs = _replay(tape, [*tape.calls[:k], call, *tape.calls[k + 1 :]])
+                effects[call.place] = effects.get(call.place, 0) + np.nansum(abs(outputs - value))
         return max(effects, key=effects.__getitem__)
     return None
 
 
-def _replay(tape: Tape, steps: list[Entry], point: list[Array] | None = None) -> Array:
+def _replay(tape: Tape, calls: list[OpCall], point: list[Array] | None = None) -> Array:
     with no_grad():
-        return flatten(tape.replay([wrap(x) for x in point or tape.point], steps))
+        return flatten(tape.replay([wrap(x) for x in point or tape.point], calls))
 
 
-def _with_constants_of(other: Tape, tape: Tape) -> list[Entry] | None:
-    """Return the tape's steps with another run's constants, or None if it took another path.
+def _with_constants_of(other: Tape, tape: Tape) -> list[OpCall] | None:
+    """Return the tape's calls with another run's constants, or None if it took another path.
 
     Masks and indices stay as they were: they change only by jumps, which are no part of a slope.
     """
-    if list(map(_outline, tape.steps)) != list(map(_outline, other.steps)):
+    if list(map(_outline, tape.calls)) != list(map(_outline, other.calls)):
         return None
-    steps = []
-    for ours, theirs in zip(tape.steps, other.steps):
+    calls = []
+    for ours, theirs in zip(tape.calls, other.calls):
         args = tuple(b if _drifted(a, b) else a for a, b in zip(ours.args, theirs.args))
         # An op that was made during the run may close over its values.
         same = ours.op is theirs.op and all(a is b for a, b in zip(args, ours.args))
-        steps.append(ours if same else ours._replace(op=theirs.op, args=args))
-    return steps
+        calls.append(ours if same else ours._replace(op=theirs.op, args=args))
+    return calls
 
 
-def _outline(step: Entry) -> tuple[Any, ...]:
-    return step.op.name, step.variables, [getattr(arg, "shape", None) for arg in step.args]
+def _outline(call: OpCall) -> tuple[Any, ...]:
+    return call.op.name, call.variables, [getattr(arg, "shape", None) for arg in call.args]
 
 
 def _drifted(old: Any, new: Any) -> bool:

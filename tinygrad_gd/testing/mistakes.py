@@ -180,14 +180,14 @@ def _rearranged(survey: Survey) -> Mistake | None:
     stored = [shape, (*shape[:-2], *shape[:-3:-1])] if len(shape) >= 2 else []
     if any(survey.fits(analytic.reshape(each).mT.reshape(shape)) for each in stored):
         return TRANSPOSE
-    if (
-        len(survey.incoming) == size
-        and all(  # With W where Wᵀ belongs, the rule multiplies by J.
-            abs(survey.incoming @ survey.pull(unit(size, k)) - survey.numeric.flat[k])
-            <= survey.margin.flat[k]
-            for k in (survey.worst, *survey.elements[:MOST_TERMS])
-        )
-    ):
+
+    def fits_transposed(k: int) -> bool:
+        """With W where Wᵀ belongs, the rule multiplies by J."""
+        slope = survey.incoming @ survey.pull(unit(size, k))
+        return bool(abs(slope - survey.numeric.flat[k]) <= survey.margin.flat[k])
+
+    sample = survey.worst, *survey.elements[:MOST_TERMS]
+    if len(survey.incoming) == size and all(map(fits_transposed, sample)):
         return TRANSPOSE
     return MISPLACED if _misplaced(analytic, survey.numeric, survey.margin) else None
 
@@ -228,9 +228,8 @@ def _wrong_shares(survey: Survey, constants: Sequence[object]) -> Mistake | None
             return Mistake("partial factor", f"a part of the gradient is {_size(factor)}.")
         return _wrong_term(survey) or OWN_FACTOR
     keeps_own = len(survey.incoming) == size and outputs[kept].tolist() == [element]
-    if keeps_own and not differ(
-        survey.analytic.ravel(), survey.pull(np.ones(size)) * survey.incoming
-    ):
+    analytic, incoming = survey.analytic.ravel(), survey.incoming
+    if keeps_own and not differ(analytic, survey.pull(np.ones(size)) * incoming):
         advice = "the off-diagonal terms are missing: each input affects other outputs too."
         return Mistake("off-diagonal", advice)
     if not kept.any() or differ(measured[kept], claimed[kept]):

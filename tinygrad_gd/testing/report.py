@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
+lazy from matplotlib import pyplot
+lazy from matplotlib.axes import Axes
 
 from ..common.packages import Line
 from ..ops import Array, Shape
@@ -37,14 +38,12 @@ class GradcheckError(RuntimeError, AssertionError):
     def __str__(self) -> str:
         return "\n  ".join(self.args)
 
-    def plot(self, ax: Any = None) -> Any:
+    def plot(self, ax: Axes | None = None) -> Axes:
         """Draw analytic against numeric slopes, and return the axes. Right ones lie on the line."""
-        import matplotlib.pyplot as plt
-
         if self.points is None:
             raise ValueError("This check stopped before it had any slopes to plot.")
         numeric, analytic, flagged = self.points
-        ax = ax or plt.subplots(layout="constrained")[1]
+        ax = ax or pyplot.subplots(layout="constrained")[1]
         ax.axline((0, 0), slope=1, color="0.6", linewidth=1, label="analytic = numeric")
         ax.plot(numeric[~flagged], analytic[~flagged], "o", markersize=4, label="agrees")
         ax.plot(numeric[flagged], analytic[flagged], "x", color="tab:red", label=self.verdict)
@@ -107,12 +106,11 @@ def _worst_element(error: GradcheckError, finding: Finding) -> str:
     shown = slice(None, -1 if row < len(comparison.weights) else None)
     error.points = finding.numeric[:, shown], finding.analytic[:, shown], finding.flagged[:, shown]
     margin = finding.margin[k, row]
-    measure = f"{error.numeric:.7g}" + (
-        f" ± {margin:.2g}" if margin > 1e-4 * abs(numeric) + 1e-9 else ""
-    )
+    doubt = f" ± {margin:.2g}" if margin > 1e-4 * abs(numeric) + 1e-9 else ""
+    measure = f"{error.numeric:.7g}{doubt}" if margin < np.inf else "unknown"
     return (
         f"worst element: slope of {name} along input{_brackets(error.index)} = {x[error.index]:.7g}"
-        f": analytic {error.analytic:.7g}, numeric {measure if margin < np.inf else 'unknown'}"
+        f": analytic {error.analytic:.7g}, numeric {measure}"
     )
 
 

@@ -20,7 +20,7 @@ from . import detached, diagnosis, mistakes, ties
 from .comparison import Comparison, Finding
 from .report import NOT_DETERMINISTIC, VALUE_NOT_FINITE, GradcheckError, headline, report
 from .subject import EPS32, EPS64, Settings, TensorFunction, subject_of
-from .tape import ON_SYMMETRIC_MATRICES, Entry, Tape
+from .tape import ON_SYMMETRIC_MATRICES, OpCall, Tape
 
 
 @dataclass
@@ -84,13 +84,13 @@ class Search:
         may not, so the whole must also agree a little way off, where there is no kink or jump.
         Only rounding excuses it there: in float32, or where it misleads about the replay too.
         """
-        suspects = [step for step in tape.steps if step.is_users]
+        suspects = [call for call in tape.calls if call.is_users]
         if not suspects or whole.subject.precision == EPS32:
             return None
         finding = whole.wrong_nearby(0) and whole.wrong_nearby(1)
         if finding is None or graph.wrong_nearby(1):
             return None
-        names = " or ".join(dict.fromkeys(step.op.name for step in suspects))
+        names = " or ".join(dict.fromkeys(call.op.name for call in suspects))
         text = (
             "Cannot tell which gradient is wrong: each op is right alone, but the whole is not. "
             f"Does {names} depend on something that is not among its arguments?"
@@ -100,31 +100,29 @@ class Search:
     def _find_op(self, tape: Tape) -> GradcheckError | None:
         """Check each op alone, on the values that it met."""
         undecided = None
-        for step, point in tape.operands():
-            error = self._check_op(tape, step, point)
+        for call, point in tape.operands():
+            error = self._check_op(tape, call, point)
             if error is not None and error.verdict == "wrong":
                 return error
             undecided = undecided or error
         return undecided
 
-    def _check_op(self, tape: Tape, step: Entry, point: list[Array]) -> GradcheckError | None:
-        name = step.op.name
-        subject = subject_of(partial(tape.run_alone, step), point, self.settings)
-        if step.op is ops.binary_cross_entropy and step.variables[0] == 0:
+    def _check_op(self, tape: Tape, call: OpCall, point: list[Array]) -> GradcheckError | None:
+        name = call.op.name
+        subject = subject_of(partial(tape.run_alone, call), point, self.settings)
+        if call.op is ops.binary_cross_entropy and call.variables[0] == 0:
             subject.frozen[0] = np.isin(point[0], (0, 1))  # There its rule is bounded on purpose.
         comparison = Comparison(subject, self.settings)
         finding = diagnosis.examine(comparison)
-        if finding and not (
-            finding.verdict == "wrong" and ties.is_limit_of_right_gradients(finding)
-        ):
-            return self._about_op(tape, step, finding)
+        if finding and (finding.verdict != "wrong" or not ties.is_right_nearby(finding)):
+            return self._about_op(tape, call, finding)
         if comparison.met_kink and (tied := ties.shared_badly(subject, self.settings)):
             text = f"Wrong gradient from {name} where its inputs tie, and move together."
-            rule = step.rule(step.variables[0], self.settings.forward)
-            return report(text, step.place, mistakes.TIES, tied, rule, op=name)
-        if step.op in ON_SYMMETRIC_MATRICES:
+            rule = call.rule(call.variables[0], self.settings.forward)
+            return report(text, call.place, mistakes.TIES, tied, rule, op=name)
+        if call.op in ON_SYMMETRIC_MATRICES:
             text = f"The gradient of {name} holds only for symmetric changes: pass (A + A.mT) / 2."
-            return report(text, step.place, verdict="undecided", op=name, input=0)
+            return report(text, call.place, verdict="undecided", op=name, input=0)
         return None
 
     def _second_opinion(
@@ -142,8 +140,8 @@ class Search:
 
     def _find_interference(self, tape: Tape, whole: Comparison) -> GradcheckError | None:
         """Ops that are right alone may be wrong together, through a hook or some shared state."""
-        hooked = [step for step in tape.steps if any(node.hooks for node in step.outputs)]
-        suspects = hooked or [step for step in tape.steps if step.is_users]
+        hooked = [call for call in tape.calls if any(node.hooks for node in call.outputs)]
+        suspects = hooked or [call for call in tape.calls if call.is_users]
         chained = tape.pull_op_by_op(whole.incoming, self.settings)
         expected, got = np.concatenate(chained, None), np.hstack([rows[-1] for rows in whole.rows])
         tolerance = whole.subject.precision**0.45 * np.abs(expected).max()
@@ -151,39 +149,39 @@ class Search:
             return None
         if not suspects:
             return self._about_input(finding, users_line(), None)
-        names = {step.op.name for step in suspects}
+        names = {call.op.name for call in suspects}
         op = names.pop() if len(names) == 1 and not hooked else None
         mistake = mistakes.HOOK if hooked else mistakes.SHARED_STATE
         return self._about_input(finding, suspects[0].place, mistake, op)
 
     def _find_randomness(self, tape: Tape) -> GradcheckError:
         other = tape.again(self.point)
-        for ours, theirs in zip(tape.steps, other.steps):
+        for ours, theirs in zip(tape.calls, other.calls):
             a, b = tape.recorded[ours.outputs[0]], other.recorded[theirs.outputs[0]]
             if not np.array_equal(a, b, equal_nan=True):
-                op = ours.op.name if hasattr(ours.op, "function") else None
+                op = ours.op.name if ours.is_function else None
                 return report(NOT_DETERMINISTIC, ours.place, mistakes.RANDOM, op=op)
         return report(NOT_DETERMINISTIC, users_line(), mistakes.RANDOM)
 
     def _find_nan(self, tape: Tape) -> GradcheckError:
-        spoiled = (s for s in tape.steps if not np.isfinite(tape.recorded[s.outputs[0]]).all())
-        place = next((step.place for step in spoiled), users_line())
+        spoiled = (c for c in tape.calls if not np.isfinite(tape.recorded[c.outputs[0]]).all())
+        place = next((call.place for call in spoiled), users_line())
         return report(VALUE_NOT_FINITE, place, verdict="undecided")
 
-    def _about_op(self, tape: Tape, step: Entry, finding: Finding) -> GradcheckError:
+    def _about_op(self, tape: Tape, call: OpCall, finding: Finding) -> GradcheckError:
         def label(position: int) -> str:
-            text = f"input {position}" + "".join(f" ({n})" for n in step.names[position:][:1])
-            if step.args[position] in tape.inputs:
-                source = self.labels[tape.inputs.index(step.args[position])][1]
+            text = f"input {position}" + "".join(f" ({n})" for n in call.names[position:][:1])
+            if call.args[position] in tape.inputs:
+                source = self.labels[tape.inputs.index(call.args[position])][1]
                 text += "" if source.startswith("input ") else f", which is {source}"
             return text
 
-        constants = [array_of(arg) if isinstance(arg, Tensor) else arg for arg in step.args]
-        finding, details = diagnosis.diagnose(finding, list(map(label, step.variables)), constants)
-        name, position = step.op.name, step.variables[finding.input]
+        constants = [array_of(arg) if isinstance(arg, Tensor) else arg for arg in call.args]
+        finding, details = diagnosis.diagnose(finding, list(map(label, call.variables)), constants)
+        name, position = call.op.name, call.variables[finding.input]
         text = headline(finding, f"{name} for its {label(position)}")
-        rule = step.rule(position, self.settings.forward)
-        return report(text, step.place, rule=rule, op=name, input=position, **details)
+        rule = call.rule(position, self.settings.forward)
+        return report(text, call.place, rule=rule, op=name, input=position, **details)
 
     def _about_input(
         self, finding: Finding, place: Line, mistake: mistakes.Mistake | None, op: str | None = None

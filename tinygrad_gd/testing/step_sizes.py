@@ -14,7 +14,7 @@ from ..ops import Array
 from .subject import EPS64
 
 # Each side gets a cubic through four points of its own, so a kink or a jump at the centre spoils
-# neither. They are unevenly spaced, so that rounded values do not line up by chance.
+# neither. They are unevenly spaced, so that rounded values do not section up by chance.
 NODES = np.array([1, 9, 22, 32]) / 32
 # Row 1 of an inverse Vandermonde matrix turns values into their polynomial's slope at 0.
 CUBIC_SLOPE = np.linalg.inv(np.vander(NODES, increasing=True))[1]
@@ -33,7 +33,7 @@ CLEAR_KINK = 100  # The two sides' slopes differ by so many errors.
 SHARP_FLOAT64, SHARP_FLOAT32, NEGLIGIBLE, FLAT = 1e-4, 1e-2, 1e-9, 1e-4
 
 
-class Line(NamedTuple):
+class Section(NamedTuple):
     """A function along one direction. Each of its outputs is judged separately."""
 
     change: Callable[[float], Array]  # t ↦ f(x + t·v) − f(x)
@@ -51,51 +51,54 @@ class Slopes(NamedTuple):
     kinked: bool
 
 
-def _steps(line: Line) -> tuple[list[float], list[float]]:
+def _steps(section: Section) -> tuple[list[float], list[float]]:
     """Return the ordinary steps, and huge ones for a slope that is lost in a huge value.
 
     All are powers of two, so that x + step is exact.
     """
-    last_digit = max(line.size * line.precision, math.ulp(0))
+    last_digit = max(section.size * section.precision, math.ulp(0))
     smallest = math.frexp(last_digit * SMALLEST_STEP)[1]
-    largest = math.frexp(max(line.size, 1) / 16)[1]  # An eighth of x, or of 1.
-    stride = max(4 if line.precision == EPS64 else 3, (largest - smallest) // MOST_STEPS)
+    largest = math.frexp(max(section.size, 1) / 16)[1]  # An eighth of x, or of 1.
+    stride = max(4 if section.precision == EPS64 else 3, (largest - smallest) // MOST_STEPS)
     ordinary = reversed(range(largest, smallest - 1, -stride))
     return [2.0**n for n in ordinary], [2.0 ** (largest + n) for n in range(4, 100, 6)]
 
 
-def _measure(line: Line, step: float) -> tuple[Array, Array, Array, Array]:
+def _measure(section: Section, step: float) -> tuple[Array, Array, Array, Array]:
     """Return the slope, half the jump in it, how far f moved, and how far it is from a parabola."""
-    sides = np.array([[s * line.change(s * step * t) for t in NODES] for s in (1, -1)])
+    sides = np.array([[s * section.change(s * step * t) for t in NODES] for s in (1, -1)])
     sides = np.where(np.isfinite(sides).all(1, keepdims=True), sides, np.nan)  # Off the domain.
     sides = sides - sides[:, :1]  # Removes any jump at the centre, exactly.
-    slopes, spread = CUBIC_SLOPE @ sides / step, np.abs(line.mixing)
+    slopes, spread = CUBIC_SLOPE @ sides / step, np.abs(section.mixing)
     low, high = np.fmin(*slopes), np.fmax(*slopes)
     travel = np.fmax(*np.ptp(sides, 1))
     scatter = np.fmax(*np.abs((CUBIC_SLOPE - PARABOLA_SLOPE) @ sides))
-    middle, kink = line.mixing @ (low + high) / 2, spread @ (high - low) / 2
+    middle, kink = section.mixing @ (low + high) / 2, spread @ (high - low) / 2
     return middle, kink, spread @ travel, spread @ scatter
 
 
-def judge_slopes(line: Line, claimed: Array, scale: float, atol: float, rtol: float) -> Slopes:
+def judge_slopes(
+    section: Section, claimed: Array, scale: float, atol: float, rtol: float
+) -> Slopes:
     """Judge the claims. `scale` is a typical slope, beside which a tiny error does not matter."""
-    height = np.abs(line.mixing) @ line.height
-    rounding = ROUNDING_GAIN * line.precision * height
-    hidden_rounding = np.maximum(rounding, ROUNDING_GAIN * line.precision)  # As inside 1 − cos(x).
+    height = np.abs(section.mixing) @ section.height
+    rounding = ROUNDING_GAIN * section.precision * height
+    # A value near 0 may hide larger terms, as 1 − cos(x) does.
+    hidden_rounding = np.maximum(rounding, ROUNDING_GAIN * section.precision)
     # Terms are as large as f, or as its slope times x, or else we suppose 0.1.
-    float32_noise = FLOAT32_NOISE * (height + np.abs(claimed) * line.size + 0.1)
+    float32_noise = FLOAT32_NOISE * (height + np.abs(claimed) * section.size + 0.1)
 
     # For each claim, what the best step so far has said. `excess` > 0 is by how much it is wrong.
     numeric, excess, noise, error_allowed = np.zeros((4, len(claimed)))
     best_error, margin = np.full((2, len(claimed)), np.inf)
     agreed, kinked = np.zeros(len(claimed), bool), False
 
-    ordinary, huge = _steps(line)
+    ordinary, huge = _steps(section)
     for step in ordinary + huge:
         is_ordinary = step in ordinary
         if not is_ordinary and ((excess > 0) | (agreed & (best_error <= error_allowed))).all():
             break
-        slope, kink, travel, scatter = _measure(line, step)
+        slope, kink, travel, scatter = _measure(section, step)
         noise = np.fmax(noise, scatter)  # What a smaller step showed is there, even if missed now.
         resolved = noise + rounding < RESOLVED * travel
         error = (noise + np.where(resolved, rounding, hidden_rounding)) / step
@@ -121,7 +124,7 @@ def judge_slopes(line: Line, claimed: Array, scale: float, atol: float, rtol: fl
         kinked |= bool((better & agrees & (kink > CLEAR_KINK * error)).any())
         if step == ordinary[-1]:  # At a stationary point, the slopes nearby say what is typical.
             typical = np.fmax(scale, np.where(resolved, travel / step, 0))
-            sharp = SHARP_FLOAT64 if line.precision == EPS64 else SHARP_FLOAT32
+            sharp = SHARP_FLOAT64 if section.precision == EPS64 else SHARP_FLOAT32
             is_flat = (claimed == 0) & (numeric == 0)
             error_allowed = sharp * typical + NEGLIGIBLE + atol + FLAT * is_flat
 

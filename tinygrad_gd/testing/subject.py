@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from ..core.forward import Level
-from ..core.modes import mode, set_grad_enabled
+from ..core.modes import set_grad_enabled
 from ..core.tensor import Roots, array_of, differentiate, required_node, wrap
 from ..functions import Tensor
 from ..ops import Array, Shape
@@ -57,13 +57,10 @@ def nudged(point: list[Array], size: float, floor: float = 0, seed: int = 0) -> 
 
 
 def flatten(outputs: Sequence[Tensor]) -> Array:
-    return np.concatenate(
-        [array_of(out) for out in outputs] or [np.zeros(0)], None, dtype=np.float64
-    )
+    return np.concatenate([np.zeros(0), *map(array_of, outputs)], None, dtype=np.float64)
 
 
-def split(flat: Array, shapes: list[Shape]) -> list[Array]:
-    """Undo `flatten`."""
+def unflatten(flat: Array, shapes: list[Shape]) -> list[Array]:
     parts, end = [], 0
     for shape in shapes:
         start, end = end, end + math.prod(shape)
@@ -84,27 +81,22 @@ def subject_of(function: TensorFunction, point: list[Array], settings: Settings)
 
     def evaluate(arrays: list[Array]) -> Array:
         nonlocal with_graph
-        outer, mode.grad_enabled = mode.grad_enabled, with_graph
         try:
-            tensors = [wrap(array) for array in arrays]
-            return flatten(
-                function([x.requires_grad_() for x in tensors] if with_graph else tensors)
-            )
+            with set_grad_enabled(with_graph):
+                return flatten(function([wrap(x).requires_grad_(with_graph) for x in arrays]))
         except RuntimeError:  # A function that takes gradients itself needs its graph.
             if with_graph:
                 raise
             with_graph = True
             return evaluate(arrays)
-        finally:
-            mode.grad_enabled = outer
 
     def pull(weights: Array) -> list[Array]:
         if tangents is not None:
             used = weights != 0  # A masked output's tangent may be NaN.
-            return split(tangents[:, used] @ weights[used], [x.shape for x in point])
+            return unflatten(tangents[:, used] @ weights[used], [x.shape for x in point])
         roots: Roots = [
             (out, wrap(part))
-            for out, part in zip(outputs, split(weights, shapes))
+            for out, part in zip(outputs, unflatten(weights, shapes))
             if out.requires_grad and (not omit or part.any())
         ]
         found = differentiate(roots, targets, True, False)
@@ -126,7 +118,7 @@ def _tangents(function: TensorFunction, point: list[Array], shapes: list[Shape])
         )
     rows, length = np.zeros((passes, outputs)), -2  # With 1, to ignore a tangent would do no harm.
     for k in range(passes):
-        tangents = split(length * unit(passes, k), [x.shape for x in point])
+        tangents = unflatten(length * unit(passes, k), [x.shape for x in point])
         with Level() as level, set_grad_enabled(True):
             duals = [level.dual(wrap(x).requires_grad_(), wrap(v)) for x, v in zip(point, tangents)]
             found = zip(map(level.get, function(duals)), shapes)

@@ -30,9 +30,8 @@ class Survey:
             self.elements = np.array([self.worst, *sample])
         self.numeric, margin = np.zeros(x.shape), np.full(x.shape, np.inf)
         for k in self.elements:
-            slope, doubt = weighted(
-                self.incoming, *slopes_along(comparison, self.input, unit(x.size, k))
-            )
+            slopes, margins = slopes_along(comparison, self.input, unit(x.size, k))
+            slope, doubt = weighted(self.incoming, slopes, margins)
             if np.isfinite(doubt):
                 self.numeric.flat[k], margin.flat[k] = slope, doubt
         self.margin = margin + 1e-6 * np.abs(self.numeric).max() + 1e-300

@@ -14,7 +14,7 @@ def _tied_values(point: list[Array]) -> Array:
     return values[(counts > 1) & np.isfinite(values)]
 
 
-def is_limit_of_right_gradients(finding: Finding) -> bool:
+def is_right_nearby(finding: Finding) -> bool:
     """Say whether each flagged slope is the true one for some way of breaking the ties.
 
     The median of three equal numbers ignores any one of them, yet has a slope of 1 nearby.

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+lazy from matplotlib.figure import Figure
 
 from ..core.tensor import node_of
 from ..core.walk import ancestors
@@ -20,7 +21,7 @@ from ..utils.data import DataLoader, Subset
 from ..utils.data.sampler import positive_integer
 from .diagnostics import max_stable_lr
 from .feeds import LossFunction, PacedStep, batch_loss, feed_for, row_count
-from .history import new_figure
+from .history import finished, new_figure
 from .probing import on_copies, shuffled_rows, trainable
 from .snapshots import Snapshot
 from .steps import NotFinite, training_step
@@ -107,7 +108,7 @@ class BatchSizeComparison:
             lines.append(f"Use batch size {size}: first to {goal}.")
         return "\n".join(lines)
 
-    def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
+    def plot(self, path: str | os.PathLike[str] | None = None) -> Figure:
         """Draw the comparison and return the figure. With `path`, save it, without a display."""
         figure = new_figure(path, figsize=(9, 6.5))
         (by_steps, by_time), (speed, noise) = figure.subplots(2, 2)
@@ -126,9 +127,7 @@ class BatchSizeComparison:
         by_steps.legend(title="batch size", fontsize="small")
         speed.set(xlabel="batch size", ylabel="rows per second")
         noise.set(xlabel="batch size", ylabel="noise left in the loss")
-        if path is not None:
-            figure.savefig(path)
-        return figure
+        return finished(noise, path)
 
 
 def compare_batch_sizes(

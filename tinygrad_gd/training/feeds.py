@@ -17,9 +17,9 @@ from ..ops import Array
 from ..utils.data import DataLoader
 from ..utils.data.dataset import Table
 
-LossFunction = Callable[[Any, Any], Tensor]
+type LossFunction = Callable[[Any, Any], Tensor]
 # Called between steps with how many were just done. It may raise KeyboardInterrupt.
-Pause = Callable[[int], None]
+type Pause = Callable[[int], None]
 
 _SECONDS_BETWEEN_PAUSES = 0.02
 
@@ -126,15 +126,13 @@ class TableFeed(BatchFeed):
         """Short epochs go in groups, unless the step's random draws alternate with shuffles."""
         sizes = {self.size, self.rest} - {0}
         replays = [self.step.replay_for((size, self.layouts), self.arrays) for size in sizes]
-        if is_users(type(self.loader.sampler)) or not all(
-            replay and not replay.is_random for replay in replays
-        ):
+        is_predictable = all(replay and not replay.is_random for replay in replays)
+        if is_users(type(self.loader.sampler)) or not is_predictable:
             return 1
         return max(1, min(self.step.steps_between_pauses // self.whole, 2**17 // self.rows))
 
     def run(self, epochs: int) -> tuple[Array, Array]:
-        orders = self.table.rows_of(self.loader.orders(epochs))
-        orders = np.ascontiguousarray(orders)
+        orders = np.ascontiguousarray(self.table.rows_of(self.loader.orders(epochs)))
         # Machine code trusts these indices. None is negative, since `checked_rows` wraps those.
         if (last := orders.max()) >= (rows := min(map(len, self.arrays))):
             raise IndexError(f"The data set names row {last}, but a tensor has only {rows} rows.")

@@ -16,13 +16,22 @@ lazy from matplotlib.lines import Line2D
 
 LOSSES = "loss", "validation_loss"  # Their names beside those of the metrics.
 _MOST_POINTS = 1000
+_ABOVE = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "ncols": 3, "frameon": False}
 
 
-def new_figure(path: object, **options: Any) -> Any:
+def new_figure(path: object, **options: Any) -> Figure:
     """Return a figure for the screen, or, if it is bound for a path, one that needs no display."""
     if path is None:
         return pyplot.figure(layout="constrained", **options)
     return Figure(layout="constrained", **options)
+
+
+def finished(ax: Axes, path: str | os.PathLike[str] | None) -> Figure:
+    """Return the whole figure that some axes are in, and save it if there is a path."""
+    figure = ax.figure.figure
+    if path is not None:
+        figure.savefig(path)
+    return figure
 
 
 @dataclass(eq=False)
@@ -59,7 +68,7 @@ class History:
         columns = {name: pd.Series(x, range(1, len(x) + 1)) for name, x in self.columns().items()}
         return pd.DataFrame(columns).rename_axis("epoch")
 
-    def plot(self, path: str | os.PathLike[str] | None = None, *, ax: Axes | None = None) -> Any:
+    def plot(self, path: str | os.PathLike[str] | None = None, *, ax: Axes | None = None) -> Figure:
         """Draw the losses and metrics against the epoch, and return the Matplotlib figure.
 
         With `path`, save it there, which needs no display. With `ax`, draw into those axes.
@@ -77,17 +86,8 @@ class History:
                 lines += _curve(top, values, label=_as_text(name), color=f"C{number}", ls="--")
             if self.best_epoch:
                 lines.append(ax.axvline(self.best_epoch, color="gray", ls=":", label="best epoch"))
-            above = {
-                "loc": "lower center",
-                "bbox_to_anchor": (0.5, 1),
-                "ncols": 3,
-                "frameon": False,
-            }
-            top.legend(handles=lines, **above if self.metrics else {"loc": "upper right"})
-        figure: Any = ax.figure
-        if path is not None:
-            figure.figure.savefig(path)
-        return figure
+            top.legend(handles=lines, **_ABOVE if self.metrics else {"loc": "upper right"})
+        return finished(ax, path)
 
     def _plot_losses(self, ax: Axes) -> list[Line2D]:
         """One row's loss can be all but zero, so the epochs' curves set the scale."""

@@ -6,7 +6,7 @@ import operator
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -19,13 +19,17 @@ from ..optim import Optimizer
 from . import arguments
 from .feeds import BatchFeed, LossFunction, PacedStep, feed_for
 from .history import History
-from .nonfinite import DivergenceWarning, explosion, training_error, validation_error
+from .nonfinite import DivergenceWarning, Postmortem, validation_error
 from .probing import remember_draws
 from .progress import Progress
 from .ranks import is_shared, mean_over_ranks
 from .snapshots import BestWeights, Snapshot
-from .steps import Metric, NotFinite, Steps, training_step
+from .steps import Metric, NotFinite, StepCache, training_step
 from .validation import Validation
+
+
+class Scheduler(Protocol):
+    def step(self, *args: Any, **kwargs: Any) -> object: ...
 
 
 def fit(
@@ -39,7 +43,7 @@ def fit(
     metrics: Mapping[str, Metric] | None = None,
     patience: int | None = None,
     max_grad_norm: float | None = None,
-    scheduler: Any = None,
+    scheduler: Scheduler | None = None,
     callback: Callable[[History], object] | None = None,
     progress: bool = True,
     compile: bool = True,
@@ -69,7 +73,7 @@ def fit(
     arguments.check_data(loss_fn, loader, validation)
     if not model.training:
         model.train()
-    steps = Steps.taken_from(optimizer) if compile else Steps(enabled=False)
+    steps = StepCache.taken_from(optimizer) if compile else StepCache(enabled=False)
     limit = None if max_grad_norm is None else float(max_grad_norm)
     step, metrics = steps.get(training_step, model, loss_fn, optimizer, limit), metrics or {}
     judge = None if validation is None else Validation(model, loss_fn, validation, metrics, steps)
@@ -101,13 +105,13 @@ class _Run:
     history: History
     validation: Validation | None
     patience: int | None
-    scheduler: Any
+    scheduler: Scheduler | None
     callback: Callable[[History], object] | None
 
     def __post_init__(self) -> None:
         sampler = getattr(self.loader, "sampler", None)
         batcher = getattr(self.loader, "batch_sampler", None)
-        samplers: Any = batcher, getattr(batcher, "sampler", sampler)
+        samplers: list[Any] = [batcher, getattr(batcher, "sampler", sampler)]
         # Each sampler that counts epochs, with the one that it starts from.
         self.counters = [(x, getattr(x, "epoch", 0)) for x in samplers if hasattr(x, "set_epoch")]
         self.shared = is_shared(self.model)
@@ -134,8 +138,11 @@ class _Run:
             self._note_backend()
         if self.patience is not None:
             self.best.restore()
-        if advice := explosion(self.model, self.loss_fn, self.feed, self.start, history):
+        if advice := self._postmortem().explosion():
             warnings.warn(advice, DivergenceWarning, stacklevel=users_stack_level())
+
+    def _postmortem(self) -> Postmortem:
+        return Postmortem(self.model, self.loss_fn, self.feed, self.start, self.history)
 
     def _note_backend(self) -> None:
         self.history.backend, self.history.reason = self.step.backend, None
@@ -143,11 +150,11 @@ class _Run:
             self.history.reason = self.step.reason or "the run was too short to replay any step"
 
     def _new_feed(self) -> BatchFeed:
-        if not self.steps_each_batch:
+        if (scheduler := self.scheduler) is None or not self.steps_each_batch:
             return feed_for(self.step, self.loader, self.progress)
 
         def after_batch(steps: int) -> None:
-            self.scheduler.step()
+            scheduler.step()
             self.progress(steps)
 
         return BatchFeed(self.step, self.loader, after_batch)
@@ -172,8 +179,7 @@ class _Run:
         except NotFinite as failure:
             rewind()
             if count == 1:
-                known = self.model, self.loss_fn, self.feed, (self.start, snapshot), self.history
-                raise training_error(str(failure), *known) from None
+                raise self._postmortem().error(str(failure), snapshot) from None
             snapshot.restore()
             self.grouping = False  # Go over the same ground again, one epoch at a time.
             return False
@@ -233,13 +239,13 @@ def _is_true(answer: object) -> bool:
     return answer is True or answer is np.True_
 
 
-def _is_sized_in_batches(scheduler: Any, epochs: int, batches: int | None) -> bool:
+def _is_sized_in_batches(scheduler: object, epochs: int, batches: int | None) -> bool:
     """Say whether a schedule has a length, as a one-cycle does, that covers the run's batches."""
     length = getattr(scheduler, "total_steps", 0)
     return length >= batches if batches else length > epochs
 
 
-def _step_scheduler(scheduler: Any, history: History) -> None:
+def _step_scheduler(scheduler: Scheduler, history: History) -> None:
     """Give the latest loss to a scheduler that watches one, as ReduceLROnPlateau does."""
     if "metrics" in inspect.signature(scheduler.step).parameters:
         scheduler.step((history.validation_losses or history.epoch_losses)[-1])

@@ -1,9 +1,11 @@
 """When the loss stops being finite: finding the cause."""
 
 import contextlib
+import functools
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -100,47 +102,6 @@ def _blame(run: Callable[..., object], batches: Iterable[Batch]) -> str | None:
     return None
 
 
-def _faulty_op(model: Module, feed: BatchFeed, snapshot: Snapshot) -> str | None:
-    """Run the failing step again, or if the weights are spoilt, the epoch that led up to it."""
-    batches: Iterable[Batch] = list(feed.latest)[-1:]
-    if not snapshot.is_finite_now():
-        snapshot.restore()
-        batches = _readable_again(feed)
-    with on_copies(model, batches):
-        return _blame(feed.step.step, batches)
-
-
-def training_error(
-    what: str,
-    model: Module,
-    loss_fn: LossFunction,
-    feed: BatchFeed,
-    snapshots: tuple[Snapshot, Snapshot],
-    history: History,
-) -> NonFiniteLossError:
-    """Find out why `what` is not finite. The snapshots are from the run's start and the epoch's.
-
-    The model is left as it was in the second.
-    """
-    (start, latest), done = snapshots, len(history.epoch_losses)
-    batch = feed.batches_done + (what == "The loss")
-    try:
-        why = _bad_data(feed.table or table_of(feed.loader), feed.latest)
-        if why is None and not is_shared(model):  # One rank cannot take steps alone.
-            why = _faulty_op(model, feed, latest)
-    finally:
-        latest.restore()
-    if why is None and (done, feed.batches_done) == (0, 0):
-        why = _FIRST_STEP
-    if why is None:
-        advice = _divergence(model, loss_fn, feed, start)
-        why = f"The data is finite, so the cause is divergence. {advice}"
-    kept = f"at the end of epoch {done}" if done else "where it started"
-    where = f"at epoch {done + 1}, batch {batch}"
-    message = f"{what} is not finite {where}. {why} The model is back {kept}."
-    return NonFiniteLossError(message, history)
-
-
 def validation_error(
     model: Module, loss_fn: LossFunction, loader: Iterable[Any], history: History
 ) -> NonFiniteLossError:
@@ -154,64 +115,100 @@ def validation_error(
     return NonFiniteLossError(f"The validation loss is not finite at epoch {done}. {why}", history)
 
 
-def _readable_again(feed: BatchFeed) -> Iterable[Batch]:
-    return feed.loader if isinstance(feed.loader, DataLoader | list) else list(feed.latest)
+@dataclass
+class Postmortem:
+    """Looks back over a run of `fit` that has gone wrong, or may have."""
+
+    model: Module
+    loss_fn: LossFunction
+    feed: BatchFeed
+    start: Snapshot
+    history: History
+
+    def error(self, what: str, latest: Snapshot) -> NonFiniteLossError:
+        """Find out why `what` is not finite, and leave the model as it was at `latest`."""
+        feed, done = self.feed, len(self.history.epoch_losses)
+        batch = feed.batches_done + (what == "The loss")
+        try:
+            why = _bad_data(feed.table or table_of(feed.loader), feed.latest)
+            if why is None and not is_shared(self.model):  # One rank cannot take steps alone.
+                why = self._faulty_op(latest)
+        finally:
+            latest.restore()
+        if why is None and (done, feed.batches_done) == (0, 0):
+            why = _FIRST_STEP
+        why = why or f"The data is finite, so the cause is divergence. {self._advice()}"
+        kept = f"at the end of epoch {done}" if done else "where it started"
+        where = f"at epoch {done + 1}, batch {batch}"
+        message = f"{what} is not finite {where}. {why} The model is back {kept}."
+        return NonFiniteLossError(message, self.history)
+
+    def explosion(self) -> str | None:
+        """Give advice if the loss rose far above where it began, and did not end below that."""
+        model, loss_fn, losses = self.model, self.loss_fn, self.history.epoch_losses
+        if not losses or max(losses) <= _EXPLOSION * (first := abs(self.history.batch_losses[0])):
+            return None
+        # One batch may have been lucky, and a trained model starts from a loss of next to nothing.
+        began = guess = 0.0
+        with contextlib.suppress(Exception), self._back_at_start() as loader, no_grad():
+            batches = some_batches(loader, 1024, 64)
+            began = float(np.mean([float(batch_loss(model, loss_fn, x)) for x in batches]))
+            blind = [float(loss_fn(model(*inputs) * 0, target)) for *inputs, target in batches]
+            guess = float(np.nan_to_num(np.mean(blind), posinf=0))
+        usual = max(abs(began), abs(guess), first)
+        if max(losses) <= _EXPLOSION * usual or losses[-1] < usual / 2:
+            return None
+        rise = f"the loss rose from {began:.3g} to {max(losses):.3g}"
+        return f"Training diverged: {rise}. {self._advice()}"
+
+    def _faulty_op(self, latest: Snapshot) -> str | None:
+        """Run the failing step again, or if the weights are spoilt, the epoch that led up to it."""
+        batches: Iterable[Batch] = list(self.feed.latest)[-1:]
+        if not latest.is_finite_now():
+            latest.restore()
+            batches = self._readable_again()
+        with on_copies(self.model, batches):
+            return _blame(self.feed.step.step, batches)
+
+    def _readable_again(self) -> Iterable[Batch]:
+        loader = self.feed.loader
+        return loader if isinstance(loader, DataLoader | list) else list(self.feed.latest)
+
+    @contextlib.contextmanager
+    def _back_at_start(self) -> Iterator[Iterable[Batch]]:
+        """Give all that is trained, in the model or not, its starting values. Yield the batches."""
+        loader = self._readable_again()
+        with on_copies(self.model, loader, self.start.copies):
+            self.start.restore_tensors()
+            yield loader
+
+    def _advice(self) -> str:
+        """Say what step would have been stable at the start, and whether scaling would help."""
+        groups = self.start.optimizer.param_groups
+        rates = ", ".join(f"{float(group['lr']):g}" for group in groups if "lr" in group)
+        text = f"Lower the learning rate (now {rates})."
+        # A model without second derivatives gets no advice, and keeps its own error.
+        with contextlib.suppress(Exception), self._back_at_start() as loader:
+            trained = [x for x in self.start.trained if x.requires_grad]
+            stable_on = functools.partial(stable_step, self.model, self.loss_fn, trained)
+            batches, began = some_batches(loader, 8192, 512), time.perf_counter()
+            stable_on(batches[:1], seconds=0)
+            affordable = _SECONDS_FOR_ADVICE / (3 * (time.perf_counter() - began))
+            batches = batches[:: math.ceil(len(batches) / max(affordable, 2))]
+            limit = stable_on(batches, _SECONDS_FOR_ADVICE)
+            text += f" At the starting weights, max_stable_lr for plain SGD is about {limit:.3g}."
+            rows = cat([batch[0] for batch in batches])
+            mean, spread = rows.mean(0), rows.std(0)
+            scaled = [((x - mean) / (spread + (spread == 0)), *rest) for x, *rest in batches]
+            if (better := stable_on(scaled, _SECONDS_FOR_ADVICE)) > 10 * limit:
+                column = _largest_column(mean.flatten(), spread.flatten(), table_of(loader))
+                text += f" Unscaled features make it so small: {column}."
+                text += f" Standardise them, and it becomes about {better:.3g}."
+        return text
 
 
-@contextlib.contextmanager
-def _back_at(start: Snapshot, model: Module, loader: Iterable[Any]) -> Iterator[None]:
-    """Give all that is trained its starting values for a while. Not all need be in the model."""
-    with on_copies(model, loader, start.copies):
-        start.restore_tensors()
-        yield
-
-
-def explosion(
-    model: Module, loss_fn: LossFunction, feed: BatchFeed, start: Snapshot, history: History
-) -> str | None:
-    """Give advice if the loss rose far above where it began, and did not end below that."""
-    losses = history.epoch_losses
-    if not losses or max(losses) <= _EXPLOSION * abs(history.batch_losses[0]):
-        return None
-    # One batch may have been lucky, and a trained model starts from a loss of next to nothing.
-    loader, began, guess = _readable_again(feed), 0.0, 0.0
-    with contextlib.suppress(Exception), _back_at(start, model, loader), no_grad():
-        batches = some_batches(loader, 1024, 64)
-        began = float(np.mean([float(batch_loss(model, loss_fn, x)) for x in batches]))
-        blind = [float(loss_fn(model(*inputs) * 0, target)) for *inputs, target in batches]
-        guess = float(np.nan_to_num(np.mean(blind), posinf=0))
-    usual = max(abs(began), abs(guess), abs(history.batch_losses[0]))
-    if max(losses) <= _EXPLOSION * usual or losses[-1] < usual / 2:
-        return None
-    advice = _divergence(model, loss_fn, feed, start)
-    return f"Training diverged: the loss rose from {began:.3g} to {max(losses):.3g}. {advice}"
-
-
-def _divergence(model: Module, loss_fn: LossFunction, feed: BatchFeed, start: Snapshot) -> str:
-    """Say what step would have been stable where the run began, and whether scaling would help."""
-    groups = start.optimizer.param_groups
-    rates = ", ".join(f"{float(group['lr']):g}" for group in groups if "lr" in group)
-    text, loader = f"Lower the learning rate (now {rates}).", _readable_again(feed)
-    # A model without second derivatives gets no advice, and keeps its own error.
-    with contextlib.suppress(Exception), _back_at(start, model, loader):
-        trained = [x for x in start.trained if x.requires_grad]
-        batches, began = some_batches(loader, 8192, 512), time.perf_counter()
-        stable_step(model, loss_fn, trained, batches[:1], seconds=0)
-        affordable = _SECONDS_FOR_ADVICE / (3 * (time.perf_counter() - began))
-        batches = batches[:: math.ceil(len(batches) / max(affordable, 2))]
-        limit = stable_step(model, loss_fn, trained, batches, _SECONDS_FOR_ADVICE)
-        text += f" At the starting weights, max_stable_lr for plain SGD is about {limit:.3g}."
-        rows = cat([batch[0] for batch in batches])
-        mean, spread = rows.mean(0), rows.std(0)
-        scaled = [((x - mean) / (spread + (spread == 0)), *rest) for x, *rest in batches]
-        better = stable_step(model, loss_fn, trained, scaled, _SECONDS_FOR_ADVICE)
-        if better > 10 * limit:
-            worst = int((mean**2 + spread**2).argmax())
-            names = table.names_for(0) if (table := table_of(loader)) else None
-            column = f"`{names.columns[worst]}`" if names else worst
-            text += (
-                f" Unscaled features make it so small: column {column} has mean "
-                f"{mean.flatten()[worst]:.3g} and standard deviation {spread.flatten()[worst]:.3g}."
-                f" Standardise them, and it becomes about {better:.3g}."
-            )
-    return text
+def _largest_column(mean: Tensor, spread: Tensor, table: Table | None) -> str:
+    worst = int((mean**2 + spread**2).argmax())
+    names = table.names_for(0) if table else None
+    name = f"`{names.columns[worst]}`" if names else worst
+    return f"column {name} has mean {mean[worst]:.3g} and standard deviation {spread[worst]:.3g}"

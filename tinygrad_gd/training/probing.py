@@ -17,10 +17,10 @@ from ..utils.data import DataLoader, IterableDataset, Subset, TensorDataset
 from ..utils.data.sampler import positive_integer
 from .feeds import row_count, split_batch
 
-Batch = Sequence[Any]
+type Batch = Sequence[Any]
 
 
-def parts_of(modules: Iterable[Module]) -> list[Any]:
+def state_holders(modules: Iterable[Module]) -> list[Any]:
     """Return all that must be remembered to put some modules back."""
     layers = list(modules)
     tensors = [x for layer in layers for x in (*layer.parameters(False), *layer.buffers(False))]
@@ -55,7 +55,7 @@ def on_copies(
         )
     tensors = {*model.parameters(), *model.buffers(), *others}
     with contextlib.ExitStack() as undo, enable_grad():
-        undo.callback(remember([*parts_of(model.modules()), *tensors]))
+        undo.callback(remember([*state_holders(model.modules()), *tensors]))
         undo.callback(remember_draws(loader))
         undo.callback(np.random.set_state, np.random.get_state())
         undo.callback(random.setstate, random.getstate())

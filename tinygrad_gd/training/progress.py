@@ -3,8 +3,11 @@
 import signal
 import threading
 import time
+from collections.abc import Callable
 from types import FrameType
-from typing import Any, Self
+from typing import NoReturn, Self
+
+lazy from tqdm import tqdm
 
 from .history import History
 
@@ -16,15 +19,16 @@ class Progress:
 
     def __init__(self, total: int | None, show: bool) -> None:
         self.total, self.steps = total, 0
-        self.bar: Any = None
+        self.bar: tqdm[NoReturn] | None = None
         self.bar_due = time.perf_counter() + _SECONDS_BEFORE_BAR if show else None
-        self.handler: Any = None
+        self.handler: Callable[[int, FrameType | None], object] | None = None
         self.interrupted = False
 
     def __enter__(self) -> Self:
-        handled = callable(signal.getsignal(signal.SIGINT))
-        if handled and threading.current_thread() is threading.main_thread():
-            self.handler = signal.signal(signal.SIGINT, self._hold)
+        handler = signal.getsignal(signal.SIGINT)
+        if callable(handler) and threading.current_thread() is threading.main_thread():
+            self.handler = handler
+            signal.signal(signal.SIGINT, self._hold)
         return self
 
     def _hold(self, number: int, frame: FrameType | None) -> None:
@@ -34,7 +38,8 @@ class Progress:
 
     def _deliver(self) -> None:
         self.interrupted = False
-        self.handler(signal.SIGINT, None)
+        if self.handler is not None:
+            self.handler(signal.SIGINT, None)
 
     def __call__(self, steps: int) -> None:
         self.steps += steps
@@ -43,8 +48,6 @@ class Progress:
         if self.bar is not None:
             self.bar.update(steps)
         elif self.bar_due is not None and time.perf_counter() > self.bar_due:
-            from tqdm import tqdm
-
             many = (self.total or 0) > 10_000
             self.bar = tqdm(total=self.total, initial=self.steps, unit="step", unit_scale=many)
 

@@ -12,7 +12,7 @@ from ..nn import Module
 from ..nn.parameter import Uninitialized
 from ..ops import Array
 from ..optim import Optimizer
-from .probing import parts_of
+from .probing import state_holders
 
 
 def trained_by(optimizer: Optimizer) -> list[Tensor]:
@@ -29,7 +29,7 @@ class Snapshot:
         self.state = _copied(optimizer.state)
         moves_within_epoch = hasattr(scheduler, "total_steps")
         settings = [vars(scheduler), *optimizer.param_groups] if moves_within_epoch else []
-        self.put_back = remember([*settings, *parts_of(filter(_is_lazy, model.modules()))])
+        self.put_back = remember([*settings, *state_holders(filter(_is_lazy, model.modules()))])
 
     def is_finite_now(self) -> bool:
         """Say whether the tensors that were finite then still are."""

@@ -16,14 +16,14 @@ from ..nn.utils import clip_grad_norm_
 from ..optim import Optimizer
 from .feeds import LossFunction, PacedStep, batch_loss, checked_loss, row_count
 
-Metric = Callable[[Any, Any], Tensor | float]
+type Metric = Callable[[Any, Any], Tensor | float]
 
 # Steps refer to their model and optimiser, so a table of ours would keep those alive for ever. The
 # optimiser holds them instead, and the collector frees the lot. The guards skip a name like this.
 _KEY = "__fit__"
 # The collector may be slow to come, so a search over many models keeps the steps of only a few.
 _MOST_KEPT = 4
-_kept: deque[weakref.ref[Steps]] = deque()
+_kept: deque[weakref.ref[StepCache]] = deque()
 
 
 class NotFinite(Exception):
@@ -74,7 +74,7 @@ def _checked_metric(name: str, value: object) -> Tensor:
     return mean.reshape(())
 
 
-class Steps:
+class StepCache:
     """What `fit` has compiled for one optimiser, by purpose. The guards keep each step right."""
 
     def __init__(self, enabled: bool = True) -> None:
@@ -84,18 +84,18 @@ class Steps:
         self.totals: dict[str, Tensor] = defaultdict(lambda: zeros((), dtype=float64))
 
     @staticmethod
-    def taken_from(optimizer: Optimizer) -> Steps:
-        steps: Steps = vars(optimizer).pop(_KEY, None) or Steps()
+    def taken_from(optimizer: Optimizer) -> StepCache:
+        steps: StepCache = vars(optimizer).pop(_KEY, None) or StepCache()
         steps._data.clear()
         return steps
 
     def leave_with(self, optimizer: Optimizer, data: Sequence[Tensor]) -> None:
         """Replays hold the arrays of the data, so they go as soon as one of its tensors does."""
         steps, own = self._steps, weakref.ref(self)
-        watched = {id(array_of(x)) for x in data}
+        data_ids = {id(array_of(x)) for x in data}
         for purpose, (_, step) in list(steps.items()):
             tables = [step.arrays, *(recording.tables for _, recording in step.recordings)]
-            if step.reason is not None or any(id(x) not in watched for own in tables for x in own):
+            if step.reason is not None or not {id(x) for xs in tables for x in xs} <= data_ids:
                 del steps[purpose]
         self._data = [weakref.ref(x, lambda _: steps.clear()) for x in data]
         vars(optimizer)[_KEY] = self

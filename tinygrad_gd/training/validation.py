@@ -11,7 +11,7 @@ from ..core.tensor import array_of
 from ..nn import Module
 from .feeds import BatchFeed, LossFunction, Pause, feed_for
 from .ranks import is_shared, mean_over_ranks
-from .steps import Metric, Steps, validation_step
+from .steps import Metric, StepCache, validation_step
 
 
 @contextlib.contextmanager
@@ -35,7 +35,7 @@ class Validation:
         loss_fn: LossFunction,
         loader: Iterable[Any],
         metrics: Mapping[str, Metric],
-        steps: Steps,
+        steps: StepCache,
     ) -> None:
         self.model, self.loader, self.is_shared = model, loader, is_shared(model)
         self.totals = [steps.totals[name] for name in metrics]

@@ -1,12 +1,12 @@
 """Trading time for memory: forget what a part of the forward pass saved, and compute it again."""
 
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
 from ..common.trees import leaves
 from ..core.modes import Tool, mode, set_grad_enabled, uncompiled
-from ..core.node import Node, Revive, Shares, next_serial
+from ..core.node import Node, Revive, Shares, Wanted, next_serial
 from ..core.shadows import working_with
 from ..core.tensor import node_of, storage_of
 from ..core.walk import ancestors
@@ -63,12 +63,7 @@ class _Segment:
         return result, [x for x in ancestors(roots, start) if x.serial > start and not x.is_leaf]
 
     def backward(
-        self,
-        number: int,
-        parents: list[Node],
-        grad: Array,
-        wanted: Container[Node] | None,
-        revive: Revive | None,
+        self, number: int, parents: list[Node], grad: Array, wanted: Wanted, revive: Revive | None
     ) -> Shares:
         if number not in self.twins:
             self.twins = dict(enumerate(self._run_again()))
