@@ -39,6 +39,7 @@ VALUES = [
     "t.isin(0.5, a.long()), t.isin(a.long(), 0.5)",
     "t.take_along_dim(a[:1], a.argsort()[:0], 1), t.manual_seed(0) and t.randint(3, size=(4,))",
     "t.sort(a, out=(a * 0, a.long()))[1], repr(a.aminmax()), repr(a.max(0))",
+    "[t.arange(-1.5, 5.5, s, dtype=d) for s in (0.5, 1, 1.5) for d in (t.int64, t.int32)]",
     "t.logspace(0, 2, 5, 3), t.div(a, 0.3, rounding_mode='trunc'), t.logical_xor(a > 0, a > 1)",
 ]  # fmt: skip
 

@@ -195,12 +195,13 @@ def arange(
 ) -> Tensor:
     """Return start, start + step, ... before `end`. `arange(n)` counts from 0."""
     first, stop, gap = map(_number, (0, start, step) if end is None else (start, end, step))
-    if options.get("dtype") is dtypes.int64:
-        first, stop, gap = int(first), int(stop), int(gap)
     if gap == 0 or not 0 <= (stop - first) / gap < np.inf:
         raise RuntimeError(f"arange() cannot get from {first} to {stop} in steps of {gap}.")
     counts = np.arange(np.ceil((stop - first) / gap), dtype=np.int64)
-    return new_leaf(first + counts * gap, common_dtype([first, stop, gap]), **options)
+    dtype = dtypes.numpy_dtype(options.get("dtype"), common_dtype([first, stop, gap]))
+    if dtype.kind != "f":  # As in PyTorch, fractions decide how many there are, and are then cut.
+        first, gap = int(first), int(gap)
+    return new_leaf(first + counts * gap, dtype, **options)
 
 
 def _evenly(start: Number, end: Number, steps: int, options: Options) -> NDArray[Any]:
