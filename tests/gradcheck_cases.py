@@ -10,6 +10,7 @@ import numpy as np
 import tinygrad_gd as tg
 from tinygrad_gd import ops
 from tinygrad_gd.common.trees import leaves
+from tinygrad_gd.core.fused import apply_fused
 from tinygrad_gd.core.tensor import apply
 from tinygrad_gd.nn import functional as F
 from tinygrad_gd.nn.scan import scan
@@ -25,13 +26,25 @@ def assigned(x, y):
     return z.clone().copy_(z[1])
 
 
-def scanned(x, y, kind, gates, way):
+def sequence(x, y, kind, gates, way):
     """Three steps of one sequence, whose state has two elements."""
     rows, weight = tg.cat([x, y, x * y], 1)[:, None], tg.cat([y, x, x - y])[: 2 * gates, :2]
     c = y[:1, 1:] if kind == "lstm" else None
     bias, h = y.flatten()[: 2 * gates], x[:1, 1:]
-    return scan(rows[..., : 2 * gates], weight, bias, h, c, ops.CELLS[kind], way)
+    return rows[..., : 2 * gates], weight, bias, h, c, ops.CELLS[kind], way
 
+
+# An observer sees only the ops inside `apply_fused`, so `samples` also applies these directly.
+FUSED = [
+    (ops.normalize, lambda x, y: (x, y[0], y[1], ((3, 3), (3,)), (0,), 0.1, True)),
+    (ops.normalize, lambda x, y: (x, y[0], y[1], ((3, 3), (3,)), (1,), 0.1, True)),
+    (ops.normalize, lambda x, y: (x, None, None, ((3, 3), (3,)), (1,), 0.1, False)),
+    (ops.cross_entropy, lambda x, y: (x, tg.tensor(LABELS), tg.arange(3), -100, "mean")),
+    (scan, lambda x, y: sequence(x, y, "tanh", 1, 1)),
+    (scan, lambda x, y: sequence(x, y, "relu", 1, -1)),
+    (scan, lambda x, y: sequence(x, y, "gru", 3, -1)),
+    (scan, lambda x, y: sequence(x, y, "lstm", 4, 1)),
+]
 
 # Each takes two 3×3 matrices. A primitive whose every argument has a rule needs no entry here.
 CALLS = [
@@ -53,20 +66,17 @@ CALLS = [
     lambda x, y: (x.gather(1, tg.tensor([LABELS])), x.max(0).values),
     lambda x, y: [ops.distances(x, y, p) for p in (1.0, 2.0, 3.0)],
     lambda x, y: F.cross_entropy(x, tg.tensor(LABELS)),
-    lambda x, y: ops.cross_entropy(x, tg.tensor(LABELS), tg.arange(3), -100, "mean"),
     lambda x, y: F.adaptive_max_pool1d(x, 5),
     lambda x, y: x @ y[..., None],
     lambda x, y: (x.lgamma(), ops.linear(x[0], y, y[0])),
-    lambda x, y: ops.normalize(x, y[0], y[1], ((3, 3), (3,)), (0,), 0.1, True),
-    lambda x, y: ops.normalize(x, y[0], y[1], ((3, 3), (3,)), (1,), 0.1, True),
-    lambda x, y: ops.normalize(x, None, None, ((3, 3), (3,)), (1,), 0.1, False),
+    lambda x, y: (F.layer_norm(x, (3,), y[0], y[1]), F.rms_norm(x, (3,), y[2], 0.1)),
+    lambda x, y: F.batch_norm(x, None, None, y[0], y[1], training=True),
     lambda x, y: (F.batch_norm(x, y[2], y[2].exp(), y[0], y[1]), x.var(0)),
-    lambda x, y: (scanned(x, y, "tanh", 1, 1), scanned(x, y, "relu", 1, -1)),
-    lambda x, y: (scanned(x, y, "gru", 3, -1), scanned(x, y, "lstm", 4, 1)),
     lambda x, y: F.scaled_dot_product_attention(x, y, x, attn_mask=tg.eye(3) == 0),
     lambda x, y: F.conv2d(x[None, None], y[None, None, :2, :2], x[0, :1], padding=1),
     lambda x, y: F.conv_transpose1d(x[None], y[:, None], stride=2),
     lambda x, y: (F.max_pool2d(x[None], 2, 1), F.avg_pool2d(x[None], 2, 1)),
+    lambda x, y: [apply_fused(op, *arguments(x, y))[0] for op, arguments in FUSED],
 ]
 
 
@@ -107,6 +117,8 @@ def samples():
             if set(names) == set(op.gradients):
                 with contextlib.suppress(RuntimeError):  # It needs a special matrix: see CALLS.
                     apply(op, *(matrix(0.1, 0.9) for _ in names))
+        for op, arguments in FUSED:
+            apply(op, *arguments(matrix(-2, 2), matrix(-2, 2)))
         for call in CALLS:
             inputs = matrix(-2, 2), matrix(-2, 2)
             outputs = [out for out in leaves(call(*inputs)) if out.requires_grad]

@@ -201,7 +201,7 @@ def softmax_regression(X, W, b, y):
     return F.cross_entropy(logits, y)
 
 
-@pytest.mark.parametrize("rows", [7, 60_000])  # A large cross entropy is one primitive.
+@pytest.mark.parametrize("rows", [7, 60_000])  # Unobserved, a large cross entropy is fused.
 def test_softmax_regression_ends_in_softmax_minus_one_hot(rows):
     W, b = tg.randn(4, 3, requires_grad=True), tg.randn(3, requires_grad=True)
     text = explain.source(softmax_regression, tg.randn(rows, 4), W, b, tg.randint(3, (rows,)))

@@ -307,7 +307,7 @@ def _squared_error(call: BatchedOp) -> Tensor:
     return apply(ops.sum, error * error, tuple(range(1, ndim)), False) * scale
 
 
-@_rule_for(ops.negative_log_likelihood, ops.cross_entropy)
+@_rule_for(ops.negative_log_likelihood)
 def _negative_log_likelihood(call: BatchedOp) -> Tensor:
     log_p, labels = call.batched(0), call.batched(1)
     classes, ignored, reduction = call.args[2:]

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from ..ops import Array, ArrayFunction, Fused
 from . import errors
 from .modes import QUIET, mode, set_grad_enabled
@@ -18,7 +20,7 @@ def apply_fused(op: Fused, *args: Any) -> list[Tensor]:
             result, *kept = op.whole(*args)
     else:
         arrays = [arg._array if isinstance(arg, Tensor) else arg for arg in args]
-        result, *kept = map(wrap, QUIET.copy().run(results_of, op.whole, arrays))
+        result, *kept = map(wrap, map(np.asarray, QUIET.copy().run(results_of, op.whole, arrays)))
     needs_grad = [node_of(arg) is not None if isinstance(arg, Tensor) else None for arg in args]
     if True in needs_grad and mode.grad_enabled:
         node = FusedNode(op, op.recipe_for(*needs_grad), args, result)

@@ -17,6 +17,7 @@ from .movement import *
 from .neural import *
 from .normalization import *
 from .pointwise import *
+from .pooling import *
 from .primitives import *
 from .recurrence import *
 from .reductions import *

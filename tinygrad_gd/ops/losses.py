@@ -2,8 +2,12 @@
 
 import numpy as np
 
-from .pointwise import sigmoid
+from .elementary import clamp
+from .fused import Fused
+from .movement import detach
+from .pointwise import mask, sigmoid
 from .primitives import Array, primitive
+from .reductions import amax, sum
 
 
 @primitive
@@ -58,3 +62,91 @@ def log_sigmoid(x: Array) -> Array:
 @log_sigmoid.gradient("x")
 def log_sigmoid_backward(grad: Array, x: Array) -> Array:
     return grad * sigmoid(-x)
+
+
+@primitive
+def huber(error: Array, delta: float) -> Array:
+    slope = clamp(error, -delta, delta)
+    return slope * (error - slope * 0.5)
+
+
+@huber.gradient("error")
+def huber_backward(grad: Array, error: Array, delta: float) -> Array:
+    return grad * clamp(error, -delta, delta)
+
+
+@primitive
+def labels_fit(labels: Array, count: int, ignored: int) -> Array:
+    return ((labels >= 0) & (labels < count)) | (labels == ignored)
+
+
+@primitive
+def negative_log_likelihood(
+    log_p: Array, labels: Array, classes: Array, ignored: int, reduction: str
+) -> Array:
+    """Return −log_p[row, labels[row]] for a matrix, reduced over the rows that are not ignored."""
+    counted = labels != ignored
+    if isinstance(log_p, np.ndarray) and log_p.size:
+        picked = log_p[np.arange(len(labels)), labels * counted]
+    else:
+        picked = sum(mask(log_p, labels[:, None] == classes), (1,), False)
+    return _over_rows(-picked, counted, reduction)
+
+
+negative_log_likelihood.is_pure = False  # NumPy reads one element a row, and a kernel all of them.
+
+
+def _over_rows(losses: Array, counted: Array, reduction: str) -> Array:
+    losses = mask(losses, counted)
+    if reduction == "none":
+        return losses
+    total = np.add.reduce(losses)
+    return total / np.add.reduce(counted, 0, losses.dtype) if reduction == "mean" else total
+
+
+def _row_shares(grad: Array, counted: Array, reduction: str) -> Array:
+    """Return the gradient of each row's log-probability."""
+    if reduction == "mean":
+        grad = grad / sum(np.astype(counted, grad.dtype), (0,), False)
+    return np.where(counted, -grad, 0)
+
+
+@negative_log_likelihood.gradient("log_p")
+def negative_log_likelihood_backward(
+    grad: Array, labels: Array, classes: Array, ignored: int, reduction: str
+) -> Array:
+    counted = labels != ignored
+    shares = _row_shares(grad, counted, reduction)
+    if isinstance(shares, np.ndarray) and classes.size:
+        result = np.zeros((len(labels), len(classes)), shares.dtype)
+        result[np.arange(len(labels)), labels * counted] = shares
+        return result
+    return np.where(labels[:, None] == classes, shares[:, None], 0)
+
+
+@Fused
+def cross_entropy(
+    x: Array, labels: Array, classes: Array, ignored: int, reduction: str
+) -> tuple[Array, ...]:
+    """The negative log likelihood of softmax(x), without storing a table of log-probabilities."""
+    top = amax(detach(x), (1,), False)  # Softmax ignores this shift, which keeps exp finite.
+    gap = top + negative_log_likelihood(x, labels, classes, ignored, "none")
+    total = sum(np.exp(x - top[:, None]), (1,), False)
+    return _over_rows(gap + np.log(total), labels != ignored, reduction), top, total
+
+
+@cross_entropy.gradient_of("x")
+def cross_entropy_backward(
+    grad: Array,
+    needs: tuple[bool, ...],
+    x: Array,
+    labels: Array,
+    classes: Array,
+    ignored: int,
+    reduction: str,
+    top: Array,
+    total: Array,
+) -> tuple[Array]:
+    shares = _row_shares(grad, labels != ignored, reduction)
+    at_labels = negative_log_likelihood_backward(grad, labels, classes, ignored, reduction)
+    return (at_labels - np.exp(x - top[:, None]) * (shares / total)[:, None],)

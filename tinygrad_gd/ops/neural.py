@@ -1,14 +1,14 @@
-"""Pieces of neural networks that are primitives for the sake of stability or speed."""
+"""Activation functions that are primitives for the sake of stability or speed."""
 
 import math
 
 import numpy as np
 
 from .elementary import clamp
+from .fused import Fused
 from .pointwise import mask, relu, sigmoid
-from .primitives import Array, Shape, primitive
+from .primitives import Array, primitive
 from .reductions import amax, sum
-from .sliding import unfold, unfold_backward
 
 
 def _below_maximum(x: Array, axis: int) -> Array:
@@ -117,6 +117,28 @@ def normal_pdf_backward(grad: Array, x: Array, out: Array) -> Array:
     return -grad * x * out
 
 
+@Fused
+def gelu(x: Array) -> tuple[Array, Array]:
+    cdf = normal_cdf(x)
+    return x * cdf, cdf
+
+
+@gelu.gradient_of("x")
+def gelu_backward(grad: Array, needs: tuple[bool], x: Array, cdf: Array) -> tuple[Array]:
+    return (grad * (cdf + x * normal_pdf(x)),)
+
+
+@primitive
+def silu(x: Array) -> Array:
+    return x * sigmoid(x)
+
+
+@silu.gradient("x")
+def silu_backward(grad: Array, x: Array) -> Array:
+    gate = sigmoid(x)
+    return grad * gate * (1 + x * (1 - gate))
+
+
 @primitive
 def softplus(x: Array, beta: float, threshold: float) -> Array:
     scaled = x * beta
@@ -149,111 +171,3 @@ def elu(x: Array, alpha: float) -> Array:
 @elu.gradient("x")
 def elu_backward(grad: Array, x: Array, alpha: float) -> Array:
     return leaky_relu_backward(np.exp(mask(x, x <= 0)) * grad, x, alpha)
-
-
-@primitive
-def first_max(x: Array, countdown: Array) -> Array:
-    """Return the maximum over the leading axes, which `countdown` numbers from n down to 1."""
-    return np.maximum.reduce(x, tuple(range(countdown.ndim)))
-
-
-@first_max.gradient("x")
-def first_max_backward(grad: Array, x: Array, countdown: Array) -> Array:
-    return mask(np.broadcast_to(grad, x.shape), is_first_max(x, countdown))
-
-
-@primitive
-def is_first_max(x: Array, countdown: Array) -> Array:
-    numbers = countdown.reshape(countdown.shape + (1,) * (x.ndim - countdown.ndim))
-    candidates = ((x == first_max(x, countdown)) | (x != x)) * numbers  # NaN is the maximum.
-    return first_max(candidates, countdown) == numbers
-
-
-@primitive
-def max_pool(x: Array, countdown: Array, stride: Shape, dilation: Shape) -> Array:
-    """Return the maximum of each window. As one primitive, it keeps no copy of the windows."""
-    return first_max(unfold(x, tuple(countdown.shape), stride, dilation), countdown)
-
-
-@max_pool.gradient("x")
-def max_pool_backward(
-    grad: Array, x: Array, countdown: Array, stride: Shape, dilation: Shape
-) -> Array:
-    patches = unfold(x, tuple(countdown.shape), stride, dilation)
-    shares = first_max_backward(grad, patches, countdown)
-    return unfold_backward(shares, tuple(x.shape), stride, dilation)
-
-
-@primitive
-def huber(error: Array, delta: float) -> Array:
-    slope = clamp(error, -delta, delta)
-    return slope * (error - slope * 0.5)
-
-
-@huber.gradient("error")
-def huber_backward(grad: Array, error: Array, delta: float) -> Array:
-    return grad * clamp(error, -delta, delta)
-
-
-@primitive
-def labels_fit(labels: Array, count: int, ignored: int) -> Array:
-    return ((labels >= 0) & (labels < count)) | (labels == ignored)
-
-
-@primitive
-def negative_log_likelihood(
-    log_p: Array, labels: Array, classes: Array, ignored: int, reduction: str
-) -> Array:
-    """Return −log_p[row, labels[row]] for a matrix, reduced over the rows that are not ignored."""
-    counted = labels != ignored
-    if isinstance(log_p, np.ndarray) and log_p.size:
-        picked = log_p[np.arange(len(labels)), labels * counted]
-    else:
-        picked = sum(mask(log_p, labels[:, None] == classes), (1,), False)
-    return _over_rows(-picked, counted, reduction)
-
-
-def _over_rows(losses: Array, counted: Array, reduction: str) -> Array:
-    losses = mask(losses, counted)
-    if reduction == "none":
-        return losses
-    total = np.add.reduce(losses)
-    return total / np.add.reduce(counted, 0, losses.dtype) if reduction == "mean" else total
-
-
-def _row_shares(grad: Array, counted: Array, reduction: str) -> Array:
-    """Return the gradient of each row's log-probability."""
-    if reduction == "mean":
-        grad = grad / sum(np.astype(counted, grad.dtype), (0,), False)
-    return np.where(counted, -grad, 0)
-
-
-@negative_log_likelihood.gradient("log_p")
-def negative_log_likelihood_backward(
-    grad: Array, labels: Array, classes: Array, ignored: int, reduction: str
-) -> Array:
-    counted = labels != ignored
-    shares = _row_shares(grad, counted, reduction)
-    if isinstance(shares, np.ndarray) and classes.size:
-        result = np.zeros((len(labels), len(classes)), shares.dtype)
-        result[np.arange(len(labels)), labels * counted] = shares
-        return result
-    return np.where(labels[:, None] == classes, shares[:, None], 0)
-
-
-@primitive
-def cross_entropy(x: Array, labels: Array, classes: Array, ignored: int, reduction: str) -> Array:
-    """The negative log likelihood of softmax(x), without storing a table of log-probabilities."""
-    top = amax(x, (1,), False)
-    gap = top + negative_log_likelihood(x, labels, classes, ignored, "none")
-    total = sum(np.exp(x - top[:, None]), (1,), False)
-    return _over_rows(gap + np.log(total), labels != ignored, reduction)
-
-
-@cross_entropy.gradient("x")
-def cross_entropy_backward(
-    grad: Array, x: Array, labels: Array, classes: Array, ignored: int, reduction: str
-) -> Array:
-    shares = _row_shares(grad, labels != ignored, reduction)
-    at_labels = negative_log_likelihood_backward(grad, labels, classes, ignored, reduction)
-    return at_labels - softmax(x, 1) * shares[:, None]

@@ -7,6 +7,7 @@ from typing import Any
 
 from ... import ops
 from ...core import dtypes
+from ...core.fused import apply_fused
 from ...core.inplace import in_place
 from ...core.tensor import apply
 from ...functions import Tensor, sigmoid, tanh, where
@@ -26,7 +27,7 @@ def _activate(function: Callable[..., Tensor], input: Tensor, inplace: bool, *ar
         raise RuntimeError(
             f"This activation needs floating point, not {input.dtype}. Call .float()."
         )
-    return in_place(function)(input, *args) if inplace else function(input, *args)
+    return in_place(lambda x: function(x, *args))(input) if inplace else function(input, *args)
 
 
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
@@ -91,7 +92,7 @@ def gelu(input: Tensor, approximate: str = "none") -> Tensor:
     """Return x times the chance that a standard normal is below x."""
     x = floating(input)
     if approximate == "none":
-        return x * apply(ops.normal_cdf, x)
+        return apply_fused(ops.gelu, x)[0]
     if approximate != "tanh":
         raise RuntimeError(f"approximate must be 'none' or 'tanh', not {approximate!r}.")
     scale = 2 * math.sqrt(2 / math.pi)  # (1 + tanh u) / 2 is sigmoid(2u).
@@ -99,7 +100,7 @@ def gelu(input: Tensor, approximate: str = "none") -> Tensor:
 
 
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
-    return _activate(lambda x: x * sigmoid(x), input, inplace)
+    return _activate(ops.silu, input, inplace)
 
 
 def mish(input: Tensor, inplace: bool = False) -> Tensor:

@@ -3,7 +3,9 @@
 import numpy as np
 
 from ... import ops
+from ...core.fused import apply_fused
 from ...core.kernels import LARGE
+from ...core.modes import mode
 from ...core.tensor import apply, array_of, converted, node_of, wrap
 from ...functions import Tensor, where
 from ...functions.promotion import floating
@@ -47,7 +49,7 @@ def _label_loss(
     ignore_index: int,
     reduction: str,
     smoothing: float = 0,
-    op: ops.Primitive = ops.negative_log_likelihood,
+    are_scores: bool = False,  # Whether softmax is still to come. Not with weights or smoothing.
 ) -> Tensor:
     axis, shape = _class_axis(log_p), array_of(log_p).shape
     count, expected = shape[axis], shape[:axis] + shape[axis + 1 :]
@@ -59,13 +61,18 @@ def _label_loss(
         )
     if len(shape) != 2:
         rows = log_p.movedim(axis, -1).reshape(labels.numel(), count)
-        loss = _label_loss(rows, labels.reshape(-1), weight, ignore_index, reduction, smoothing, op)
+        options = weight, ignore_index, reduction, smoothing, are_scores
+        loss = _label_loss(rows, labels.reshape(-1), *options)
         return loss.reshape(expected) if reduction == "none" else loss
     check_indices("Class labels", labels, count, IndexError, ignore_index)
-    labels = converted(labels, np.dtype(np.int64))  # ignore_index may not fit a narrower type.
-    rest = labels, wrap(np.arange(count)), ignore_index
+    # A kernel compares twice as many int32 at once. But ignore_index has to fit the type.
+    integer = np.dtype(np.int32 if are_scores and abs(ignore_index) < 2**31 else np.int64)
+    labels = converted(labels, integer)
+    rest = labels, wrap(np.arange(count, dtype=integer)), ignore_index
+    if are_scores:
+        return _keeping(apply_fused(ops.cross_entropy, log_p, *rest, reduction)[0], *rest[:2])
     if weight is None and not smoothing:
-        return _keeping(apply(op, log_p, *rest, reduction), *rest[:2])
+        return _keeping(apply(ops.negative_log_likelihood, log_p, *rest, reduction), *rest[:2])
 
     log_p, counted = _weighted(log_p, weight, 1), labels.ne(ignore_index)
     losses = _keeping(apply(ops.negative_log_likelihood, log_p, *rest, "none"), *rest[:2], counted)
@@ -112,9 +119,9 @@ def cross_entropy(
         raise RuntimeError(f"label_smoothing must be between 0 and 1, not {label_smoothing}.")
     axis = _class_axis(input)
     has_labels = input_shape(target) != array_of(input).shape
-    if has_labels and weight is None and not label_smoothing and array_of(input).size >= LARGE:
-        scores = floating(input)
-        return _label_loss(scores, target, None, ignore_index, reduction, op=ops.cross_entropy)
+    fuses = array_of(input).size >= LARGE and not mode.tool.observes  # A tool sees the two steps.
+    if fuses and has_labels and weight is None and not label_smoothing:
+        return _label_loss(floating(input), target, None, ignore_index, reduction, are_scores=True)
     log_p = log_softmax(input, axis)
     if has_labels:
         return _label_loss(log_p, target, weight, ignore_index, reduction, label_smoothing)
