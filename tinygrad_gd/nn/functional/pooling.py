@@ -20,7 +20,8 @@ __all__ = [
     "adaptive_avg_pool1d", "adaptive_avg_pool2d", "adaptive_avg_pool3d",
 ]  # fmt: skip
 
-OutputSize = int | Sequence[int | None]
+type OutputSize = int | Sequence[int | None]
+_MOST_COPIES = 16  # Unfolding copies an element once for each window that it is in.
 
 
 class _Windows(NamedTuple):
@@ -29,16 +30,34 @@ class _Windows(NamedTuple):
     dilation: ops.Shape
     widths: ops.Widths
 
-    def of(self, input: Tensor, fill: float) -> Tensor:
-        padded = pad_last_axes(input, self.widths, fill)
+    def of(self, padded: Tensor) -> Tensor:
         return apply(ops.unfold, padded, self.kernel, self.stride, self.dilation)
 
+    def in_stages(self) -> list[_Windows]:
+        """Return pools of two elements each, which after the padding give the same first maxima.
+
+        A window is two of half its length, which may overlap. So k elements take log k stages.
+        """
+        rank, stages = len(self.kernel), []
+        for axis in reversed(range(rank)):  # "First" is in reading order, so rows come first.
+            k, gaps = self.kernel[axis], []
+            while k > 1:
+                gaps.append(k // 2 * self.dilation[axis])
+                k -= k // 2
+            steps = [(2, 1, gap) for gap in gaps[:0:-1]]
+            steps.append((2, self.stride[axis], gaps[0]) if gaps else (1, self.stride[axis], 1))
+            for step in steps:
+                kernel, stride, dilation = (
+                    (1,) * axis + (n,) + (1,) * (rank - axis - 1) for n in step
+                )
+                stages.append(_Windows(kernel, stride, dilation, ()))
+        return stages
+
     def sums(self, input: Tensor) -> Tensor:
-        rank = len(self.kernel)
+        rank, padded = len(self.kernel), pad_last_axes(input, self.widths)
         if math.prod(self.kernel) < 49:
-            return apply(ops.sum, self.of(input, 0), tuple(range(rank)), False)
+            return apply(ops.sum, self.of(padded), tuple(range(rank)), False)
         # Large windows are long enough to add up where they lie, and too many to copy.
-        padded = pad_last_axes(input, self.widths)
         view = apply(ops.windows, padded, self.kernel, self.stride, self.dilation)
         return apply(ops.sum, view, tuple(range(input.ndim, view.ndim)), False)
 
@@ -84,23 +103,17 @@ def _countdown(kernel: ops.Shape) -> Tensor:
     return wrap(numbers.reshape(kernel))
 
 
-def _maxima(
-    windows_of: Callable[[Tensor, float], Tensor],
-    input: Tensor,
-    size: ops.Shape,
-    return_indices: bool,
-) -> Any:
-    """Return each window's maximum, and perhaps its flat index. Of equals, the first is taken."""
-    patches = windows_of(input, _lowest(input))
-    kernel = array_of(patches).shape[: len(size)]
-    countdown = _countdown(kernel)
+def _numbered(input: Tensor, size: ops.Shape) -> Tensor:
+    """Return the flat index of each place along the last axes."""
+    return wrap(np.arange(math.prod(size)).reshape((1,) * (input.ndim - len(size)) + size))
+
+
+def _maxima(patches: Tensor, places: Tensor, rank: int) -> tuple[Tensor, Tensor]:
+    """Return each unfolded window's maximum and its place. Of equals, the first is taken."""
+    countdown = _countdown(array_of(patches).shape[:rank])
     top = apply(ops.first_max, patches, countdown)
-    if not return_indices:
-        return top
-    grid = np.arange(math.prod(size)).reshape((1,) * (input.ndim - len(size)) + size)
-    places = windows_of(wrap(grid), -1)
-    real = countdown.reshape(*kernel, *[1] * top.ndim) * (places >= 0)  # Padding has no index.
-    axes = tuple(range(len(size)))
+    real = countdown.reshape(*countdown.shape, *[1] * top.ndim) * (places >= 0)  # Not padding.
+    axes = tuple(range(rank))
     first = (real * ((patches == top) | patches.isnan())).amax(axes)
     return top, (places * (real == first)).amax(axes)
 
@@ -114,15 +127,22 @@ def _max_pool(rank: int) -> Callable[..., Any]:
         dilation: Sizes = 1,
         ceil_mode: bool = False,
         return_indices: bool = False,
-    ) -> Any:
+    ) -> Tensor | tuple[Tensor, Tensor]:
         """Return the maximum of each window. Of equal elements, the first gets the gradient."""
         size = spatial_shape("max_pool", input, rank)
         windows = _windows(size, ceil_mode, kernel_size, stride, padding, dilation)
+        x = pad_last_axes(input, windows.widths, _lowest(input))
+        ops.window_positions(array_of(x).shape[-rank:], *windows[:3])  # Or it says why none fit.
+        is_dense = math.prod(windows.kernel) > _MOST_COPIES * math.prod(windows.stride)
+        stages = windows.in_stages() if is_dense else [windows]
         if return_indices:
-            return _maxima(windows.of, input, size, True)
-        padded = pad_last_axes(input, windows.widths, _lowest(input))
-        countdown = _countdown(windows.kernel)
-        return apply(ops.max_pool, padded, countdown, windows.stride, windows.dilation)
+            places = pad_last_axes(_numbered(input, size), windows.widths, -1)
+            for stage in stages:
+                x, places = _maxima(stage.of(x), stage.of(places), rank)
+            return x, places
+        for stage in stages:
+            x = apply(ops.max_pool, x, _countdown(stage.kernel), stage.stride, stage.dilation)
+        return x
 
     return max_pool
 
@@ -194,12 +214,14 @@ def _adaptive_max_pool(rank: int) -> Callable[..., Any]:
             return maximum(input, *even, return_indices=return_indices)
         stencils, kernel = zip(*map(_side_by_side, size, wanted))
 
-        def parts(x: Tensor, fill: float) -> Tensor:
+        def parts(x: Tensor) -> Tensor:
             for axis, stencil in enumerate(stencils, x.ndim - rank):
                 x = x if stencil is None else apply(ops.resample, x, stencil, axis)
             return apply(ops.unfold, x, kernel, kernel, (1,) * rank)
 
-        return _maxima(parts, input, size, return_indices)
+        if return_indices:
+            return _maxima(parts(input), parts(_numbered(input, size)), rank)
+        return apply(ops.first_max, parts(input), _countdown(kernel))
 
     return adaptive_max_pool
 
