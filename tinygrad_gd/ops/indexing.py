@@ -15,6 +15,7 @@ from .primitives import Array, Shape, primitive, view_primitive
 
 type Key = tuple[Any, ...]
 SLOT = "slot"
+_TURN, _LONG_ROW = 4096, 64  # With fewer elements, np.add.at is quicker than sorting the rows.
 
 
 def fill_slots(key: Key, indices: tuple[Array, ...]) -> Key:
@@ -57,12 +58,35 @@ def scatter_add(values: Array, shape: Shape, key: Key, *indices: Array) -> Array
     places = fill_slots(key, indices)
     if all(index.dtype.kind == "b" for index in indices):  # Slices and masks name no place twice.
         total[places] = values
+    elif values.size > _TURN and _takes_rows(key, indices) and math.prod(shape[1:]) >= _LONG_ROW:
+        rows = np.arange(shape[0])[indices[0]]
+        values = np.broadcast_to(values, rows.shape + shape[1:]).reshape(rows.size, -1)
+        _fill_rows(total.reshape(shape[0], -1), rows.ravel(), values)
     elif values.size < 256 or (not _takes_rows(key, indices) and total.size > 8 * values.size):
         np.add.at(total, places, values)
     else:  # np.add.at is fast only when all three of its arguments are flat.
         flat = _flattened(shape, key, indices)
         np.add.at(total.reshape(-1), flat.ravel(), np.broadcast_to(values, flat.shape).ravel())
     return total
+
+
+def _fill_rows(zeros: Array, rows: Array, values: Array) -> None:
+    """Add each values[i] to zeros[rows[i]], in turns that name no row twice and so can use +=."""
+    order = np.argsort(rows, stable=True)
+    turns = np.arange(len(rows)) - np.searchsorted(rows[order], rows[order])
+    waiting = order[np.argsort(turns, stable=True)]
+    for turn, count in enumerate(np.bincount(turns)):
+        if (
+            count * values.shape[1] < _TURN
+        ):  # Only a few rows are left, and they may be named often.
+            flat = _flattened(zeros.shape, (SLOT,), (rows[waiting],))
+            np.add.at(zeros.reshape(-1), flat.ravel(), values[waiting].ravel())
+            break
+        now, waiting = waiting[:count], waiting[count:]
+        if turn:
+            zeros[rows[now]] += values[now]
+        else:
+            zeros[rows[now]] = values[now]
 
 
 def _flattened(shape: Shape, key: Key, indices: tuple[Array, ...]) -> Array:

@@ -1,18 +1,21 @@
 """Resampling along one axis, where each new element is a weighted sum of a few old ones."""
 
-import operator
-from functools import cached_property, reduce
-from typing import Any
+import math
+from functools import cached_property
 
 import numpy as np
 
 from .primitives import Array, primitive
 
+_CACHED = 2**17  # So many elements are resampled at a time, and their terms stay in the cache.
+
 
 class Stencil:
     """A sparse matrix that never changes: new[rows[i]] receives weights[i] · old[columns[i]]."""
 
-    def __init__(self, shape: tuple[int, int], rows: Any, columns: Any, weights: Any = 1.0) -> None:
+    def __init__(
+        self, shape: tuple[int, int], rows: Array, columns: Array, weights: Array = 1.0
+    ) -> None:
         entries = np.broadcast_arrays(rows, columns, weights)
         self.shape = shape
         self.rows, self.columns, self.weights = (part[entries[2] != 0] for part in entries)
@@ -43,11 +46,28 @@ def resample(x: Array, stencil: Stencil, axis: int) -> Array:
     columns, weights = stencil.table
     if weights is None:
         return np.take(x, columns[0], axis, mode="clip")  # The default mode checks every index.
-    weights = weights.astype(x.dtype).reshape(weights.shape + (1,) * (x.ndim - axis - 1))
+    before, after = x.shape[:axis], x.shape[axis + 1 :]
+    lines = x.reshape(math.prod(before), x.shape[axis], math.prod(after))
+    result = np.empty((len(lines), stencil.shape[0], lines.shape[2]), x.dtype)
+    weights = weights.astype(x.dtype)[..., None]
+    step = 1 + _CACHED // (1 + math.prod(result.shape[1:]))
+    if step > 1:  # NumPy is slow to broadcast along a short axis.
+        weights = weights.repeat(lines.shape[2], 2)
+    for start in range(0, len(lines), step):
+        _weighted_sum(lines[start : start + step], columns, weights, result[start : start + step])
+    return result.reshape(*before, stencil.shape[0], *after)
+
+
+def _weighted_sum(lines: Array, columns: Array, weights: Array, out: Array) -> None:
     if not 0 < len(columns) <= 4:
-        return np.add.reduce(np.take(x, columns, axis, mode="clip") * weights, axis)
-    terms = (np.take(x, c, axis, mode="clip") * w for c, w in zip(columns, weights))
-    return reduce(operator.iadd, terms)  # NumPy is slow to reduce so short an axis.
+        np.add.reduce(lines.take(columns, 1, mode="clip") * weights, 1, out=out)
+        return
+    np.multiply(lines.take(columns[0], 1, mode="clip"), weights[0], out)
+    for places, weight in zip(
+        columns[1:], weights[1:]
+    ):  # NumPy is slow to reduce so short an axis.
+        term = lines.take(places, 1, mode="clip")
+        out += np.multiply(term, weight, term)
 
 
 @resample.gradient("x")

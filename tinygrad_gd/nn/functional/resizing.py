@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ... import ops
 from ...core.tensor import apply, storage_of
-from ...functions import Tensor, uint8
+from ...functions import Tensor, cat, uint8
 from ...functions.promotion import floating
 from .arguments import Sizes, input_shape, per_axis
 
@@ -56,28 +56,41 @@ def pad(
             f"(channels,), but got value={value} and pad={tuple(pad)} for shape {shape}."
         )
     for axis, (before, after) in zip(axes, widths):
-        input = apply(ops.resample, input, _padding_stencil(mode, shape[axis], before, after), axis)
+        input = _extended(input, axis, mode, before, after)
     return input
+
+
+def _extended(x: Tensor, axis: int, mode: str, before: int, after: int) -> Tensor:
+    """Lay copies of some of an axis's own elements round it."""
+
+    def part(x: Tensor, start: int, stop: int | None, step: int = 1) -> Tensor:
+        return apply(ops.select, x, ops.along(axis, slice(start, stop, step)))
+
+    def cut(x: Tensor) -> Tensor:
+        stop = after if after < 0 else None
+        return part(x, max(-before, 0), stop) if min(before, after) < 0 else x
+
+    x = cut(x) if mode == "circular" else x  # What wraps around is what is left after cutting.
+    n, left, right = x.shape[axis], max(before, 0), max(after, 0)
+    if max(left, right) > (most := n - (mode == "reflect")) and not (mode == "replicate" and n):
+        raise RuntimeError(
+            f"mode={mode!r} can add at most {most} to an axis of length {n}, not {before, after}."
+        )
+    if mode == "circular":
+        return cat([part(x, n - left, n), x, part(x, 0, right)], axis)
+    if mode == "reflect":
+        head, tail = part(x, left, 0, -1), part(x, -2, -2 - right, -1)
+    else:
+        head, tail = (
+            part(x, at, at + 1).expand(*x.shape[:axis], count, *x.shape[axis + 1 :])
+            for at, count in ((0, left), (n - 1, right))
+        )
+    return cut(cat([head, x, tail], axis)).contiguous()
 
 
 def copying(n: int, sources: NDArray[Any]) -> ops.Stencil:
     """Return the stencil that takes the given ones of n elements."""
     return ops.Stencil((len(sources), n), np.arange(len(sources)), sources)
-
-
-@functools.lru_cache(maxsize=64)
-def _padding_stencil(mode: str, n: int, before: int, after: int) -> ops.Stencil:
-    places = np.arange(-before, n + after)
-    if mode == "replicate" and n:
-        return copying(n, np.clip(places, 0, n - 1))
-    if max(before, after) > (most := n - (mode == "reflect")):
-        raise RuntimeError(
-            f"mode={mode!r} can add at most {most} to an axis of length {n}, not {before, after}."
-        )
-    if mode == "reflect":
-        return copying(n, n - 1 - abs(n - 1 - abs(places)))
-    start = max(-before, 0)  # What wraps around is what is left after cutting.
-    return copying(n, start + (places - start) % (n - start + min(after, 0)))
 
 
 def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
