@@ -1,6 +1,7 @@
 """Recurrent cells, which take one time step. `ops/recurrence.py` has their mathematics."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from .. import ops
@@ -16,6 +17,7 @@ from .parameter import Parameter
 __all__ = ["RNNCell", "GRUCell", "LSTMCell"]
 
 type State = tuple[Tensor, ...]
+type Hidden = Tensor | Sequence[Tensor] | None  # A state as users give it: h, or an LSTM's (h, c).
 
 
 def checked_nonlinearity(nonlinearity: str) -> str:
@@ -59,7 +61,7 @@ class Recurrent(Module):
                 f"input_size={self.input_size}, but got an input of shape {tuple(input.shape)}."
             )
 
-    def _initial_state(self, hx: Any, input: Tensor, *shapes: tuple[int, ...]) -> State:
+    def _initial_state(self, hx: Hidden, input: Tensor, *shapes: tuple[int, ...]) -> State:
         if hx is None:
             return tuple(input.new_zeros(shape) for shape in shapes)
         state = (hx,) if isinstance(hx, Tensor) else tuple(hx)
@@ -98,7 +100,7 @@ class _Cell(Recurrent):
         self._add_weights("", input_size, hidden_size, device=device, dtype=dtype)
         self.reset_parameters()
 
-    def forward(self, input: Tensor, hx: Any = None) -> Any:
+    def forward(self, input: Tensor, hx: Hidden = None) -> Any:
         self._check_input(input, (1, 2))
         shapes = [(*input.shape[:-1], self.hidden_size)] * (2 if isinstance(self, LSTMCell) else 1)
         state = self._initial_state(hx, input, *shapes)

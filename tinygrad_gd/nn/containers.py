@@ -142,6 +142,9 @@ class ParameterList(_List, _OfParameters):
         self.extend(() if values is None else values)
 
 
+type Entries[Item] = Mapping[str, Item] | Iterable[tuple[str, Item]] | _Dict
+
+
 class _Dict(_Container):
     def __getitem__(self, key: str) -> Any:
         return self._items[key]
@@ -170,7 +173,7 @@ class _Dict(_Container):
     def clear(self) -> None:
         self._items.clear()
 
-    def update(self, modules: Any) -> None:
+    def update(self, modules: Entries[object]) -> None:
         for key, item in dict(modules).items():
             self[key] = item
 
@@ -178,7 +181,7 @@ class _Dict(_Container):
 class ModuleDict(_Dict):
     """A dict of modules, in the order in which they were added."""
 
-    def __init__(self, modules: Any = None) -> None:
+    def __init__(self, modules: Entries[Module | None] | None = None) -> None:
         super().__init__()
         self.update(modules or {})
 
@@ -186,9 +189,9 @@ class ModuleDict(_Dict):
 class ParameterDict(_Dict, _OfParameters):
     """A dict of parameters. As in PyTorch, those given in a plain dict are sorted by name."""
 
-    def __init__(self, parameters: Any = None) -> None:
+    def __init__(self, parameters: Entries[object] | None = None) -> None:
         super().__init__()
         self.update(parameters or {})
 
-    def update(self, parameters: Any) -> None:
+    def update(self, parameters: Entries[object]) -> None:
         super().update(sorted(parameters.items()) if type(parameters) is dict else parameters)

@@ -48,9 +48,9 @@ class _Conv(Module):
         self.kernel_size = per_axis("kernel_size", kernel_size, self._rank, 1)
         self.stride = per_axis("stride", stride, self._rank, 1)
         self.dilation = per_axis("dilation", dilation, self._rank, 1)
-        self.padding: Any = padding
-        if not isinstance(padding, str):
-            self.padding = per_axis("padding", padding, self._rank, 0)
+        self.padding = (
+            padding if isinstance(padding, str) else per_axis("padding", padding, self._rank, 0)
+        )
         self.padding_mode, self.output_padding = padding_mode, (0,) * self._rank
         try:
             self._widths()
@@ -72,7 +72,7 @@ class _Conv(Module):
         return [width for pair in reversed(widths) for width in pair]
 
     def forward(self, input: Tensor) -> Tensor:
-        padding = self.padding
+        padding: Sizes | str = self.padding
         if self.padding_mode != "zeros":
             input, padding = F.pad(input, self._widths(), self.padding_mode), 0
         conv = (F.conv1d, F.conv2d, F.conv3d)[self._rank - 1]
@@ -90,6 +90,7 @@ class _Conv(Module):
 
 class _ConvTranspose(_Conv):
     transposed = True
+    padding: tuple[int, ...]
 
     def __init__(
         self,

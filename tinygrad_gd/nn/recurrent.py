@@ -11,7 +11,7 @@ from ..core.errors import check_same_dtype
 from ..core.fused import apply_fused
 from ..functions import Tensor, cat, empty, stack
 from . import functional as F
-from .cells import GRUCell, LSTMCell, Recurrent, RNNCell, State, checked_nonlinearity
+from .cells import GRUCell, Hidden, LSTMCell, Recurrent, RNNCell, State, checked_nonlinearity
 from .functional.dropout import check_probability
 from .parameter import Parameter
 from .scan import scan
@@ -80,13 +80,13 @@ class RNNBase(Recurrent):
     def flatten_parameters(self) -> None:
         """Do nothing. In PyTorch this arranges memory for a GPU."""
 
-    def forward(self, input: Tensor | PackedSequence, hx: Any = None) -> tuple[Any, Any]:
+    def forward(self, input: Tensor | PackedSequence, hx: Hidden = None) -> tuple[Any, Any]:
         if isinstance(input, PackedSequence):
             self._check_input(input.data, (2,))
             sizes = input.batch_sizes.tolist()
             state = _reordered(self._start(hx, input.data, sizes[0]), input.sorted_indices)
             data, state = self._run(input.data, sizes, state)
-            output: Any = input._replace(data=data)
+            output: Tensor | PackedSequence = input._replace(data=data)
             state = _reordered(state, input.unsorted_indices)
         else:
             self._check_input(input, (2, 3))
@@ -103,7 +103,7 @@ class RNNBase(Recurrent):
             output = output.transpose(0, 1) if swapped else output
         return output, state if len(state) > 1 else state[0]
 
-    def _start(self, hx: Any, input: Tensor, *batch: int) -> State:
+    def _start(self, hx: Hidden, input: Tensor, *batch: int) -> State:
         h, c = self.proj_size or self.hidden_size, self.hidden_size
         leading = (self.num_layers * (1 + self.bidirectional), *batch)
         widths = (h, c) if isinstance(self, LSTM) else (h,)

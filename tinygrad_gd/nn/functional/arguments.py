@@ -1,7 +1,7 @@
 """Checks that several layers share."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Sized
 from typing import Any
 
 from ...core.errors import check_not_pytorch
@@ -15,7 +15,7 @@ type Sizes = int | Sequence[int]
 
 def per_axis(name: str, sizes: Sizes, rank: int, least: int | None = None) -> Shape:
     """Return one integer for each of `rank` axes, given one for each or one for all."""
-    listed: Any = sizes if hasattr(sizes, "__len__") else [sizes]
+    listed = sizes if isinstance(sizes, Sized) else [sizes]
     given = tuple(map(operator.index, listed))
     if len(given) not in (1, rank):
         raise RuntimeError(
