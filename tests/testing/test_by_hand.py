@@ -266,3 +266,15 @@ def test_hints_on_students_slips_are_right_and_frequent():
     assert counts["caught"] == counts["slips"] == 44
     assert (counts["right_hints"], counts["right_regions"]) == (counts["hints"], counts["regions"])
     assert counts["helped"] >= 0.8 * counts["slips"]
+
+
+def test_parameters_and_gradients_may_come_in_frozen_dicts():
+    def check(factor):
+        def f(p):
+            return p["w"] @ p["w"], frozendict(dw=factor * p["w"])
+
+        return tg.testing.check_gradient(f, None, frozendict(w=np.array([1.0, -3.0])))
+
+    assert check(2)
+    with pytest.raises(tg.testing.GradcheckError, match=r"p\['w'\]"):
+        check(3)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..common.trees import is_branch, leaves, map_leaves
+from ..common.trees import DICTS, is_branch, leaves, map_leaves
 from ..ops import Array
 from .subject import OFF_DOMAIN, nudged
 
@@ -38,7 +38,7 @@ def like(original: Any, array: Array, widen: bool = False) -> Any:
 def _holds_arrays(tree: Any) -> bool:
     """A list of plain numbers is one array."""
     arrays = (x for x in leaves(tree) if hasattr(x, "shape") and not isinstance(x, np.generic))
-    return isinstance(tree, dict) or (is_branch(tree) and any(True for _ in arrays))
+    return isinstance(tree, DICTS) or (is_branch(tree) and any(True for _ in arrays))
 
 
 def _is_float_array(x: Any) -> bool:
@@ -70,7 +70,7 @@ class Entry:
     def gradient_in(self, gradients: Any) -> Array | None:
         """Follow the path. As in many courses, the gradient of "W" may be called "dW"."""
         for key in self.path:
-            if isinstance(gradients, dict):
+            if isinstance(gradients, DICTS):
                 gradients = gradients.get(key, gradients.get(f"d{key}"))
             elif isinstance(key, int) and key < length_hint(gradients):
                 gradients = gradients[key]
@@ -85,7 +85,7 @@ def _entries(tree: Any, path: tuple[Any, ...], name: str) -> Iterator[Entry]:
     if not _holds_arrays(tree):
         yield Entry(path, name, tree)
         return
-    for key, part in tree.items() if isinstance(tree, dict) else enumerate(tree):
+    for key, part in tree.items() if isinstance(tree, DICTS) else enumerate(tree):
         yield from _entries(part, (*path, key), f"{name}[{key!r}]")
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..common.packages import users_line
-from ..common.trees import leaves, rebuild
+from ..common.trees import DICTS, leaves, rebuild
 from ..ops import Array
 from . import diagnosis, mistakes
 from .arguments import Arguments, like, to_floats, to_numpy
@@ -39,7 +39,7 @@ def check_gradient(
         is_pair = isinstance(result, tuple) and len(result) == 2
         if grad_f is None and not is_pair:
             raise TypeError("With grad_f=None, f must return the pair (loss, gradients).")
-        if grad_f is not None and is_pair and (isinstance(result[1], dict) or np.ndim(result[1])):
+        if grad_f is not None and is_pair and (isinstance(result[1], DICTS) or np.ndim(result[1])):
             raise TypeError("f returns a pair. If that is (loss, gradients), pass grad_f=None.")
         return (to_numpy(result), None) if grad_f else (to_numpy(result[0]), result[1])
 
