@@ -1,6 +1,5 @@
 """A small reverse-mode autograd framework on NumPy, with PyTorch's API."""
 
-import importlib as _importlib
 import typing as _typing
 from math import e as e
 from math import inf as inf
@@ -47,52 +46,27 @@ from .functions.shorthands import *
 from .functions.sorting import *
 from .functions.statistics import *
 from .functions.unary import *
+lazy from . import compiler as compiler
+lazy from . import distributed as distributed
+lazy from . import distributions as distributions
+lazy from . import explain as explain
+lazy from . import func as func
+lazy from . import serialization as serialization
+lazy from . import testing as testing
+lazy from . import training as training
+lazy from .compiler import compile as compile
+lazy from .func import vmap as vmap
+lazy from .serialization import load as load
+lazy from .serialization import save as save
+lazy from .training import History as History
+lazy from .training import fit as fit
 
 __version__ = "0.1.0"
 
-# These load on first use: some subpackages, and some names from them. With `lazy import` they would
-# stand here unloaded, and the compiler's guards would take a step's `self.training` for one.
-_LAZY_MODULES = {
-    "compiler", "distributed", "distributions", "explain", "func", "random", "serialization",
-    "testing", "training",
-}  # fmt: skip
-_LAZY_NAMES = {
-    "compile": "compiler",
-    "vmap": "func",
-    "save": "serialization",
-    "load": "serialization",
-    "fit": "training",
-    "History": "training",
-}
-
+_paths.install()  # It answers for the rest of PyTorch's paths. Type checkers are shown a few.
 if _typing.TYPE_CHECKING:
-    from . import compiler as compiler
-    from . import distributed as distributed
-    from . import distributions as distributions
-    from . import explain as explain
-    from . import func as func
     from . import random as random
-    from . import serialization as serialization
-    from . import testing as testing
-    from . import training as training
     from .compat import backends as backends
     from .compat import devices
-    from .compiler import compile as compile
-    from .func import vmap as vmap
-    from .serialization import load as load
-    from .serialization import save as save
-    from .training import History as History
-    from .training import fit as fit
 
     cuda = accelerator = devices
-else:
-
-    def __getattr__(name: str) -> _typing.Any:
-        if name in _LAZY_MODULES:
-            return _importlib.import_module(f".{name}", __name__)
-        if name in _LAZY_NAMES:
-            return getattr(__getattr__(_LAZY_NAMES[name]), name)
-        return _paths.look_up(__name__, name)
-
-
-_paths.install()

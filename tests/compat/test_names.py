@@ -61,6 +61,20 @@ print(tg.compiler.is_compiling(), tg.distributions.normal.Normal(0, 2).stddev, t
     assert printed.strip() == "False tensor(2.) tensor(1.)"
 
 
+def test_parts_that_have_not_loaded_disturb_neither_a_star_import_nor_a_compiled_step():
+    program = """
+import random, sys, tinygrad_gd as tg
+layer = tg.nn.Identity()
+step = tg.compile(lambda x: tg.sum(x) * layer.training)
+print([step(tg.ones(2)).item() for _ in range(3)], step.backend != "eager")
+print("fit" in dir(tg), "tinygrad_gd.training" in sys.modules)
+from tinygrad_gd import *
+print(random.__name__, fit.__name__, tg.random.manual_seed is manual_seed)
+"""
+    printed = subprocess.check_output([sys.executable, "-c", program], text=True)
+    assert printed.splitlines() == ["[2.0, 2.0, 2.0] True", "True False", "random fit True"]
+
+
 @pytest.mark.parametrize("path", [*paths.VIEWS, *paths.NAMES])
 def test_every_listed_path_is_pytorchs_and_leads_somewhere(path, torch):
     owner, _, name = f"tinygrad_gd.{path}".rpartition(".")

@@ -62,6 +62,7 @@ _NAMES = {
     "_dynamo.utils.is_compile_supported",
     "compat.internals:": "_assert ops.load_library serialization.add_safe_globals "
     "serialization.safe_globals optim.optimizer.required",
+    "random": "random",  # As a lazy import, `import *` would put it in place of Python's own.
     "compat.storage:": "UntypedStorage",
     "utils.data:": "utils.data.dataloader.default_collate utils.data.dataloader.Dataset",
     "core.modes:": "autograd.no_grad autograd.enable_grad autograd.set_grad_enabled",
