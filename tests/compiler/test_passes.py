@@ -9,7 +9,7 @@ import tinygrad_gd as tg
 from tinygrad_gd import nn
 from tinygrad_gd.common import cores
 from tinygrad_gd.compiler.cpu import backends
-from tinygrad_gd.compiler.cpu.replay import Workspace
+from tinygrad_gd.compiler.cpu.replay import Workspace, to_keep
 from tinygrad_gd.compiler.passes.plan import Parallel, kernels_of
 from tinygrad_gd.compiler.passes.schedule import CodeGenerator, schedule
 from tinygrad_gd.compiler.tracing import trace
@@ -139,13 +139,21 @@ def test_further_layers_of_one_kind_add_no_code():
     assert len(functions(20)) == len(functions(200))
 
 
+def test_a_large_result_needs_no_copy():
+    plan = backends.plan_for(traced(lambda x: x * 2, (200, 200)))
+    replay = backends.bind(plan, [], [], [])
+    (result,) = results = replay.next_results()
+    replay.run_once([np.ones((200, 200), np.float32)], results)
+    assert plan.arena_bytes == 0 and to_keep(result) is result and (result == 2).all()
+
+
 def test_replays_in_one_workspace_share_their_memory():
     workspace, lengths = Workspace(), [10, 300, 20, 5000]
     plans = [backends.plan_for(traced(lambda x: x.cumsum(0) * 2, (n,))) for n in lengths]
     replays = [backends.bind(plan, [], [], [], workspace) for plan in plans]
     assert len({id(replay.arena) for replay in replays}) == 1
     for n, replay in zip(lengths, replays):
-        replay.run_once([np.ones(n, np.float32)])
+        replay.run_once([np.ones(n, np.float32)], replay.results)
         assert replay.results[0].tolist() == list(range(2, 2 * n + 1, 2))
 
 

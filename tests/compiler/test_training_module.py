@@ -212,3 +212,25 @@ def test_second_derivatives_through_a_functional_call():
 
     compiled = tg.compile(model)
     assert all(tg.equal(curvature(compiled), curvature(model)) for _ in range(4))
+
+
+@pytest.mark.parametrize("last", [nn.Identity, nn.Tanh, nn.Dropout])
+def test_large_results_and_gradients_outlive_later_calls(last):
+    """They are written straight into new memory, unless the backward half reads them too."""
+    model = nn.Sequential(nn.Linear(130, 140), last())
+
+    def history(forward):
+        tg.manual_seed(0)
+        kept = []
+        for _ in range(4):
+            model.zero_grad()
+            x = tg.randn(150, 130, requires_grad=True)
+            (out := forward(x)).square().mean().backward()
+            with tg.no_grad():
+                kept += [out.detach(), x.grad, model[0].weight.grad, forward(x)]
+        return kept
+
+    compiled = tg.compile(model)
+    for ours, theirs in zip(history(compiled), history(model)):
+        tg.testing.assert_close(ours, theirs)
+    assert compiled.backend != "eager"

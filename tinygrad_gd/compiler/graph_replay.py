@@ -14,6 +14,7 @@ from ..core.node import Node
 from ..core.tensor import Tensor, array_of, storage_of, wrap
 from ..ops import Array
 from .cpu import backends
+from .cpu.replay import to_keep
 from .guards.state import State
 from .halves import Halves, Outline
 from .nodes import CompiledCall, Pending, output_nodes
@@ -39,8 +40,9 @@ class _Workspace:
             )
         replay = self._backward[arrived]
         given = [np.asarray(seeds.get(number, 0)) for number in range(len(owner.outline.order))]
-        replay.run_once([*arguments, *given])
-        return [grad.copy() for grad in replay.results]
+        grads = replay.next_results()
+        replay.run_once([*arguments, *given], grads)
+        return [to_keep(grad) for grad in grads]
 
 
 class GraphReplay:
@@ -88,7 +90,8 @@ class GraphReplay:
         ]
         before = [(x, array_of(x).copy()) for x in self._updated]
         streams = [(generator, generator.get_state()) for generator in self._generators]
-        space.forward.run_once(arguments)
+        results = space.forward.next_results()
+        space.forward.run_once(arguments, results)
 
         def run_backward(seeds: dict[int, Array]) -> list[Array]:
             for source, _, array, storage, version in stamps:
@@ -106,7 +109,7 @@ class GraphReplay:
         pending = Pending(run_backward, lambda: idle.append(space), rerun_as_it_was)
         node = CompiledCall(self.outline, inputs, pending)
         call = weakref.ref(node)
-        return space.forward.results, output_nodes(node)
+        return results, output_nodes(node)
 
 
 def _as_before(

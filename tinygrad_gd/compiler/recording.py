@@ -117,7 +117,8 @@ class Recording:
             if not can_write(written, [*others, *state.raw, *tables]):
                 return False
             given = [*state.arrays, *tables]
-            self.plan = self.plan or backends.plan_for(self.program)
+            saved = self.graph.halves.saved if self.graph else slice(0)
+            self.plan = self.plan or backends.plan_for(self.program, saved)
             if self.graph is not None:
                 self.backend = self.graph.attach(self.plan, state)
             elif self.replay is None or list(map(id, given)) != list(map(id, self._given)):
@@ -184,11 +185,11 @@ class Recording:
         replay, state = self.replay, self._state
         assert replay is not None and state is not None
         self.count_writes()
-        replay.completed[0] = 0
+        results, replay.completed[0] = replay.next_results(), 0
         try:
-            replay.run_once(arguments.arrays)
-            return self.results.deliver(arguments.tensors, replay.results, [], state)
+            replay.run_once(arguments.arrays, results)
+            return self.results.deliver(arguments.tensors, results, [], state)
         except BaseException:
             if replay.completed[0]:  # A signal handler raised, just after the program had ended.
-                self.results.deliver(arguments.tensors, replay.results, [], state)
+                self.results.deliver(arguments.tensors, results, [], state)
             raise

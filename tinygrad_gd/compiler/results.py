@@ -17,6 +17,7 @@ from ..core.tensor import FIELDS, array_of, node_of, required_node, storage_of, 
 from ..core.walk import ancestors
 from ..functions import Tensor
 from ..ops import Array
+from .cpu.replay import to_keep
 from .guards.arguments import is_plain_branch
 from .guards.kinds import is_atom
 from .guards.state import State
@@ -47,7 +48,7 @@ def has_live_graph(tensor: Tensor) -> bool:
 
 
 def _first_result(parts: Parts) -> Tensor:
-    return wrap(parts.arrays[0].copy())
+    return wrap(to_keep(parts.arrays[0]))
 
 
 class Results:
@@ -60,7 +61,7 @@ class Results:
     ) -> Any:
         """Do to the arguments what the step did, and return what it returns. It can be repeated."""
         if self.is_one_copy:
-            return wrap(results[0].copy())
+            return wrap(to_keep(results[0]))
         made: list[Any] = tensors.copy()
         parts = Parts(made, results, nodes, state)
         for make in self.makers:
@@ -168,12 +169,14 @@ class ResultPlanner:
             return _first_result
         # Dropout draws in the order of memory, so the copy must be laid out as the original is.
         order = sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
-        order = sorted(order) if array.flags.c_contiguous else order
-        back = [order.index(axis) for axis in range(array.ndim)]
-        return lambda parts: wrap(
-            parts.arrays[number].transpose(order).copy().transpose(back),
-            parts.nodes[output] if is_live else None,
-        )
+        back, is_plain = [order.index(axis) for axis in range(array.ndim)], array.flags.c_contiguous
+
+        def make(parts: Parts) -> Tensor:
+            result = parts.arrays[number]
+            result = to_keep(result) if is_plain else result.transpose(order).copy().transpose(back)
+            return wrap(result, parts.nodes[output] if is_live else None)
+
+        return make
 
     def places_of_outputs(self, returned: Any) -> list[tuple[int, bool]]:
         """Say which leaf of the results each output is, or is the base of."""

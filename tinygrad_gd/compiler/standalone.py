@@ -14,10 +14,9 @@ from ..common.machine import address
 from ..ops import Array, ArrayFunction, Shape
 from .cpu import native
 from .guards.memory import can_write
-from .passes.formulas import loads
 from .passes.plan import ALIGNMENT, Plan
 from .passes.schedule import schedule
-from .tracing.program import INPUT, Program, Source, Value, contiguous_strides, element_strides
+from .tracing.program import INPUT, Program, Source, Value, element_strides
 from .tracing.trace import in_order
 from .tracing.tracer import Tracer, Untraceable
 
@@ -65,14 +64,11 @@ def kernel_for(
         program = _traced(function, args, likes)
     except Exception:  # The real arrays gave no error, so this is the tracer's limit.
         return None
-    plan = schedule(program, native.code_generator())
-    buffers = [load.buffer for out in plan.results for load in loads(out.expr)]
-    if plan.calls or len(set(buffers)) < len(likes):
+    plan = schedule(program, native.code_generator(), range(len(likes)))
+    if plan.calls or len(plan.handed_over) < len(likes):
         return None
-    for number, buffer in enumerate(buffers, len(args)):
-        buffer.source = Source("state", number, contiguous_strides(buffer.shape))
     written = [old.args[0].number for old, _ in program.stores]
-    return Standalone(function, Plan(plan.tasks, []), likes, written)
+    return Standalone(function, plan, len(args), likes, written)
 
 
 def _traced(function: ArrayFunction, args: Sequence[Any], likes: list[Array]) -> Program:
@@ -97,11 +93,22 @@ def _traced(function: ArrayFunction, args: Sequence[Any], likes: list[Array]) ->
 class Standalone:
     """Machine code that is handed new arrays on each call, and holds on to none."""
 
-    def __init__(self, function: ArrayFunction, plan: Plan, likes: list[Array], written: list[int]):
+    def __init__(
+        self,
+        function: ArrayFunction,
+        plan: Plan,
+        count: int,
+        likes: list[Array],
+        written: list[int],
+    ) -> None:
+        """It takes `count` arguments, and writes to some or returns arrays like `likes`."""
         self.plan, self._in_numpy, self._written = plan, function, written
         self._code = native.MachineCode(plan)
         self._results = [(x.shape, x.dtype, None, 0, x.strides) for x in likes]
-        self._numbers = list(enumerate((source.number for source in plan.sources), 1))
+        self._numbers = [
+            (place, x.number + count * (x.kind == "result"))
+            for place, x in enumerate(plan.sources, 1)
+        ]
 
     def __call__(self, args: Sequence[Any]) -> Array:
         if self._written and not self._can_write(args):

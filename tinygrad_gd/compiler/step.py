@@ -238,6 +238,8 @@ class CompiledStep(Transparent):
         self._replays += _REPLAYS_PER_DETOUR // 10
         if recording is None or recording.replay is None or recording.would_overwrite():
             return None
+        if recording.replay.plan.handed_over:  # Only `run_once` provides memory for those.
+            return None
         recording.count_writes()
         self._unsettled = 0
         return recording.replay

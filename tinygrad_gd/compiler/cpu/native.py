@@ -84,11 +84,13 @@ class NativeReplay(Replay):
         self.completed = self._code.completed
 
     def _prepare(self) -> None:
-        arrays = [self.arena, *(self.arrays[source] for source in self.plan.sources)]
-        self._code.pointers[:] = [address(array) for array in arrays]
+        numbers = {source: number for number, source in enumerate(self.plan.sources, 1)}
+        self._code.pointers[0] = address(self.arena)
+        for source, array in self.arrays.items():
+            self._code.pointers[numbers[source]] = address(array)
         self._code.calls[:] = [id(call) for call in self.calls.values()]
         bound = {load.buffer.source for call in self.plan.calls for load in call.reads}
-        numbers = {source: number for number, source in enumerate(self.plan.sources, 1)}
+        self._result_slots = [(x.number, slot) for x, slot in numbers.items() if x.kind == "result"]
         self._slots = [
             (x.number, own, own.nbytes > _LEAST_UNCOPIED and x not in bound and numbers[x])
             for x, own in self._arguments
@@ -115,7 +117,7 @@ class NativeReplay(Replay):
             finally:
                 self.completed[0] = done = done + self.completed[0]
 
-    def run_once(self, arguments: list[Array]) -> None:
+    def run_once(self, arguments: list[Array], results: list[Array]) -> None:
         """Read a large argument where it lies, unless a call to NumPy is bound to our buffer."""
         for number, own, slot in self._slots:
             given = arguments[number]
@@ -123,6 +125,8 @@ class NativeReplay(Replay):
                 own[...], given = given, own
             if slot:
                 self._code.pointers[slot] = address(given)
+        for number, slot in self._result_slots:
+            self._code.pointers[slot] = address(results[number])
         if self._draws:
             self.run(NO_ROWS, np.empty(1))
         elif self.calls:

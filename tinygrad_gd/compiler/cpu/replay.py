@@ -78,7 +78,7 @@ class Replay:
             if x.source.kind in given
             else _aligned(x.nbytes).view(x.dtype).reshape(x.shape)
             for x in plan.last_use
-            if x.source
+            if x.source and x.source.kind != "result"
         }
         self._settings, self._arguments = self._of_kind("setting"), self._of_kind("argument")
         self._generators = {task.args[0] for task in plan.calls if task.op is ops.draw}
@@ -109,6 +109,8 @@ class Replay:
         if isinstance(expr, Literal):
             return np.broadcast_to(np.frombuffer(expr.bits, expr.dtype)[0], shape)
         buffer, (offset, strides), size = expr.buffer, expr.at, expr.dtype.itemsize
+        if buffer.source and buffer.source.kind == "result":  # Each run gets new memory for it.
+            return np.broadcast_to(np.zeros((), expr.dtype), shape)
         if buffer.source is None:
             base = self.arena[buffer.arena_offset :][: buffer.nbytes].view(expr.dtype)
         else:
@@ -137,7 +139,14 @@ class Replay:
             value = values[source.number]
             array[()] = value if source.item < 0 else value[source.item]
 
-    def run_once(self, arguments: list[Array]) -> None:
+    def next_results(self) -> list[Array]:
+        """Return where `run_once` may leave its results. Those that own their memory are new."""
+        results = self.results.copy()
+        for number in self.plan.handed_over:
+            results[number] = np.empty(results[number].shape, results[number].dtype)
+        return results
+
+    def run_once(self, arguments: list[Array], results: list[Array]) -> None:
         """Run one step on a batch that is handed over, not gathered from tables."""
         for source, own in self._arguments:
             own[...] = arguments[source.number]
@@ -170,6 +179,11 @@ class Replay:
             tasks = itertools.chain(self._tasks, [count])
             deque(map(_call, tasks), 0)
             results[step] = self.results[0].flat[0] if self.results else 0
+
+
+def to_keep(result: Array) -> Array:
+    """Return one of `next_results` in memory that no later run will overwrite."""
+    return result if result.base is None else result.copy()
 
 
 def _aligned(size: int) -> Array:

@@ -212,6 +212,7 @@ class Plan:
         used.append([load.buffer for result in results for load in loads(result.expr)])
         self.last_use = {buffer: time for time, buffers in enumerate(used) for buffer in buffers}
         self.sources = sorted({buffer.source for buffer in self.last_use if buffer.source})
+        self.handed_over = {x.number for x in self.sources if x.kind == "result"}
         first_use = {x: time for time in reversed(range(len(used))) for x in used[time]}
         # What one kernel makes and uses up never leaves the registers.
         self.unstored = {

@@ -3,7 +3,7 @@
 import math
 import operator
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +11,16 @@ import numpy as np
 from ... import ops
 from ...common.machine import Target
 from ...ops import SHORT_SUM, Array, Shape
-from ..tracing.program import INPUT, LITERAL, REDUCTIONS, VIEWS, Program, Value, contiguous_strides
+from ..tracing.program import (
+    INPUT,
+    LITERAL,
+    REDUCTIONS,
+    VIEWS,
+    Program,
+    Source,
+    Value,
+    contiguous_strides,
+)
 from .formulas import (
     Apply,
     Buffer,
@@ -30,7 +39,7 @@ from .formulas import (
 from .fusion import TaskList
 from .layout import Layout, NeedsCopy
 from .partition import divide
-from .plan import Call, Check, Kernel, Plan, Reduction, Shaped
+from .plan import Call, Check, Kernel, Plan, Reduction, Shaped, Task
 from .products import Packer, last_axis
 
 _LONGEST_FORMULA = 48
@@ -44,8 +53,13 @@ class CodeGenerator(NamedTuple):
     target: Target
 
 
-def schedule(program: Program, generator: CodeGenerator | None) -> Plan:
-    """Plan a program. Values that the back end `generates` become kernels, and the rest calls."""
+def schedule(
+    program: Program, generator: CodeGenerator | None, handed_over: Iterable[int] = ()
+) -> Plan:
+    """Plan a program. Values that the back end `generates` become kernels, and the rest calls.
+
+    Where it can, each result that is `handed_over` goes into memory that the caller provides.
+    """
     scheduler = _Scheduler(program, generator.generates if generator else None)
     for value in program.values:
         scheduler.add(value)
@@ -57,9 +71,22 @@ def schedule(program: Program, generator: CodeGenerator | None) -> Plan:
     tasks = scheduler.list.tasks
     if generator is None:
         return Plan(tasks, results)
+    _leave_to_caller(handed_over, results, tasks)
     packer = Packer(tasks, generator.target.tile_bytes)
     divided = [divide(x, packer) if isinstance(x, Kernel) else [x] for x in tasks]
     return Plan([task for tasks in divided for task in tasks], results)
+
+
+def _leave_to_caller(numbers: Iterable[int], results: list[Shaped], tasks: list[Task]) -> None:
+    """A call to NumPy is bound to its operands for good, so those must stay where they are."""
+    buffers = [load.buffer for result in results for load in loads(result.expr)]
+    uses = Counter(buffers)
+    for call in tasks:
+        if isinstance(call, Call):
+            uses.update([*call.writes, *(load.buffer for load in call.reads)])
+    for number in numbers:
+        if (buffer := buffers[number]).source is None and uses[buffer] == 1:
+            buffer.source = Source("result", number, contiguous_strides(buffer.shape))
 
 
 def _literal(number: Any, dtype: np.dtype[Any]) -> Literal:

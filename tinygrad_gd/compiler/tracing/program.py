@@ -18,7 +18,9 @@ REDUCTIONS: dict[object, np.ufunc] = {x.reduce: x for x in (np.add, np.maximum, 
 class Source(NamedTuple):
     """Where an input comes from, and how it lies in memory. Strides count elements."""
 
-    kind: str  # "state", "setting", "constant", "argument", or "rows" gathered from a table.
+    # "state", "setting", "constant", "argument", "rows" gathered from a table, or memory that
+    # the caller provides for a "result".
+    kind: str
     number: int
     strides: Shape
     item: int = -1  # Which item of a setting that is a tuple.
