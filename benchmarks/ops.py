@@ -107,7 +107,12 @@ def repeat(function, count):
 
 def best_times(functions, duration=0.004, rounds=3):
     """Return the best seconds per call of each of one library's functions."""
-    time.sleep(0.05)  # Let the other library's threads stop spinning.
+    for function in functions:
+        function()  # This call runs in NumPy, and compiles the kernels.
+    # BLAS's threads, and the other library's, spin for up to a tenth of a second after their work.
+    settled = time.perf_counter() + 0.15
+    while time.perf_counter() < settled:
+        functions[-1]()
     counts = [max(1, int(duration / min(seconds(f), seconds(f)))) for f in functions]
     laps = [[seconds(repeat, f, n) / n for f, n in zip(functions, counts)] for _ in range(rounds)]
     return np.min(laps, axis=0)
