@@ -52,3 +52,29 @@ def test_nothing_large_is_made_on_the_way(function, shapes):
         assert tracemalloc.get_traced_memory()[1] < 5e6
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_convolution_in_halves_is_the_whole_one(seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    rank, groups, stride, dilation = rng.integers(1, [3, 3, 4, 3]).tolist()
+    x = tg.tensor(rng.normal(size=(rng.choice([1, 9]), 2 * groups, 17, 8)[: 2 + rank]))
+    weight = tg.tensor(rng.normal(size=(3 * groups, 2, 4, 2)[: 2 + rank]))
+    leaves = [t.requires_grad_() for t in (x, weight, tg.tensor(rng.normal(size=3 * groups)))]
+
+    def results():
+        out = (tg.conv1d, tg.conv2d)[rank - 1](*leaves, stride, 1, dilation, groups)
+        return out, *tg.autograd.grad(out.sin().sum(), leaves)
+
+    whole = results()
+    monkeypatch.setattr(ops.convolution, "_MOST_COPIED", 20)
+    tg.testing.assert_close(results(), whole)
+
+
+def test_a_long_filter_does_not_copy_out_all_its_windows():
+    x, taps = (tg.randn(1, 1, n, requires_grad=True) for n in (100_000, 1000))
+    tracemalloc.start()
+    tg.conv1d(x, taps).sum().backward()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 4 * 100_000 * 1000 / 10

@@ -25,6 +25,7 @@ _PRODUCTS = {
 _WORK_BEFORE_COUNTING = 2**28  # In all. Until then, not even the forms of the calls are noted.
 _WORK_BEFORE_LLVM = 2**30  # In all. A script that ends sooner could not repay any compiling.
 _WORK_BEFORE_KERNEL = 2**23  # By the one function.
+_WORK_OF_COMPILING = 2**25  # Takes NumPy at least as long as one kernel takes LLVM.
 _LEAST_CALLS = 12
 _MOST_VARIANTS = 256  # Of one function. Past that, they are all forgotten.
 
@@ -115,9 +116,11 @@ def run(
     if not variant.is_settled:
         variant.calls += 1
         variant.work = variant.work or _work([*args, result])
+        done = variant.calls * variant.work
         # Where shapes keep changing, as in generating text, each must prove itself for longer.
-        recurs = variant.calls >= _LEAST_CALLS + 2 * len(variants)
-        repays = variant.calls * variant.work >= _WORK_BEFORE_KERNEL or function in _PRODUCTS
+        rivals = len(variants) if done < _WORK_OF_COMPILING else 0
+        recurs = variant.calls >= _LEAST_CALLS + 2 * rivals
+        repays = done >= _WORK_BEFORE_KERNEL or function in _PRODUCTS
         if recurs and repays and _tally.work >= _WORK_BEFORE_LLVM:
             variant.is_settled = True
             if compiler := with_llvm(".compiler.standalone"):

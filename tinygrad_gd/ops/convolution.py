@@ -8,6 +8,7 @@ example: `contract` lays out letters alphabetically, so that choice puts the bat
 import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,8 @@ from .movement import reshape
 from .primitives import Array, Shape, primitive
 from .reductions import sum
 from .sliding import contract, fold, window_positions, windows
+
+_MOST_COPIED = 2**23  # Elements of one group's windows.
 
 
 def _batch_last(x: Array, weight_shape: Shape, groups: int) -> bool:
@@ -54,6 +57,21 @@ def _parts(x: Array, patch_elements: int) -> list[slice]:
     return [slice(start, start + step) for start in range(0, len(x), step)]
 
 
+def _halves(x: Array, y_shape: Shape, weight: Shape, stride: Shape, dilation: Shape) -> list[Any]:
+    """Halve a convolution whose windows, copied out, would fill memory: as with a long filter.
+
+    Return for each half of the output its key, and the key of the input that it reads.
+    """
+    rows, span = y_shape[2], dilation[0] * (weight[2] - 1) + 1
+    copied = min(y_shape[0], 8) * math.prod((*weight[1:], *y_shape[2:]))
+    if not isinstance(x, np.ndarray) or copied <= _MOST_COPIED or rows == 1:
+        return []
+    return [
+        (np.s_[:, :, start:end], np.s_[:, :, start * stride[0] : (end - 1) * stride[0] + span])
+        for start, end in ((0, rows // 2), (rows // 2, rows))
+    ]
+
+
 def _in_parts(function: Callable[[Array], Array], x: Array, shape: Shape, patches: int) -> Array:
     """Return function(x), with its groups merged to give the shape, in contiguous memory."""
     if not isinstance(x, np.ndarray):
@@ -76,6 +94,10 @@ def convolve(x: Array, weight: Array, bias: Array, stride: Shape, dilation: Shap
         return contract(patches, _split(weight, 0, groups), subscripts)
 
     shape = x.shape[0], weight.shape[0], *size
+    if halves := _halves(x, shape, weight.shape, stride, dilation):
+        return np.concatenate(
+            [convolve(x[key], weight, bias, stride, dilation) for _, key in halves], 2
+        )
     output = _in_parts(part, x, shape, math.prod((x.shape[1], *size, *kernel)))
     if bias is not None:
         output += bias.reshape((-1, *[1] * len(size)))
@@ -94,6 +116,11 @@ def convolve_transposed(
         patches = contract(_split(y, 1, groups), _split(weight, 0, groups), subscripts)
         return fold(patches, (*patches.shape[:3], *shape[2:]), stride, dilation)
 
+    if halves := _halves(y, y.shape, weight.shape, stride, dilation):
+        total = np.zeros(shape, y.dtype)
+        for rows, key in halves:
+            total[key] += convolve_transposed(y[rows], weight, total[key].shape, stride, dilation)
+        return total
     return _in_parts(part, y, shape, math.prod((shape[1], *y.shape[2:], *kernel)))
 
 
@@ -117,6 +144,9 @@ def convolve_backward_weight(
 
     if not isinstance(x, np.ndarray) or not len(x):
         return reshape(part(x, grad), weight_shape)
+    if halves := _halves(x, grad.shape, weight_shape, stride, dilation):
+        options = weight_shape, stride, dilation
+        return np.add(*(convolve_backward_weight(grad[a], x[b], *options) for a, b in halves))
     parts = _parts(x, math.prod((x.shape[1], *grad.shape[2:], *kernel)))
     return functools.reduce(np.add, (part(x[p], grad[p]) for p in parts)).reshape(weight_shape)
 

@@ -1,7 +1,5 @@
 """Collections of samples."""
 
-from __future__ import annotations  # So that signatures can be read without pandas.
-
 import bisect
 import itertools
 import math
@@ -63,7 +61,11 @@ class TensorDataset(Dataset[tuple[Tensor, ...]]):
 
     @classmethod
     def from_frame(
-        cls, frame: DataFrame, target: Hashable | Sequence[Hashable], *, classes: bool = False
+        cls,
+        frame: "DataFrame",  # noqa: UP037 (reading the signature must not need pandas)
+        target: Hashable | Sequence[Hashable],
+        *,
+        classes: bool = False,
     ) -> Self:
         """Take the targets from the named column or columns, and the features from the others.
 
