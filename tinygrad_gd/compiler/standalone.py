@@ -4,6 +4,7 @@ These are our own pure functions of arrays, so they need no guards: `core/kernel
 only with arguments of the shapes, strides and dtypes that it was made for.
 """
 
+import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,14 +14,16 @@ from .. import ops
 from ..common.machine import address
 from ..ops import Array, ArrayFunction, Shape
 from .cpu import native
+from .cpu.replay import aligned
 from .guards.memory import can_write
-from .passes.plan import ALIGNMENT, Plan
+from .passes.plan import Plan
 from .passes.schedule import schedule
 from .tracing.program import INPUT, Program, Source, Value, element_strides
 from .tracing.trace import in_order
 from .tracing.tracer import Tracer, Untraceable
 
 _MOST_VALUES = 4000  # A longer program, such as a long sequence unrolled, is too slow to compile.
+_MOST_KEPT_BYTES = 2**26
 _DOUBLE = np.dtype(np.float64)
 
 
@@ -90,6 +93,22 @@ def _traced(function: ArrayFunction, args: Sequence[Any], likes: list[Array]) ->
     return Program(values, stores, results)
 
 
+class _Scratch(threading.local):
+    """Memory for the temporaries of whichever kernel is running. New memory costs page faults."""
+
+    memory = aligned(0)
+
+    def of_size(self, size: int) -> Array:
+        if size > _MOST_KEPT_BYTES:
+            return aligned(size)
+        if size > len(self.memory):
+            self.memory = aligned(size)
+        return self.memory
+
+
+_scratch = _Scratch()
+
+
 class Standalone:
     """Machine code that is handed new arrays on each call, and holds on to none."""
 
@@ -119,8 +138,8 @@ class Standalone:
             arrays[number] = array = np.asarray(arrays[number])
             pointers[place] = address(array)
         if self.plan.arena_bytes:
-            scratch = np.empty(self.plan.arena_bytes + ALIGNMENT, np.uint8)
-            pointers[0] = -(-address(scratch) // ALIGNMENT) * ALIGNMENT
+            scratch = _scratch.of_size(self.plan.arena_bytes)
+            pointers[0] = address(scratch)
         # One kernel's own time would mislead a pacer: run alone, it lets the helpers doze.
         self._code.run(self._code.one_step, with_helpers=True)
         return results[0] if len(results) == 1 else tuple(results)

@@ -89,7 +89,7 @@ def in_place(function: Any) -> Any:
         return write(target, converted(result, target._array.dtype))
 
     # With code of its own, each shows in tracebacks by name, and is guarded only if it has run.
-    method.__code__ = method.__code__.replace(co_name=f"{function.__name__}_")
+    method.__code__ = method.__code__.replace(co_name=f"{getattr(function, '__name__', 'op')}_")
     return functools.update_wrapper(method, function, updated=())
 
 

@@ -38,12 +38,12 @@ class Workspace:
     """
 
     def __init__(self) -> None:
-        self._memory = _aligned(0)
+        self._memory = aligned(0)
         self._replays = weakref.WeakSet["Replay"]()
 
     def admit(self, replay: Replay) -> None:
         if replay.plan.arena_bytes > self._memory.nbytes:
-            self._memory = _aligned(max(replay.plan.arena_bytes, 2 * self._memory.nbytes))
+            self._memory = aligned(max(replay.plan.arena_bytes, 2 * self._memory.nbytes))
             for other in self._replays:
                 try:
                     other.move_to(self._memory)
@@ -76,7 +76,7 @@ class Replay:
         self.arrays: dict[Source, Array] = {
             x.source: given[x.source.kind][x.source.number]
             if x.source.kind in given
-            else _aligned(x.nbytes).view(x.dtype).reshape(x.shape)
+            else aligned(x.nbytes).view(x.dtype).reshape(x.shape)
             for x in plan.last_use
             if x.source and x.source.kind != "result"
         }
@@ -186,7 +186,7 @@ def to_keep(result: Array) -> Array:
     return result if result.base is None else result.copy()
 
 
-def _aligned(size: int) -> Array:
+def aligned(size: int) -> Array:
     padded = np.empty(size + ALIGNMENT, np.uint8)
     return padded[-padded.ctypes.data % ALIGNMENT :][:size]
 

@@ -4,9 +4,11 @@ import itertools
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from ...common.machine import Target
 from ...ops import Shape
-from ..passes.formulas import Load, effort, parts
+from ..passes.formulas import Apply, Load, effort, parts
 from ..passes.plan import Kernel
 from ..passes.products import factors_of
 
@@ -86,12 +88,16 @@ def choose_tiling(kernel: Kernel, target: Target) -> Tiling:
     sizes = kernel.shape + kernel.extent
     if math.prod(sizes) <= 8:  # Moving values between lanes would take longer than the arithmetic.
         return Tiling(-1, 1, sizes)
-    widest = max(part.dtype.itemsize for expr in kernel.hot for part in parts(expr))
+    terms, registers = kernel.hot, target.registers
+    match terms:
+        case [Apply(np.astype, (term,))] if kernel.reduction and term.dtype == np.float32:
+            terms, registers = [term], registers // 2  # Each total in float64 takes two.
+    widest = max(part.dtype.itemsize for expr in terms for part in parts(expr))
     lanes = target.vector_bytes // widest
     arithmetic, reads = effort(*kernel.hot) or 1, list(set(kernel.hot_loads))
     if arithmetic <= _MOST_TURNED_EFFORT and (tiling := _transposing(kernel, lanes)):
         return tiling
-    registers = target.registers // (1 + arithmetic // 3)
+    registers //= 1 + arithmetic // 3
     # Only the most promising axes for vectors: those with the least loading for each element.
     effort_along = {
         axis: (1 + sum(_loading(x, axis, min(lanes, n)) for x in reads)) / min(lanes, n)
