@@ -10,7 +10,7 @@ from tinygrad_gd import nn
 from tinygrad_gd.common import cores
 from tinygrad_gd.compiler.cpu import backends
 from tinygrad_gd.compiler.cpu.replay import Workspace, to_keep
-from tinygrad_gd.compiler.passes.plan import Parallel, kernels_of
+from tinygrad_gd.compiler.passes.plan import Parallel, Plan, kernels_of
 from tinygrad_gd.compiler.passes.schedule import CodeGenerator, schedule
 from tinygrad_gd.compiler.tracing import trace
 from tinygrad_gd.core.tensor import array_of
@@ -110,6 +110,16 @@ def test_convolutions_keep_their_channels_last_between_layers():
 
     second = products(planned(layers, (2, 32, 9, 9), (32, 32, 3, 3)))[1]
     assert kernels_of(second)[0].extent[-1] == 3 * 32  # One row of a window is one run of memory.
+
+
+def test_a_row_of_seven_does_not_become_a_masked_vector():
+    plan = planned(F.conv2d, (8, 512, 9, 9), (512, 512, 3, 3), target=NARROW)
+    assert "masked.load.v8f32" not in codegen.write_module(Plan(products(plan), []), NARROW)
+
+
+def test_a_sum_kept_in_float64_takes_whole_vectors_of_float32():
+    (kernel,) = planned(lambda x: x.sum(), (4000,)).tasks
+    assert tiling.choose_tiling(kernel.simplified(), WIDE).lanes == 16
 
 
 def test_a_transposition_loads_several_elements_at_once():

@@ -174,6 +174,19 @@ def test_a_kernel_takes_over_only_from_a_call_that_keeps_coming(made):
     assert made == ["tanh"]
 
 
+def test_heavy_calls_take_over_sooner_but_not_while_shapes_keep_changing(made, monkeypatch):
+    monkeypatch.setattr(kernels, "_WORK_OF_COMPILING", 0)
+    inputs = [tg.ones(length, 100) for length in range(200, 204)]
+    for x in inputs:
+        for _ in range(12):
+            x.exp()
+    assert not made
+    for _ in range(15):
+        for x in inputs:
+            x.sqrt()
+    assert made == ["sqrt"] * 4
+
+
 def test_the_update_of_a_compiled_model_does_not_wait_for_a_long_run(made, monkeypatch):
     monkeypatch.setattr(kernels, "_WORK_BEFORE_LLVM", 2**30)
     model = nn.Linear(200, 100)

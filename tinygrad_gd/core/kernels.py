@@ -118,8 +118,8 @@ def run(
         variant.work = variant.work or _work([*args, result])
         done = variant.calls * variant.work
         # Where shapes keep changing, as in generating text, each must prove itself for longer.
-        rivals = len(variants) if done < _WORK_OF_COMPILING else 0
-        recurs = variant.calls >= _LEAST_CALLS + 2 * rivals
+        patience = 2 if done < _WORK_OF_COMPILING else 0.5
+        recurs = variant.calls >= _LEAST_CALLS + patience * len(variants)
         repays = done >= _WORK_BEFORE_KERNEL or function in _PRODUCTS
         if recurs and repays and _tally.work >= _WORK_BEFORE_LLVM:
             variant.is_settled = True

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from .movement import reshape
+from .movement import reshape, row_major
 from .primitives import Array, Shape, primitive
 from .reductions import sum
 from .sliding import contract, fold, window_positions, windows
@@ -148,7 +148,8 @@ def convolve_backward_weight(
         options = weight_shape, stride, dilation
         return np.add(*(convolve_backward_weight(grad[a], x[b], *options) for a, b in halves))
     parts = _parts(x, math.prod((x.shape[1], *grad.shape[2:], *kernel)))
-    return functools.reduce(np.add, (part(x[p], grad[p]) for p in parts)).reshape(weight_shape)
+    total = functools.reduce(np.add, (part(x[p], grad[p]) for p in parts))
+    return row_major(total.reshape(weight_shape))
 
 
 @convolve.gradient("bias")

@@ -87,7 +87,12 @@ def generates(value: Value) -> bool:
         by_slices = op is ops.scatter_add and len(operands) == 1
         return alike and (by_slices or op in (ops.contract, ops.fold, ops.pad, ops.cat))
     if op in REDUCTIONS:
-        return value.dtype != np.float64 or operands[0].size // value.size <= _LONGEST_SUM
+        is_widened = operands[0].op is np.astype  # Then the total has digits to spare.
+        return (
+            value.dtype != np.float64
+            or is_widened
+            or operands[0].size // value.size <= _LONGEST_SUM
+        )
     if op in C_FUNCTIONS and value.size > _MOST_C_CALLS:
         return False
     return (

@@ -9,7 +9,7 @@ import numpy as np
 from ...common.machine import Target
 from ...ops import Shape
 from ..passes.formulas import Apply, Load, effort, parts
-from ..passes.plan import Kernel
+from ..passes.plan import ALIGNMENT, Kernel
 from ..passes.products import factors_of
 
 SHORT_STRIDES = (1, 2, 3)  # A vector with such gaps is loaded whole, and then shuffled.
@@ -166,13 +166,27 @@ def _sides(pieces: int) -> list[int]:
     return [n for n in range(1, min(pieces, 8) + 1) if n == -(-pieces // -(-pieces // n))]
 
 
+def _from_outer_cache(factor: Load, tiling: Tiling) -> tuple[int, list[bool]]:
+    """Return what more it costs to load a factor, and along which axes of a tile that recurs.
+
+    A vector brings many bytes, and an odd one needs a mask. A repeated element brings a whole line,
+    if each term of the sum is in another.
+    """
+    strides = factor.at.strides
+    if factor.moves(tiling.axis):
+        return 1 + (tiling.lanes.bit_count() > 1), [factor.moves(a) for a in range(len(strides))]
+    apart = [abs(stride) * factor.dtype.itemsize >= ALIGNMENT for stride in strides]
+    return int(apart[-1]), apart
+
+
 def _cost(tiling: Tiling, kernel: Kernel, reads: list[Load], arithmetic: int) -> float:
     sizes, total = kernel.shape + kernel.extent, 0.0
     moves = [[load.moves(axis) for axis in range(len(sizes))] for load in reads]
     each = [_loading(load, tiling.axis, tiling.lanes) for load in reads]
     if factors_of(kernel) and 0 <= tiling.axis < len(kernel.shape):
-        # A vector brings many more bytes from the outer cache than a repeated element does.
-        each = [n + moving[tiling.axis] for n, moving in zip(each, moves)]
+        for extra, along in (_from_outer_cache(load, tiling) for load in reads):
+            each.append(extra)
+            moves.append(along)
     for blocks in itertools.product(*(tiling.blocks(a, n) for a, n in enumerate(sizes))):
         counts = [len(block.pieces) for block in blocks]
         loading = sum(n * math.prod(itertools.compress(counts, m)) for n, m in zip(each, moves))
