@@ -36,6 +36,7 @@ VALUES = [
     "n.nonzero(), n.nonzero(as_tuple=True), t.where(n > 3), n.masked_select(n[0] > 0)",
     "n[1].abs().bincount(minlength=12), n[1].abs().bincount(a[0])",
     "a.histogram(3), a.histc(4, -1, 1)",
+    "a.new_tensor([0, 5e-6, 1e-5, 1.2e-5]).histc(1000, 0, 1e-5)",
     "n.logical_and(a[:2]), n.logical_not(), (n > 0).tril(), n.masked_fill(n > 3, 1.9)",
     "t.cat([t.tensor([]), a], axis=1), t.cat([n, a])",
     "t.stack([n[0, 0], a[0, 0]]), t.vstack([n, n[0]])",

@@ -77,6 +77,8 @@ def test_values(source, torch):
         ("tg.tensordot(a, a, 1)", r"axes \[1\] of shape \(3, 5\)"),
         ("tg.searchsorted(a, a[:2])", "last axis"),
         ("a[0].cholesky_solve(tg.eye(5))", "unsqueeze"),
+        ("a.bool().mm(a.bool().T)", "truth values"),
+        ("tg.nn.functional.group_norm(a[:, :0], 1)", "nothing to average"),
         ("a.unfold(1, 6, 1)", "from 1 to 5"),
         ("tg.set_default_device('cuda')", "CPU only"),
     ],

@@ -28,6 +28,8 @@ def _check_ranks(name: str, a: Tensor, b: Tensor, ranks: tuple[int, int]) -> Non
             f"{name}() takes tensors with {ranks[0]} and {ranks[1]} dimensions and does not "
             f"broadcast, but got shapes {tuple(a.shape)} and {tuple(b.shape)}. Use matmul()."
         )
+    if a._array.dtype.kind == "b" and name != "outer":
+        raise NotImplementedError(f"{name}() does not add up truth values. Call .float() first.")
 
 
 @public

@@ -10,6 +10,7 @@ from ..core.arguments import axis_of
 from ..core.tensor import Tensor
 from .creation import Options, as_tensor, new_leaf
 from .joining import hstack, stack
+from .pointwise import where
 from .printing import result_of
 from .promotion import floating, promote_exactly
 from .public import public
@@ -35,7 +36,9 @@ def aminmax(input: Tensor, *, dim: int | None = None, keepdim: bool = False) -> 
 @public
 def logit(input: Tensor, eps: float | None = None) -> Tensor:
     """Return the inverse of `sigmoid`."""
-    p = floating(input) if eps is None else input.clamp(eps, 1 - eps)
+    p = floating(input)
+    if eps is not None:
+        p = where(p < eps, eps, p.clamp(max=1 - eps))  # Unlike clamp, the lower limit wins.
     return p.log() - (1 - p).log()
 
 

@@ -197,4 +197,9 @@ def histogram(
 
 @public
 def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
-    return histogram(input, bins, range=None if min == max else (min, max)).hist
+    """Like `histogram`, but each bin is found by arithmetic, so one on an edge may round down."""
+    counts, edges = histogram(input, bins, range=None if min == max else (min, max))
+    x, (low, high) = values(input), values(edges)[[0, -1]]
+    places = ((x[(low <= x) & (x <= high)] - low) * bins / (high - low)).astype(np.int64)
+    found = np.bincount(np.minimum(places, bins - 1), minlength=bins)
+    return wrap(found.astype(counts._array.dtype))

@@ -175,6 +175,8 @@ def group_norm(
     """Like `instance_norm`, but the channels of a group share their statistics."""
     _check_channels("group_norm", input, weight=weight, bias=bias)
     shape = array_of(input).shape
+    if 0 in shape[1:]:
+        raise RuntimeError(f"group_norm has nothing to average in an input of shape {shape}.")
     if num_groups < 1 or shape[1] % num_groups:
         raise RuntimeError(f"{shape[1]} channels do not divide into {num_groups} equal groups.")
     channels = num_groups, shape[1] // num_groups
