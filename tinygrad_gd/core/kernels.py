@@ -26,6 +26,7 @@ _WORK_BEFORE_COUNTING = 2**28  # In all. Until then, not even the forms of the c
 _WORK_BEFORE_LLVM = 2**30  # In all. A script that ends sooner could not repay any compiling.
 _WORK_BEFORE_KERNEL = 2**23  # By the one function.
 _WORK_OF_COMPILING = 2**25  # Takes NumPy at least as long as one kernel takes LLVM.
+_PASSES_OF_UPDATE = 4  # About how often NumPy goes over each array of an optimiser's formula.
 _LEAST_CALLS = 12
 _MOST_VARIANTS = 256  # Of one function. Past that, they are all forgotten.
 
@@ -92,7 +93,7 @@ def run(
     its floats may differ from call to call.
     """
     if _tally.work < _WORK_BEFORE_LLVM:
-        _tally.work += _work(args)
+        _tally.work += _work(args) * (_PASSES_OF_UPDATE if updates else 1)
         if _tally.work < _WORK_BEFORE_COUNTING:
             return function(*args)
     variants = _tally.variants.get(function)
