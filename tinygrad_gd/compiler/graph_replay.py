@@ -12,6 +12,7 @@ from ..common.restoring import remember
 from ..core import errors, kernels
 from ..core.node import Node
 from ..core.tensor import Tensor, array_of, storage_of, wrap
+from ..functions.generator import Generator, remember_streams
 from ..ops import Array
 from .cpu import backends
 from .cpu.replay import to_keep
@@ -89,7 +90,7 @@ class GraphReplay:
             (source, x, array_of(x), storage_of(x), storage_of(x).version) for source, x in read
         ]
         before = [(x, array_of(x).copy()) for x in self._updated]
-        streams = [(generator, generator.get_state()) for generator in self._generators]
+        rewind = remember_streams(self._generators)
         results = space.forward.next_results()
         space.forward.run_once(arguments, results)
 
@@ -103,7 +104,7 @@ class GraphReplay:
             for _, x, array, storage, version in stamps:
                 if storage.version != version or array_of(x) is not array:
                     raise errors.overwritten(call(), array.shape)
-            return _as_before(rerun, before, streams)
+            return _as_before(rerun, before, self._generators, rewind)
 
         inputs = {n: self._leaves[n] if n < 0 else tensors[n] for n in self.outline.inputs}
         pending = Pending(run_backward, lambda: idle.append(space), rerun_as_it_was)
@@ -115,18 +116,17 @@ class GraphReplay:
 def _as_before(
     function: Callable[[], list[Tensor]],
     contents: list[tuple[Tensor, Array]],
-    streams: list[tuple[Any, Tensor]],
+    generators: list[Generator],
+    rewind: Callable[[], None],
 ) -> list[Tensor]:
     """Call a function with some tensors and random streams as they were, and leave no trace."""
     put_back = remember(tensor for tensor, _ in contents)
-    now = [(generator, generator.get_state()) for generator, _ in streams]
+    resume = remember_streams(generators)
     try:
         for tensor, array in contents:
             tensor.data = wrap(array.copy())
-        for generator, state in streams:
-            generator.set_state(state)
+        rewind()
         return function()
     finally:
         put_back()
-        for generator, state in now:
-            generator.set_state(state)
+        resume()

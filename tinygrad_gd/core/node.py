@@ -10,10 +10,10 @@ from . import errors
 from .modes import mode
 from .storage import Storage
 
-type Shares = list[tuple["Node", Array]]  # Parents, each with its part of a gradient.
+type Shares = list[tuple[Node, Array]]  # Parents, each with its part of a gradient.
 # Turns a saved array back into a tensor, so that a rule can itself be differentiated.
-type Revive = Callable[[Array, "Node | None", Storage], Array]
-type Wanted = Container["Node"] | None  # The parents that need a share. None means all.
+type Revive = Callable[[Array, Node | None, Storage], Array]
+type Wanted = Container[Node] | None  # The parents that need a share. None means all.
 
 next_serial = itertools.count().__next__
 

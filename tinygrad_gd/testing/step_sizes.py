@@ -14,7 +14,7 @@ from ..ops import Array
 from .subject import EPS64
 
 # Each side gets a cubic through four points of its own, so a kink or a jump at the centre spoils
-# neither. They are unevenly spaced, so that rounded values do not section up by chance.
+# neither. They are unevenly spaced, so that rounded values do not line up by chance.
 NODES = np.array([1, 9, 22, 32]) / 32
 # Row 1 of an inverse Vandermonde matrix turns values into their polynomial's slope at 0.
 CUBIC_SLOPE = np.linalg.inv(np.vander(NODES, increasing=True))[1]

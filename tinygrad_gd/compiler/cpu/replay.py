@@ -18,6 +18,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from ... import ops
 from ...core.modes import QUIET
+from ...functions.generator import remember_streams
 from ...ops import Array, Primitive
 from ..passes.formulas import Literal
 from ..passes.plan import ALIGNMENT, Call, Check, Plan, Shaped
@@ -158,12 +159,11 @@ class Replay:
         A step that raises leaves no trace, random draws included.
         """
         self.completed[0] = 0
-        saved = [(g, g.twister.state, g.spare_normal) for g in self._generators]
+        rewind = remember_streams(self._generators)
         try:
             QUIET.copy().run(self._run, order, results)
         except BaseException:
-            for generator, twister, spare in saved:
-                generator.twister.state, generator.spare_normal = twister, spare
+            rewind()
             for draw in self._draws * self.completed[0]:
                 draw()
             raise

@@ -27,7 +27,7 @@ def _activate(function: Callable[..., Tensor], input: Tensor, inplace: bool, *ar
         raise RuntimeError(
             f"This activation needs floating point, not {input.dtype}. Call .float()."
         )
-    return in_place(lambda x: function(x, *args))(input) if inplace else function(input, *args)
+    return (in_place(function) if inplace else function)(input, *args)
 
 
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
