@@ -24,9 +24,11 @@ def test_interrupted_steps_are_whole(error, backend):
         raise error
 
     rows, given, stream = tg.randint(50, (64,)), tg.zeros(64, 256), tg.Generator().manual_seed(1)
+    tg.rand(2**25)  # So many that the generator's machine code is loaded before the trials.
     tg.manual_seed(1)
     for _ in range(3):
         step(rows, given)
+    gc.collect()  # Python drops what is raised in a finaliser, such as those of earlier tests.
     handler = signal.signal(signal.SIGALRM, interrupt)
     try:
         for trial in range(60):
@@ -39,6 +41,26 @@ def test_interrupted_steps_are_whole(error, backend):
         signal.signal(signal.SIGALRM, handler)
     tg.rand(int(given[0, 0]) * 64 * 256, generator=stream)
     assert tg.rand(1) == tg.rand(1, generator=stream) and step._compiled.backend == backend
+
+
+@pytest.mark.parametrize("method", ["__init__", "close"])
+def test_ctrl_c_inside_llvmlite_arrives_once_it_has_finished(method, monkeypatch):
+    machine = pytest.importorskip("tinygrad_gd.common.machine")
+    manager = pytest.importorskip("llvmlite.binding").ModulePassManager
+    original, finished = getattr(manager, method), []
+
+    def interrupted(*args):
+        signal.raise_signal(signal.SIGINT)
+        finished.append(original(*args))
+
+    monkeypatch.setattr(manager, method, interrupted)
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            machine.compile_text("define i64 @run() { ret i64 7 }", machine.host(), machine.INTEGER)
+        assert finished and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    finally:
+        signal.signal(signal.SIGINT, handler)
 
 
 def test_machine_code_in_a_cycle_is_collected_safely():

@@ -1,8 +1,12 @@
 """From LLVM text to a function that Python can call."""
 
+import contextlib
 import ctypes
 import functools
+import signal
+import threading
 import weakref
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
@@ -34,7 +38,21 @@ class Target(NamedTuple):
         return max(64, self.vector_bytes * self.registers // 8)  # At least a cache line.
 
 
+@contextlib.contextmanager
+def _signals_held() -> Iterator[None]:
+    """Ctrl-C would leave llvmlite's objects half built, or be lost in one of their finalisers."""
+    is_main = threading.current_thread() is threading.main_thread()  # No other runs handlers.
+    numbers = signal.valid_signals() if is_main else ()
+    handlers = {int(n): handler for n in numbers if callable(handler := signal.getsignal(n))}
+    with contextlib.ExitStack() as delivering, contextlib.ExitStack() as restoring:
+        for number, handler in handlers.items():
+            restoring.callback(signal.signal, number, handler)
+            signal.signal(number, lambda n, frame: delivering.callback(handlers[n], n, frame))
+        yield
+
+
 @functools.cache
+@_signals_held()
 def host() -> Target:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
@@ -47,6 +65,7 @@ def host() -> Target:
     return Target(llvm.get_host_cpu_name(), features.flatten(), width, registers)
 
 
+@_signals_held()
 def compile_text(
     text: str, target: Target, *signature: Any, optimise: bool = True, calls_python: bool = False
 ) -> Any:
