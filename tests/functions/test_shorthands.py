@@ -69,6 +69,16 @@ def test_senseless_arguments_are_refused(source):
         eval(source, {"tg": tg, "a": tg.ones(2, 3), "loss": tg.nn.functional.triplet_margin_loss})
 
 
+@pytest.mark.parametrize("eps", [None, 0.1])
+def test_logit_has_no_slope_where_it_has_no_value(eps, torch):
+    found = []
+    for lib in tg, torch:
+        x = lib.tensor([-1, 0, 0.25, 1, 2, np.inf, np.nan], requires_grad=True)
+        x.logit(eps).sum().backward()
+        found.append(x.grad.numpy())
+    np.testing.assert_allclose(*found, 1e-6)
+
+
 @pytest.mark.parametrize("export", [np.asarray, np.from_dlpack])
 def test_a_tangent_is_not_dropped_on_the_way_to_numpy(export):
     with pytest.raises((RuntimeError, BufferError), match="has a tangent"):

@@ -6,8 +6,9 @@ from typing import NamedTuple, Unpack
 
 import numpy as np
 
+from .. import ops
 from ..core.arguments import axis_of
-from ..core.tensor import Tensor
+from ..core.tensor import Tensor, apply
 from .creation import Options, as_tensor, new_leaf
 from .joining import hstack, stack
 from .pointwise import where
@@ -39,7 +40,7 @@ def logit(input: Tensor, eps: float | None = None) -> Tensor:
     p = floating(input)
     if eps is not None:
         p = where(p < eps, eps, p.clamp(max=1 - eps))  # Unlike clamp, the lower limit wins.
-    return p.log() - (1 - p).log()
+    return apply(ops.logit, p)
 
 
 @public

@@ -103,6 +103,16 @@ def cosh_backward(grad: Array, x: Array) -> Array:
 
 
 @primitive
+def logit(x: Array) -> Array:
+    return np.log(x / (1 - x))
+
+
+@logit.gradient("x")
+def logit_backward(grad: Array, x: Array) -> Array:
+    return np.where((x < 0) | (x > 1), np.nan, grad / (x * (1 - x)))  # Where it has no value.
+
+
+@primitive
 def root(x: Array, p: float) -> Array:
     """Return the p-th root. At 0 its slope is taken to be 0, not infinite."""
     return x ** (1 / p)
