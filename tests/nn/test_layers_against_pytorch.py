@@ -62,6 +62,8 @@ LAYERS = [
     ("BatchNorm3d(4)", VOLUMES),
     ("InstanceNorm1d(4, affine=True)", SIGNAL[1:]),
     ("InstanceNorm2d(4)", IMAGES),
+    ("InstanceNorm3d(4, affine=True, track_running_stats=True)", (2, 4, 3, 2, 3)),
+    ("InstanceNorm3d(4)", (4, 3, 2, 3)),
     ("InstanceNorm2d(4, affine=True, track_running_stats=True)", IMAGES),
     ("GroupNorm(2, 4)", IMAGES),
     ("GroupNorm(1, 4, affine=False)", ROWS),

@@ -15,9 +15,8 @@ from .module import Module
 from .parameter import Parameter
 
 __all__ = [
-    "BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "InstanceNorm1d", "InstanceNorm2d", "GroupNorm",
-    "LayerNorm", "RMSNorm",
-    "LocalResponseNorm",
+    "BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "InstanceNorm1d", "InstanceNorm2d",
+    "InstanceNorm3d", "GroupNorm", "LayerNorm", "RMSNorm", "LocalResponseNorm",
 ]  # fmt: skip
 
 
@@ -162,6 +161,10 @@ class InstanceNorm1d(_InstanceNorm):
 
 class InstanceNorm2d(_InstanceNorm):
     _ndims = (3, 4)
+
+
+class InstanceNorm3d(_InstanceNorm):
+    _ndims = (4, 5)
 
 
 class GroupNorm(_Norm):
