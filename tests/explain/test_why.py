@@ -209,6 +209,28 @@ def by_comprehension(scores, one_hot):
     return one_hot.new_full((), sum(numbers))
 
 
+def by_walrus(scores, one_hot):
+    if (error := scores.detach() - one_hot).any():  # Cut: detach() keeps the numbers
+        print(end="")
+    return error.square().mean()
+
+
+def by_walrus_that_rebinds(scores, one_hot):
+    error = (scores := scores.detach()) - one_hot  # Cut: detach() keeps the numbers
+    return (error * scores).mean()
+
+
+def by_walrus_under_no_grad(scores, one_hot):
+    with tg.no_grad():  # Cut: no_grad() records no graph
+        (error := scores - one_hot).abs_()
+    return error.square().mean()
+
+
+def by_walrus_in_a_comprehension(scores, one_hot):
+    terms = [n * n for row in scores if (n := row.sum().item())]  # Cut: item() keeps the numbers
+    return one_hot.new_full((), sum(terms))
+
+
 def by_starred(scores, one_hot):
     return total_of(one_hot, one_hot, one_hot, scores)
 
@@ -221,7 +243,8 @@ def total_of[T](*terms: T) -> T:
     "criterion",
     [
         by_argmax, by_max, by_threshold, by_rewrapping, by_float, by_numpy, by_no_grad,
-        by_decorator, by_match, by_try, by_comprehension, by_starred,
+        by_decorator, by_match, by_try, by_comprehension, by_starred, by_walrus,
+        by_walrus_that_rebinds, by_walrus_under_no_grad, by_walrus_in_a_comprehension,
     ],
 )  # fmt: skip
 def test_the_op_that_cuts_the_path_is_named_with_its_line(criterion):

@@ -65,6 +65,7 @@ class _Reader:
         for line in statements:
             if not isinstance(line, ast.stmt) or line.lineno > self.end:
                 continue
+            self.bind_names(line, no_grad)
             match line:
                 case ast.If(_, body, orelse):
                     self.run_any_one([body, orelse], no_grad)
@@ -92,6 +93,14 @@ class _Reader:
                     self.assign(target, self.follow(target) | self.recorded(value, no_grad), value)
                 case ast.Return(value) if value:
                     self.returned |= self.recorded(value, no_grad)
+
+    def bind_names(self, node: ast.AST, no_grad: ast.expr | None) -> None:
+        """Carry out each `:=` in a statement's own expressions, the innermost first."""
+        for child in ast.iter_child_nodes(node):
+            if not isinstance(child, ast.stmt):
+                self.bind_names(child, no_grad)
+        if isinstance(node, ast.NamedExpr):
+            self.assign(node.target, self.recorded(node.value, no_grad), node.value)
 
     def run_any_one(self, branches: list[list[ast.stmt]], no_grad: ast.expr | None) -> None:
         """We cannot tell which branch ran, so each variable gets its paths from all."""
@@ -136,10 +145,13 @@ class _Reader:
                 return self.paths[ast.unparse(expression)]
             if isinstance(thing, Tensor | Module):
                 return self.within(thing)
+        if isinstance(expression, ast.NamedExpr):
+            return self.follow(expression.target)  # `bind_names` has been here.
         if isinstance(expression, ast.ListComp | ast.GeneratorExp):
             outer = self.paths.copy()  # Its variables are its own.
             for loop in expression.generators:
                 self.assign(loop.target, self.follow(loop.iter), loop.iter)
+            self.bind_names(expression, None)
             paths, self.paths = self.follow(expression.elt), outer
             return paths
         if _name(expression) in _NOT_VALUES:
