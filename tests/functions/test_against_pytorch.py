@@ -36,6 +36,8 @@ VALUES = [
     "n.nonzero(), n.nonzero(as_tuple=True), t.where(n > 3), n.masked_select(n[0] > 0)",
     "n[1].abs().bincount(minlength=12), n[1].abs().bincount(a[0])",
     "a.histogram(3), a.histc(4, -1, 1)",
+    "a.histc(5), a[:0].histc(3), (a * 0 + 1e9).float().histc(5)",
+    "a.new_tensor([1e8, 1e8 + 8]).float().histc(100).sum()",
     "a.new_tensor([0, 5e-6, 1e-5, 1.2e-5]).histc(1000, 0, 1e-5)",
     "n.logical_and(a[:2]), n.logical_not(), (n > 0).tril(), n.masked_fill(n > 3, 1.9)",
     "t.cat([t.tensor([]), a], axis=1), t.cat([n, a])",

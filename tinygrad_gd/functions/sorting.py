@@ -198,8 +198,15 @@ def histogram(
 @public
 def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
     """Like `histogram`, but each bin is found by arithmetic, so one on an edge may round down."""
-    counts, edges = histogram(input, bins, range=None if min == max else (min, max))
-    x, (low, high) = values(input), values(edges)[[0, -1]]
+    x = values(input if input.is_floating_point() else input.double())
+    low, high = (x.min(), x.max()) if min == max and x.size else np.array([min, max], x.dtype)
+    if low == high:
+        low, high = np.float64(low) - 1, np.float64(high) + 1
+    with np.errstate(all="ignore"):
+        if bins < 1 or not 0 < (high - low) * bins < np.inf:
+            raise RuntimeError(
+                f"histc() needs at least one bin and a finite range, but got {bins} from {low} to "
+                f"{high}. Give min < max, or remove NaN and infinity from the input."
+            )
     places = ((x[(low <= x) & (x <= high)] - low) * bins / (high - low)).astype(np.int64)
-    found = np.bincount(np.minimum(places, bins - 1), minlength=bins)
-    return wrap(found.astype(counts._array.dtype))
+    return wrap(np.bincount(np.minimum(places, bins - 1), minlength=bins).astype(input.dtype))
