@@ -21,13 +21,18 @@ __all__ = [
 ]  # fmt: skip
 
 
+@in_place
+def _activate_in_place(input: Tensor, function: Callable[..., Tensor], *args: Any) -> Tensor:
+    return function(input, *args)
+
+
 def _activate(function: Callable[..., Tensor], input: Tensor, inplace: bool, *args: Any) -> Tensor:
     input_shape(input)
     if not input.is_floating_point():
         raise RuntimeError(
             f"This activation needs floating point, not {input.dtype}. Call .float()."
         )
-    return (in_place(function) if inplace else function)(input, *args)
+    return _activate_in_place(input, function, *args) if inplace else function(input, *args)
 
 
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
@@ -45,7 +50,7 @@ def hardtanh(
     def clip(x: Tensor) -> Tensor:
         return where(x <= low, low, where(x >= high, high, x))
 
-    return in_place(clip)(input) if inplace else clip(input)
+    return _activate_in_place(input, clip) if inplace else clip(input)
 
 
 def relu6(input: Tensor, inplace: bool = False) -> Tensor:
