@@ -9,12 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ... import ops
-from ...core.tensor import apply, storage_of
-from ...functions import Tensor, cat, uint8
+from ...core.modes import is_watched
+from ...core.tensor import apply, storage_of, wrap
+from ...functions import Tensor, uint8
 from ...functions.promotion import floating
 from .arguments import Sizes, input_shape, per_axis
 
 __all__ = ["pad", "interpolate", "pixel_shuffle"]
+
+_FEW = 2**15  # Up to so many elements, looking each one up is quicker than joining slices.
 
 
 def pad_last_axes(input: Tensor, widths: ops.Widths, value: float = 0) -> Tensor:
@@ -41,7 +44,8 @@ def pad(
         raise RuntimeError(f"pad takes two widths for each of up to {len(shape)} axes, not {pad}.")
     widths = tuple(zip(pad[-2::-2], pad[::-2]))
     axes = range(len(shape) - len(widths), len(shape))
-    if any(shape[axis] + sum(pair) < (mode != "constant") for axis, pair in zip(axes, widths)):
+    lengths = [shape[axis] + sum(pair) for axis, pair in zip(axes, widths)]
+    if any(length < (mode != "constant") for length in lengths):
         raise RuntimeError(f"pad={tuple(pad)} cuts away too much of an input of shape {shape}.")
     if mode == "constant":
         result = pad_last_axes(input, widths, value or 0)
@@ -55,18 +59,32 @@ def pad(
             f"mode={mode!r} takes no value, and pads every axis after (batch, channels) or "
             f"(channels,), but got value={value} and pad={tuple(pad)} for shape {shape}."
         )
-    for axis, (before, after) in zip(axes, widths):
-        input = _extended(input, axis, mode, before, after)
-    return input
+    size = math.prod(shape[: axes.start]) * math.prod(lengths)
+    if max(size, input.numel()) <= _FEW and not is_watched():
+        return apply(ops.take, input, wrap(_sources(shape, mode, widths)))
+    padded: Tensor = _extended(input, mode, widths)
+    return padded.contiguous()
 
 
-def _extended(x: Tensor, axis: int, mode: str, before: int, after: int) -> Tensor:
+@functools.lru_cache(maxsize=64)
+def _sources(shape: ops.Shape, mode: str, widths: ops.Widths) -> ops.Array:
+    """Pad the elements' places instead of the elements, to see where each one comes from."""
+    return np.ascontiguousarray(_extended(np.arange(math.prod(shape)).reshape(shape), mode, widths))
+
+
+def _extended(x: ops.Array, mode: str, widths: ops.Widths) -> ops.Array:
+    for axis, (before, after) in enumerate(widths, x.ndim - len(widths)):
+        x = _extended_along(x, axis, mode, before, after)
+    return x
+
+
+def _extended_along(x: ops.Array, axis: int, mode: str, before: int, after: int) -> ops.Array:
     """Lay copies of some of an axis's own elements round it."""
 
-    def part(x: Tensor, start: int, stop: int | None, step: int = 1) -> Tensor:
-        return apply(ops.select, x, ops.along(axis, slice(start, stop, step)))
+    def part(x: ops.Array, start: int, stop: int | None, step: int = 1) -> ops.Array:
+        return ops.select(x, ops.along(axis, slice(start, stop, step)))
 
-    def cut(x: Tensor) -> Tensor:
+    def cut(x: ops.Array) -> ops.Array:
         stop = after if after < 0 else None
         return part(x, max(-before, 0), stop) if min(before, after) < 0 else x
 
@@ -77,15 +95,15 @@ def _extended(x: Tensor, axis: int, mode: str, before: int, after: int) -> Tenso
             f"mode={mode!r} can add at most {most} to an axis of length {n}, not {before, after}."
         )
     if mode == "circular":
-        return cat([part(x, n - left, n), x, part(x, 0, right)], axis)
+        return ops.joined([part(x, n - left, n), x, part(x, 0, right)], axis)
     if mode == "reflect":
         head, tail = part(x, left, 0, -1), part(x, -2, -2 - right, -1)
     else:
         head, tail = (
-            part(x, at, at + 1).expand(*x.shape[:axis], count, *x.shape[axis + 1 :])
+            ops.expand(part(x, at, at + 1), (*x.shape[:axis], count, *x.shape[axis + 1 :]))
             for at, count in ((0, left), (n - 1, right))
         )
-    return cut(cat([head, x, tail], axis)).contiguous()
+    return cut(ops.joined([head, x, tail], axis))
 
 
 def copying(n: int, sources: NDArray[Any]) -> ops.Stencil:
