@@ -9,6 +9,7 @@ import pytest
 import tinygrad_gd as tg
 from tinygrad_gd import func, nn, ops
 from tinygrad_gd.autograd import forward_ad
+from tinygrad_gd.common.trees import leaves
 from tinygrad_gd.core.modes import observing
 from tinygrad_gd.nn import functional as F
 from tinygrad_gd.testing import assert_close
@@ -363,3 +364,44 @@ def test_compiled(function):
         assert_close(compiled(noise(4, 3, seed=seed)), function(noise(4, 3, seed=seed)))
     assert "eager" not in compiled.report().splitlines()[0]
     assert_close(func.vmap(compiled)(noise(2, 4, 3)), looped(function, noise(2, 4, 3)))
+
+
+def recurrent_loss(kind):
+    """Return a loss of the weights and one sequence, and the weights, which require grad."""
+    tg.manual_seed(0)
+    model = getattr(nn, kind)(2, 3, 2, bidirectional=True).double()
+
+    def loss(weights, x):
+        out, state = func.functional_call(model, weights, x)
+        return out.mul_(2).sin().sum() + state[-1].square().sum()
+
+    return loss, dict(model.named_parameters())
+
+
+@pytest.mark.parametrize("kind", ["RNN", "GRU", "LSTM"])
+@pytest.mark.parametrize("inner", [lambda f: f, func.grad], ids=["value", "gradient"])
+def test_a_recurrent_layer_under_vmap_can_be_differentiated_from_outside(kind, inner):
+    (loss, weights), x = recurrent_loss(kind), noise(2, 2, 4, 2)
+    one = counted(lambda row: sum(part.sin().sum() for part in leaves(inner(loss)(weights, row))))
+    batched = func.vmap(func.vmap(one))
+    got = tg.autograd.grad(batched(x).square().sum(), list(weights.values()))
+    tangent = func.jvp(batched, (x,), (x.cos(),))[1]
+    assert one.calls == 2
+    rows = x.flatten(0, 1).requires_grad_()
+    each = looped(one, rows)
+    assert_close(got, tg.autograd.grad(each.square().sum(), list(weights.values()), None, True))
+    slopes = tg.autograd.grad(each.sum(), rows)[0].view_as(x)
+    assert_close(tangent, (slopes * x.cos()).sum((2, 3)))
+
+
+def test_a_recurrent_weights_gradient_is_one_product_for_all_steps_under_vmap():
+    loss, weights = recurrent_loss("LSTM")
+    weights = {name: weight.detach() for name, weight in weights.items()}
+
+    def ops_as_large_as_the_gradient(steps):
+        shapes = []
+        with observing(lambda op, args, result: shapes.append(result.shape)):
+            func.vmap(func.grad(loss), (None, 0))(weights, noise(5, steps, 2))
+        return shapes.count((5, 12, 3))
+
+    assert 0 < ops_as_large_as_the_gradient(7) == ops_as_large_as_the_gradient(9)

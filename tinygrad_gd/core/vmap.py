@@ -17,6 +17,7 @@ from ..ops import Array, Primitive
 from ..ops.checks import needs_arrays
 from . import batching
 from .forward import levels
+from .fused import FusedNode, apply_fused
 from .modes import mode, observing, set_grad_enabled
 from .shadows import Transform, moved_in_graph, working_with
 from .storage import Storage
@@ -109,7 +110,8 @@ class FirstSlice(Transform[Recipe]):
             constant = wrap(value._array, node, value._storage)
             self._constants[value._storage].append(constant)
             return constant
-        is_direct = (node and weakref.ref(node)) == recipe.node
+        # A fused node gives the same gradients as the ops inside it, whose recipes we have.
+        is_direct = (node and weakref.ref(node)) == recipe.node or type(node) is FusedNode
         return Use(recipe, "direct" if is_direct else "custom" if node and node.parents else "cut")
 
     def compute(self, op: Primitive, arrays: list[Any]) -> Array:
@@ -176,6 +178,17 @@ class FirstSlice(Transform[Recipe]):
             kept = [x for x in node.notes if isinstance(x, Tensor)]
             alive -= {*map(id, kept), *(id(x._view.base) for x in kept if x._view)}
         return bool(alive)
+
+
+def apply_as_one(op: ops.Fused, *args: Any) -> Tensor:
+    """Apply a fused op, so that even a backward pass under `vmap` takes its own way back."""
+    result, *kept = apply_fused(op, *args)
+    if not isinstance(mode.tool, FirstSlice) or result._node is None:
+        return result
+    needs_grad = [arg.requires_grad if isinstance(arg, Tensor) else None for arg in args]
+    node = FusedNode(op, op.recipe_for(*needs_grad), args, result)
+    node.kept = list(map(moved_in_graph, kept))
+    return moved_in_graph(result, node)
 
 
 class BatchedRun:

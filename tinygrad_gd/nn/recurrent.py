@@ -8,7 +8,7 @@ from .. import ops
 from ..core import dtypes
 from ..core.dtypes import Device
 from ..core.errors import check_same_dtype
-from ..core.fused import apply_fused
+from ..core.vmap import apply_as_one
 from ..functions import Tensor, cat, empty, stack
 from . import functional as F
 from .cells import GRUCell, Hidden, LSTMCell, Recurrent, RNNCell, State, checked_nonlinearity
@@ -151,7 +151,7 @@ class RNNBase(Recurrent):
         check_same_dtype(type(self).__name__, input=x, weight=weight, bias=bias)
         if not self.proj_size:
             h, c = (*state, None)[:2]
-            rows = apply_fused(scan, x, weight, bias, h, c, ops.CELLS[self._kind], way)[0]
+            rows = apply_as_one(scan, x, weight, bias, h, c, ops.CELLS[self._kind], way)
             last = rows[len(x) - 1 if way == 1 else 0]
             return (rows, (last,)) if c is None else (rows[:-1], (last, rows[-1]))
         outputs = []
