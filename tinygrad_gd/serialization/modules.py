@@ -5,7 +5,7 @@ A name is only ever looked up among what the program has imported. No constructo
 
 import inspect
 import sys
-from typing import Any
+from typing import Any, TypeIs
 
 from .. import functions, nn
 from ..nn import Module, Parameter
@@ -32,10 +32,14 @@ def class_name(kind: type) -> str:
 
 def imported_class(name: str) -> type[Module] | None:
     module, _, path = name.partition(":")
-    found: Any = sys.modules.get(module)
+    found: object = sys.modules.get(module)
     for part in path.split("."):
         found = inspect.getattr_static(found, part, None)  # getattr() might import something.
-    return found if issubclass(type(found), type) and issubclass(found, Module) else None
+    return found if _is_class(found) and issubclass(found, Module) else None
+
+
+def _is_class(thing: object) -> TypeIs[type]:
+    return issubclass(type(thing), type)  # isinstance() would run a proxy's `__class__`.
 
 
 def required_class(name: str) -> type[Module]:
