@@ -12,6 +12,7 @@ def remember(things: Iterable[Any]) -> Callable[[], None]:
     objects = [(thing, type(thing)) for thing in things]
     spaces = [thing if isinstance(thing, dict) else vars(thing) for thing, _ in objects]
     contents = list(map(dict, spaces))
+    slots = [(thing, *slot) for thing, _ in objects for slot in _slots_of(thing).items()]
 
     def put_back() -> None:
         for thing, kind in objects:
@@ -20,5 +21,12 @@ def remember(things: Iterable[Any]) -> Callable[[], None]:
         for space, content in zip(spaces, contents):
             space.clear()
             space.update(content)
+        for thing, name, value in slots:
+            object.__setattr__(thing, name, value)
 
     return put_back
+
+
+def _slots_of(thing: object) -> dict[str, Any]:
+    state = object.__getstate__(thing)  # With slots, this is a pair: the dict, and they.
+    return state[1] if isinstance(state, tuple) else {}

@@ -1,5 +1,6 @@
 """One traced call: its program, and when replaying it is right."""
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +13,6 @@ from .cpu import backends
 from .cpu.replay import Replay, Workspace
 from .graph_replay import GraphReplay
 from .guards.arguments import Arguments
-from .guards.fingerprint import Pin, reference_counts
 from .guards.kinds import atom
 from .guards.memory import can_write
 from .guards.state import Setting, State
@@ -130,17 +130,18 @@ class Recording:
             self._written_arrays = written
             self._storages = [x for number, x in state.storages if number in self._written]
             self._storage_ids = {id(storage.thing) for storage in self._storages}
-            self._reused: list[Pin] = [state.objects[number] for number in self._renewed]
-            self._reused_storages = [x for x in self._reused if type(x.thing) is Storage]
-            self._counts = [state.references[number] + 2 for number in self._renewed]
+            # The pin is one more reference to each, and counting makes another.
+            self._reused = [(state.objects[n], state.references[n] + 2) for n in self._renewed]
+            self._reused_storages = [x for x, _ in self._reused if type(x.thing) is Storage]
         if self.replay is not None:
             self.replay.load_settings([state.settings[setting] for setting in self.settings])
         return True
 
     def would_overwrite(self) -> bool:
         """Say whether the user has kept something, such as a `.grad`, that a replay would reuse."""
-        if reference_counts(self._reused) != self._counts:
-            return True
+        for pin, count in self._reused:
+            if sys.getrefcount(pin.thing) != count:
+                return True
         for storage in self._reused_storages:  # noqa: SIM110 (a generator is slower)
             if storage.thing.exported:
                 return True

@@ -13,7 +13,7 @@ import numpy as np
 from ..common.trees import leaves, map_leaves
 from ..core import views
 from ..core.node import Node, OpNode
-from ..core.tensor import FIELDS, array_of, node_of, required_node, storage_of, wrap
+from ..core.tensor import array_of, node_of, required_node, storage_of, wrap
 from ..core.walk import ancestors
 from ..functions import Tensor
 from ..ops import Array
@@ -131,7 +131,7 @@ class ResultPlanner:
     def _maker(self, thing: Any) -> Maker:
         if (number := self.state.numbers.get(id(thing))) is not None:
             return lambda parts: parts.state.objects[number].thing
-        if type(thing) is not Tensor or not vars(thing).keys() <= FIELDS:
+        if type(thing) is not Tensor or vars(thing):
             kind = "tensor with attributes" if type(thing) is Tensor else type(thing).__name__
             self.trace.refuse(f"returns a {kind}", "Return tensors, tuples or dicts")
             return lambda parts: None

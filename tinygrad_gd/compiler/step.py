@@ -8,9 +8,9 @@ from typing import Any
 
 from ..common.packages import Line, users_line, users_stack_level
 from ..common.trees import DICTS, map_leaves
-from ..core.kernels import are_deterministic_algorithms_enabled
+from ..core.kernels import are_deterministic_algorithms_enabled as is_deterministic
 from ..core.modes import is_watched
-from ..core.tensor import FIELDS, node_of
+from ..core.tensor import node_of
 from ..functions import Tensor
 from ..ops import Array
 from .cpu.replay import Replay, StepFailed, Workspace
@@ -63,7 +63,7 @@ class CompiledStep(Transparent):
     @property
     def reason(self) -> str | None:
         """Why every call runs as Python, if it does."""
-        if are_deterministic_algorithms_enabled():  # A replay rounds unlike the calls before it.
+        if is_deterministic():  # A replay rounds unlike the calls before it.
             return "use_deterministic_algorithms(True) is set"
         return self._reason
 
@@ -116,7 +116,7 @@ class CompiledStep(Transparent):
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         self.last_call = "eager"
         # A replay has one set of buffers, so a second thread or a recursive call runs in Python.
-        if self.reason is not None or is_watched() or self._busy.locked():
+        if self._reason or self._busy.locked() or is_watched() or is_deterministic():
             return self.step(*args, **kwargs)
         with self._busy:
             return self._call(args, kwargs)
@@ -260,10 +260,7 @@ class CompiledStep(Transparent):
 
 def _contents(args: tuple[Any, ...], kwargs: dict[str, Any], arguments: Arguments) -> list[Any]:
     """Describe what the caller would notice in its arguments, beside values and gradients."""
-    extras = [
-        {name: value for name, value in vars(x).items() if name not in FIELDS}
-        for x in arguments.tensors
-    ]
+    extras = [vars(x) for x in arguments.tensors]
 
     def outline(tree: Any) -> Any:
         if not is_plain_branch(tree):

@@ -33,15 +33,17 @@ class Tensor(Methods):
     tensor([2., 4.])
     """
 
+    __slots__ = ("__dict__", "__weakref__", "_array", "_grad", "_node", "_storage", "_view")
     _array: NDArray[Any]  # The numbers.
     _node: Node | None  # Its place in the graph. None if it needs no gradient.
-    _grad: Tensor | None = None
+    _grad: Tensor | None
     _storage: Storage  # These two matter only to views and in-place writes.
     _view: views.View | None
 
     def __init__(self, *data: Any, requires_grad: bool = False) -> None:
         self._array = legacy_array(data, dtypes.numpy_dtype(None))
-        self._storage, self._node, self._view = Storage(), None, None
+        self._storage = Storage()
+        self._node = self._grad = self._view = None
         self.requires_grad = requires_grad
 
     # Arithmetic. Each operator runs a primitive from `ops`, where its derivative stands beside it.
@@ -181,8 +183,8 @@ _blank = object.__new__
 def wrap(array: NDArray[Any], node: Node | None = None, storage: Storage | None = None) -> Tensor:
     """Return a tensor around an array, without copying or checking it."""
     tensor = _blank(Tensor)
-    tensor._array, tensor._node, tensor._view = array, node, None
-    tensor._storage = storage or Storage()
+    tensor._array, tensor._node, tensor._storage = array, node, storage or Storage()
+    tensor._grad = tensor._view = None
     return tensor
 
 
@@ -366,6 +368,11 @@ def values(tensor: Tensor) -> NDArray[Any]:
     return tensor._array
 
 
+def constant_array(tensor: Tensor) -> NDArray[Any] | None:
+    """Return the array, unless the tensor needs a gradient."""
+    return None if (node_of(tensor) if tensor._view else tensor._node) else tensor._array
+
+
 def array_of(tensor: Tensor) -> NDArray[Any]:
     """Return the array, for its shape and layout. Computing on it would fool the compiler."""
     return tensor._array
@@ -379,6 +386,3 @@ def become(tensor: Tensor, other: Tensor) -> None:
     """Give a tensor another's memory and place in the graph, for whoever holds it to see."""
     tensor._array, tensor._storage = other._array, other._storage
     tensor._node, tensor._view = node_of(other), None
-
-
-FIELDS = {"_array", "_node", "_grad", "_storage", "_view"}  # Any other attribute is the user's.

@@ -10,7 +10,7 @@ from ..core.node import Node
 from ..core.tensor import array_of, node_of
 from ..functions import Tensor
 from ..nn import Module
-from ..nn.hooks import ModuleCall
+from ..nn.hooks import module_calls
 
 type Given = Mapping[str, Tensor | Module] | Module | None
 type LayerRun = tuple[Module, int, int]
@@ -33,7 +33,7 @@ class Names:
 
     def modules(self, nodes: list[Node] | None) -> dict[Module, str]:
         """Return the path of each module in a graph. Only among several is a model named too."""
-        called = {module for node in nodes or () for module, _, _ in _calls(node)}
+        called = {module for node in nodes or () for module, _, _ in module_calls(node)}
         models = self.models + sorted(((type(x).__name__, x) for x in called), key=lambda x: x[0])
         models.sort(key=lambda pair: -len(list(pair[1].modules())))  # A whole before its parts.
         present = set(nodes or ())
@@ -59,15 +59,9 @@ def own_tensors(module: Module) -> list[tuple[str, Tensor]]:
     return [*module.named_parameters(recurse=False), *module.named_buffers(recurse=False)]
 
 
-def _calls(node: Node) -> list[LayerRun]:
-    """Return the modules that returned a node, each with the serial numbers of its call."""
-    noted = [note for note in node.notes if isinstance(note, ModuleCall)]
-    return [(module, start, end) for weak, start, end in noted if (module := weak()) is not None]
-
-
 def call_stacks(nodes: list[Node]) -> dict[Node, tuple[LayerRun, ...]]:
     """Return the module calls that were under way when each op ran, outermost first."""
-    by_start = {call[1]: call for node in nodes for call in _calls(node)}
+    by_start = {call[1]: call for node in nodes for call in module_calls(node)}
     pending = [by_start[start] for start in sorted(by_start, reverse=True)]
     stacks: dict[Node, tuple[LayerRun, ...]] = {}
     stack: tuple[LayerRun, ...] = ()

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 from ..core import dtypes
 from ..core.dtypes import Device
 from ..core.forward import has_tangent
-from ..core.tensor import FIELDS, Tensor, become, converted, values, wrap
+from ..core.tensor import Tensor, become, converted, values, wrap
 from .creation import TypedTensor
 
 __all__ = ["is_floating_point", "is_tensor"]
@@ -107,7 +107,7 @@ def dlpack_device(input: Tensor) -> tuple[int, int]:
 def get_state(input: Tensor) -> tuple[Any, ...]:
     if not input.is_leaf:
         raise RuntimeError("Only a leaf tensor can be copied or pickled. Call detach() first.")
-    extras = {name: value for name, value in vars(input).items() if name not in FIELDS - {"_grad"}}
+    extras = vars(input) | {"_grad": input._grad}
     return values(input), input._storage, input.requires_grad, extras
 
 
@@ -115,7 +115,12 @@ def set_state(target: Tensor, state: tuple[Any, ...]) -> None:
     array, storage, requires_grad, extras = state
     become(target, wrap(array, None, storage))
     target.requires_grad = requires_grad
+    _set_extras(target, extras)
+
+
+def _set_extras(target: Tensor, extras: dict[str, Any]) -> None:
     vars(target).update(extras)
+    target._grad = vars(target).pop("_grad", None)
 
 
 def deep_copy(input: Tensor, memo: dict[int, Any]) -> Tensor:
@@ -123,7 +128,7 @@ def deep_copy(input: Tensor, memo: dict[int, Any]) -> Tensor:
     array, storage, requires_grad, extras = get_state(input)
     twin = memo[id(input)] = object.__new__(type(input))
     set_state(twin, (*storage.copy_view(array, memo), requires_grad, {}))
-    vars(twin).update(copy.deepcopy(extras, memo))
+    _set_extras(twin, copy.deepcopy(extras, memo))
     return twin
 
 

@@ -325,5 +325,5 @@ class Methods(UnaryMethods):
 
 def attach() -> None:
     for name, method in vars(Methods).items():
-        if name not in vars(Tensor) and name != "__weakref__":
+        if name not in vars(Tensor):
             setattr(Tensor, name, getattr(method, "as_method", method))

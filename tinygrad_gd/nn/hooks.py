@@ -9,11 +9,9 @@ from ..autograd import Function
 from ..common.trees import leaves
 from ..core.hooks import RemovableHandle
 from ..core.modes import mode
-from ..core.node import next_serial
+from ..core.node import Node, next_serial
 from ..core.tensor import node_of
 from ..functions import Tensor
-
-_new_call = tuple.__new__  # Three times as fast as a named tuple's own constructor.
 
 Hook = Callable[..., Any]
 Grads = tuple[Tensor | None, ...]
@@ -28,22 +26,21 @@ class _ForwardHook(NamedTuple):
         return self.function(module, args, *[kwargs] * self.with_kwargs, *output)
 
 
-class ModuleCall(NamedTuple):
-    """A note on a module's output: the module made the nodes between these serial numbers."""
-
-    module: Callable[[], Any]  # A weak reference.
-    start: int
-    end: int
-
-
 def _noted(module: object, start: int, output: Any) -> Any:
+    """Note on a module's output that it made the nodes from serial number `start` up to now."""
     if not isinstance(output, Tensor):
         for part in leaves(output):
             if isinstance(part, Tensor):
                 _noted(module, start, part)
     elif (node := node_of(output)) is not None and node.serial > start and not node.is_leaf:
-        node.notes += (_new_call(ModuleCall, (weakref.ref(module), start, next_serial())),)
+        node.notes += ((weakref.ref(module), start, next_serial()),)
     return output
+
+
+def module_calls(node: Node) -> list[tuple[Any, int, int]]:
+    """Return the modules that returned a node, each with the serial numbers of its call."""
+    noted = [note for note in node.notes if type(note) is tuple]
+    return [(module, start, end) for weak, start, end in noted if (module := weak()) is not None]
 
 
 class Hookable:

@@ -6,7 +6,7 @@ from typing import Any
 
 from ...common.trees import DICTS
 from ...core.storage import Storage
-from ...core.tensor import FIELDS, node_of
+from ...core.tensor import node_of
 from ...core.views import is_hidden
 from ...functions import Size, Tensor
 from ...ops import Array
@@ -52,8 +52,7 @@ class Arguments:
                 # Whether it needs a gradient, and whether that goes no further.
                 place = node and node.is_leaf and not node.hooks and not node.after_backward
                 facts.append((array.shape, array.dtype, array.strides, place))
-                # Every tensor has four fields.
-                if len(x.__dict__) > 4 or kind is not Tensor or (x._view and x._view.is_hidden):
+                if x.__dict__ or x._grad is not None or kind is not Tensor or x._view:
                     facts += self._extras(x)
             elif is_atom(x):
                 facts.append(atom(x))
@@ -66,12 +65,11 @@ class Arguments:
         return tuple(facts)
 
     def _extras(self, x: Tensor) -> list[Any]:
-        attributes = [pair for pair in vars(x).items() if pair[0] not in FIELDS]
         if type(x) is not Tensor:
             self.objects.append(type(x))
-        elif not attributes and x._grad is None and not is_hidden(x):
+        elif not vars(x) and x._grad is None and not is_hidden(x):
             return []
-        return [(type(x), is_hidden(x), *self._describe([x._grad, *attributes]))]
+        return [(type(x), is_hidden(x), *self._describe([x._grad, *vars(x).items()]))]
 
     def _sharing(self) -> tuple[int, ...]:
         """Return for each tensor, and then for each array, the place where it first appears."""

@@ -6,11 +6,10 @@ object is a variable. So none of the user's text is in it, and none of their cod
 
 import functools
 import gc
-import operator
-import sys
+import re
 import types
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -21,13 +20,14 @@ from ...functions import Tensor
 ABSENT = object()
 _COUNTED = Tensor, Storage, tuple  # A replay may reuse these, if nobody else refers to them.
 _MOST_SPELLED_OUT = 64
-# As a condition, a chain of `and` takes a third fewer instructions than as a value.
 _SOURCE = """
-def is_same({variables}):
+def compare({variables}):
     try:
-        return True if {tests} else False
-    except (KeyError, ValueError):
-        return False
+        if {tests}:
+            return "same" if {settings} else "settings"
+    except (LookupError, ValueError):
+        pass
+    return "changed"
 """
 
 
@@ -42,7 +42,6 @@ class Pin:
 
 
 _pins: weakref.WeakValueDictionary[int, Pin] = weakref.WeakValueDictionary()
-_pinned = operator.attrgetter("thing")
 
 
 def pin(thing: object) -> Pin:
@@ -51,16 +50,12 @@ def pin(thing: object) -> Pin:
     return found
 
 
-def reference_counts(pins: Sequence[Pin]) -> list[int]:
-    """Count the references to each pinned object. The pin and the counting are two of them."""
-    return [*map(sys.getrefcount, map(_pinned, pins))]
-
-
 class Fingerprint:
-    """Say what to watch, and call `take` for a function that says whether all is as it was."""
+    """Say what to watch. `take` gives a function that says "same", "settings" or "changed"."""
 
     def __init__(self) -> None:
         self._tests: dict[str, None] = {}
+        self._settings: list[str] = []
         self._variables: dict[int, str] = {}
         self._scope: dict[str, Any] = {"addresses": _addresses, "referents": gc.get_referents}
         self._scope |= {"get": dict.get, "attribute": object.__getattribute__, "ABSENT": ABSENT}
@@ -75,11 +70,17 @@ class Fingerprint:
     def _expect(self, expression: str, value: object) -> None:
         self._tests[f"{expression} is {self._name(value)}"] = None
 
-    def watch_entry(self, space: dict[Any, Any], key: Any, expected: str | None = None) -> None:
+    def watch_entry(self, space: dict[Any, Any], key: Any) -> None:
         value, holder, name = dict.get(space, key, ABSENT), self._name(space), self._name(key)
         is_plain = type(space) is dict and value is not ABSENT
         entry = f"{holder}[{name}]" if is_plain else f"get({holder}, {name}, ABSENT)"
-        self._tests[f"{entry} is {expected or self._name(value)}"] = None
+        self._expect(entry, value)
+
+    def watch_setting(self, space: dict[str, Any], key: str, values: list[Any], place: int) -> None:
+        """Watch an entry that may vary, against what a list will hold at the time."""
+        holder, name = self._name(space), self._name(key)
+        entry = f"{holder}[{name}]" if type(space) is dict else f"get({holder}, {name})"
+        self._settings.append(f"{entry} is {self._name(values)}[{place}]")
 
     def watch_attributes(self, thing: object, *names: str) -> None:
         """Watch some fields of a function, a cell or one of our own objects."""
@@ -102,19 +103,26 @@ class Fingerprint:
         self._tests[f"len({name}) == {len(sized)}" if sized else f"not {name}"] = None
 
     def watch_items(self, items: Any) -> None:
-        """Watch a dict's keys or values, or a list."""
+        """Watch a dict's keys, or a list."""
         name, now = self._name(items), list(items)
         if not now:
             self.watch_size(items)
         elif all(type(item) is str for item in now):
             self._tests[f"[*{name}] == {self._name(now)}"] = None
-        elif len(now) > _MOST_SPELLED_OUT:
+        elif len(now) > _MOST_SPELLED_OUT or type(items) is not list:
             self._watch_addresses(f"[*{name}]", now)
         else:
-            listed = f"y{len(self._tests)}"
-            self._tests[f"len({listed} := [*{name}]) == {len(now)}"] = None
+            self.watch_size(items)
             for position, item in enumerate(now):
-                self._expect(f"{listed}[{position}]", item)
+                self._expect(f"{name}[{position}]", item)
+
+    def watch_values(self, space: dict[Any, Any]) -> None:
+        """Watch the values of a dict whose keys, or size, are watched too."""
+        if len(space) > _MOST_SPELLED_OUT or not all(type(key) is str for key in dict.keys(space)):
+            self._watch_addresses(f"[*{self._name(dict.values(space))}]", [*dict.values(space)])
+        else:
+            for key in dict.keys(space):
+                self.watch_entry(space, key)
 
     def watch_contents(self, holder: object) -> None:
         """Watch all that any object refers to."""
@@ -125,26 +133,21 @@ class Fingerprint:
         # While they live, no other object can take one's address.
         self._name([pin(x) if issubclass(type(x), _COUNTED) else x for x in now])
 
-    def take(self) -> Callable[[], bool]:
+    def take(self) -> Callable[[], str]:
+        # With like tests side by side, the processor can foresee the interpreter's jumps.
+        tests = sorted(self._tests, key=lambda test: re.sub(r"\d+", "", test))
+        conditions = (" and ".join(some) or "True" for some in (tests, self._settings))
+        own = _compiled(", ".join(self._scope), *conditions).replace()  # Each copy is tuned apart.
         # As parameters with defaults, the variables load sooner than globals would.
-        code = _compiled(", ".join(self._scope), " and ".join(self._tests) or "True")
-        own = code.replace()  # Python tunes each copy apart.
         return types.FunctionType(own, {}, argdefs=tuple(self._scope.values()))
 
 
-def hold(entries: list[tuple[dict[str, Any], str]], values: list[Any]) -> Callable[[], bool]:
-    """Return a function that says whether some entries hold what a list holds at that time."""
-    fingerprint = Fingerprint()
-    for position, (space, key) in enumerate(entries):
-        fingerprint.watch_entry(space, key, f"{fingerprint._name(values)}[{position}]")
-    return fingerprint.take()
-
-
 @functools.lru_cache(maxsize=64)
-def _compiled(variables: str, tests: str) -> types.CodeType:
+def _compiled(variables: str, tests: str, settings: str) -> types.CodeType:
     scope: dict[str, types.FunctionType] = {}
-    exec(compile(_SOURCE.format(variables=variables, tests=tests), "<fingerprint>", "exec"), scope)
-    return scope["is_same"].__code__
+    source = _SOURCE.format(variables=variables, tests=tests, settings=settings)
+    exec(compile(source, "<fingerprint>", "exec"), scope)
+    return scope["compare"].__code__
 
 
 def _addresses(objects: list[Any]) -> bytes:

@@ -10,13 +10,13 @@ from collections import Counter
 from typing import Any, NamedTuple
 
 from ...common.packages import Line
+from ...core import dtypes
 from ...core.modes import mode
-from ...functions import get_default_dtype
 from ...ops import Array, Primitive
 from ..refusal import Refusal
 from . import kinds
 from .bytecode import ANY_NAME, Read
-from .fingerprint import Fingerprint, Pin, hold, pin
+from .fingerprint import Fingerprint, Pin, pin
 from .witness import Evidence
 
 Setting = tuple[int, str]  # The number of a dict, and a key.
@@ -31,16 +31,14 @@ class Route(NamedTuple):
     containers: tuple[int, ...] = ()  # and the containers since.
 
 
-def global_modes() -> tuple[Any, ...]:
-    return mode.grad_enabled, get_default_dtype(), Primitive.revision
-
-
 class State:
     """What a walk has found."""
 
     def __init__(self) -> None:
         self.refusal: Refusal | None = None
-        self.facts: list[Any] = [global_modes()]
+        self.facts: list[Any] = [
+            (mode.grad_enabled, dtypes.get_default_dtype(), Primitive.revision)
+        ]
         self.facts_after: list[int] = []  # How many there were once each read had been followed.
         self.objects: list[Pin] = []
         self.numbers: dict[int, int] = {}  # Places in `objects`, by id.
@@ -52,6 +50,9 @@ class State:
         self.settings: dict[Setting, Any] = {}
         self.code: set[int] = set()  # The ids of the code objects that were reached.
         self.fingerprint = Fingerprint()
+        self.fingerprint.watch_attributes(mode, "grad_enabled")
+        self.fingerprint.watch_attributes(dtypes, "_default")
+        self.fingerprint.watch_attributes(Primitive, "revision")
         self.checksums: list[int] = []
         self.routes = [Route("the grad mode")]  # Of each fact.
         self.setting_routes: dict[Setting, Route] = {}
@@ -72,10 +73,10 @@ class State:
         return True
 
     def start_watching(self) -> State:
-        self._is_same = self.fingerprint.take()
         self._values = list(self.settings.values())
-        entries = [(self.objects[number].thing, key) for number, key in self.settings]
-        self._are_settings_same = hold(entries, self._values)
+        for place, (number, key) in enumerate(self.settings):
+            self.fingerprint.watch_setting(self.objects[number].thing, key, self._values, place)
+        self._compare = self.fingerprint.take()
         return self
 
     def may_vary(self, setting: Setting) -> bool:
@@ -102,14 +103,10 @@ class State:
 
     def compare(self) -> str:
         """Say what a new walk would find, at a fraction of its cost. Take in changed settings."""
-        if self.facts[0] != global_modes():
-            return "changed"
         if self.raw and self.checksums != list(map(checksum, self.raw)):
             return "changed"
-        if not self._is_same():
-            return "changed"
-        if self._are_settings_same():
-            return "same"
+        if (verdict := self._compare()) != "settings":
+            return verdict
         now = {(n, key): dict.get(self.objects[n].thing, key) for n, key in self.settings}
         if not all(map(kinds.is_setting, now.values())):
             return "changed"

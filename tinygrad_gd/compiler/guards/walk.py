@@ -16,7 +16,7 @@ import numpy as np
 
 from ...common.packages import OURS, is_users, package_of
 from ...core.node import Node
-from ...core.tensor import FIELDS, node_of
+from ...core.tensor import node_of
 from ...core.views import is_hidden
 from ...functions import Tensor
 from ...ops import Array
@@ -146,7 +146,7 @@ class Walk:
             yield from self._instance(route, thing)
 
     def _tensor(self, route: Route, tensor: Tensor) -> Routes:
-        array, node, fields = tensor._array, node_of(tensor), vars(tensor)
+        array, node = tensor._array, node_of(tensor)
         if node is not None and not node.is_leaf:
             raise _Unknown("is part of a graph", "Store tensor.detach() instead")
         number = self.state.array_numbers.setdefault(id(array), len(self.state.arrays))
@@ -157,13 +157,11 @@ class Walk:
         layout = array.shape, array.dtype, strides, array.flags.writeable
         self.state.note(route, number, *layout, is_hidden(tensor), node is None)
         self._fingerprint.watch_attributes(tensor, "_array", "_storage", "_node")
-        self._fingerprint.watch_size(fields)
         self._fingerprint.watch_class(tensor)
         yield from self._once(lambda: self._grad(route, tensor), *_GRAD)
         if node is not None:
             yield from self._once(lambda: self._hooks(route, node), *_BACKWARD)
-        if not fields.keys() <= FIELDS:
-            yield from self._own_attributes(route, fields, fields.keys() - FIELDS)
+        yield from self._own_attributes(route, vars(tensor), vars(tensor))
         yield from self._slots(route, tensor)
         yield route, type(tensor)
 
@@ -265,7 +263,7 @@ class Walk:
             self._refuse(
                 Refusal(f"uses {route.label}, which {_IMPURE},", _DO_IT_OUTSIDE, route.line)
             )
-        self._fingerprint.watch_items(vars(module).values())
+        self._fingerprint.watch_values(vars(module))
         self.state.note(route, *map(id, vars(module).values()), [*vars(module).values()])
         return iter(())
 
@@ -333,8 +331,8 @@ class Walk:
         has_settings = len(keys) <= _MOST_SETTINGS and any(
             map(kinds.is_setting, dict.values(items))
         )
-        if keys and not has_settings:
-            self._fingerprint.watch_items(dict.values(items))
+        if not has_settings:
+            self._fingerprint.watch_values(items)
         for key in keys:
             item, is_named = dict.__getitem__(items, key), type(key) is str
             onward = route._replace(label=f"{route.label}[{key!r}]") if is_named else route
@@ -380,7 +378,8 @@ class Walk:
                 yield self._through(route, name), ABSENT
 
         for base in type(thing).__mro__:
-            space = kinds.namespace_of(base) if not kinds.is_written_in_c(base) else {}
+            is_known = base is Tensor or kinds.is_written_in_c(base)
+            space = {} if is_known else kinds.namespace_of(base)
             for name, field in space.items() if "__slots__" in space else ():
                 if type(field) is types.MemberDescriptorType:
                     reads = Read("attribute", name), Read("our attribute", name), ANY_NAME

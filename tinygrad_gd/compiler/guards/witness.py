@@ -7,9 +7,11 @@ from collections.abc import Callable, Container
 from typing import Any, NamedTuple
 
 from ...common.packages import OURS, Line, is_users, module_of, package_of
+from ...core.tensor import Tensor, wrap
 from .bytecode import ANY_MEMBER, Read, names_in, reads_by_offset
 
 _TENSOR_FIELDS = {"_grad", "hooks", "after_backward"}  # Watched only if some code reads them.
+_MAKING_TENSORS = {wrap.__code__, Tensor.__init__.__code__}  # These only fill in the fields.
 _BLIND = {"common", "ops", "core", "functions", "compiler"}
 
 
@@ -98,7 +100,8 @@ class Witness:
         if is_users(frame):
             self.stray_code = self.stray_code if id(code) in self._reached else code
         elif is_blind(frame):
-            for name in sorted(_TENSOR_FIELDS.intersection(code.co_names)):
+            names = () if code in _MAKING_TENSORS else code.co_names
+            for name in sorted(_TENSOR_FIELDS.intersection(names)):
                 self._report(Read("our attribute", name), Evidence())
         elif package_of(frame) == OURS:
             for name in names_in(code):

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ...core.tensor import array_of, node_of, wrap
+from ...core.tensor import constant_array, wrap
 from ...functions import Generator, Tensor, as_tensor, randperm
 from .frames import Names, names_of, split_frame
-from .rows import taken
+from .rows import CACHE_BYTES, taken
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -203,9 +203,13 @@ class Table(NamedTuple):
         batch = []
         for tensor in self.tensors:
             # take() is the fastest, but it would first copy all of an array that is not contiguous.
-            array = array_of(tensor)
-            plain = node_of(tensor) is None and array.flags.c_contiguous
-            batch.append(wrap(taken(array, rows)) if plain else tensor[rows].contiguous())
+            array = constant_array(tensor)
+            if array is None or not array.flags.c_contiguous:
+                batch.append(tensor[rows].contiguous())
+            elif array.nbytes > CACHE_BYTES:
+                batch.append(wrap(taken(array, rows)))
+            else:
+                batch.append(wrap(array.take(rows, 0)))
         return batch
 
 

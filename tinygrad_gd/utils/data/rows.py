@@ -10,7 +10,7 @@ from ...common.extras import Deferred
 from ...functions.generator import fisher_yates
 from ...ops import Array
 
-_CACHE_BYTES = 2**23  # A smaller table is in the cache already.
+CACHE_BYTES = 2**23  # A smaller table is in the cache already.
 _LEAST_ROW_BYTES, _LEAST_ROWS = 256, 32
 _native = Deferred(".utils.data.native", 6e-8)
 
@@ -22,8 +22,8 @@ def shuffled(words: Array) -> NDArray[np.int64]:
 
 
 def taken(table: Array, rows: Array) -> Array:
-    """Return some rows of a contiguous array."""
-    if table.nbytes > _CACHE_BYTES and table.nbytes >= _LEAST_ROW_BYTES * len(table):
+    """Return some rows of a contiguous array that is larger than the cache."""
+    if table.nbytes >= _LEAST_ROW_BYTES * len(table):
         plain = rows.dtype == np.int64 and rows.ndim == 1 and rows.flags.carray
         if plain and len(rows) >= _LEAST_ROWS and (native := _native.for_items(len(rows))):
             return native.taken(table, rows)
