@@ -166,8 +166,9 @@ class _Writer:
         if stride == 0:
             return code.shuffle(code.load(self._address(expr, point), expr.dtype, 1), [0] * lanes)
         turned = self.tiling.turned
-        is_whole_tile = turned >= 0 and point[turned].span == TURN and lanes == self.tiling.lanes
-        if is_whole_tile and expr.at.strides[turned] == 1 and not expr.row:
+        is_turned = turned >= 0 and expr.at.strides[turned] == 1 and not expr.row
+        has_four = is_turned and point[turned].offset < self.kernel.shape[turned] // TURN * TURN
+        if has_four and lanes == self.tiling.lanes:
             return self._transposed(expr, point)
         each = [code.load(self._address(expr, p), expr.dtype, 1) for p in self._split(point)]
         return code.join([code.lane(x, 0) for x in each], expr.dtype)
@@ -175,11 +176,12 @@ class _Writer:
     def _transposed(self, load: Load, point: Point) -> Vector:
         """Load four adjacent elements for each lane, and transpose each 4 × 4 block of them.
 
-        The tile's other three points need the same loads, which are written only once.
+        Three other points of the tile need the same loads, which are written only once.
         """
         code, turned, lanes = self.code, self.tiling.turned, _lanes(point)
-        column = point[turned].offset
-        corner = (*point[:turned], point[turned]._replace(offset=0), *point[turned + 1 :])
+        column = point[turned].offset % TURN
+        first = point[turned]._replace(offset=point[turned].offset - column)
+        corner = (*point[:turned], first, *point[turned + 1 :])
         fours = [code.load(self._address(load, p), load.dtype, TURN) for p in self._split(corner)]
         a, b, c, d = (code.concatenate(fours[row::TURN]) for row in range(TURN))
 

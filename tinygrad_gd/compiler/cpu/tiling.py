@@ -14,7 +14,7 @@ from ..passes.products import factors_of
 
 SHORT_STRIDES = (1, 2, 3)  # A vector with such gaps is loaded whole, and then shuffled.
 TURN = 4  # So many adjacent elements are loaded together, to be transposed in registers.
-_MOST_TURNED_EFFORT = 24  # The formula is then written out as many times.
+_MOST_TURNED_EFFORT = 96  # Of a tile. The formula is written out for each of those elements.
 _LATENCY = 8  # Additions that must be in flight to keep two pipelines of four cycles busy.
 
 
@@ -95,7 +95,7 @@ def choose_tiling(kernel: Kernel, target: Target) -> Tiling:
     widest = max(part.dtype.itemsize for expr in terms for part in parts(expr))
     lanes = target.vector_bytes // widest
     arithmetic, reads = effort(*kernel.hot) or 1, list(set(kernel.hot_loads))
-    if arithmetic <= _MOST_TURNED_EFFORT and (tiling := _transposing(kernel, lanes)):
+    if tiling := _transposing(kernel, lanes, _MOST_TURNED_EFFORT // arithmetic):
         return tiling
     registers //= 1 + arithmetic // 3
     # Only the most promising axes for vectors: those with the least loading for each element.
@@ -112,8 +112,11 @@ def choose_tiling(kernel: Kernel, target: Target) -> Tiling:
     return min(candidates, key=lambda tiling: _cost(tiling, kernel, reads, arithmetic))
 
 
-def _transposing(kernel: Kernel, lanes: int) -> Tiling | None:
-    """Return a tiling for a kernel that reads along one axis and writes along another."""
+def _transposing(kernel: Kernel, lanes: int, most: int) -> Tiling | None:
+    """Return a tiling for a kernel that reads along one axis and writes along another.
+
+    It uses up whole cache lines if it may: by the next visit to a row, its line would be gone.
+    """
     written = kernel.stores[-1][0].at.strides
     if kernel.reduction or kernel.overlaps or 1 not in written or lanes % TURN:
         return None
@@ -121,8 +124,9 @@ def _transposing(kernel: Kernel, lanes: int) -> Tiling | None:
     for load in kernel.reads:
         if not load.row and load.at.strides[axis] > max(SHORT_STRIDES) and 1 in load.at.strides:
             turned = load.at.strides.index(1)
-            if kernel.shape[axis] >= lanes and kernel.shape[turned] >= TURN:
-                tile = tuple(TURN if a == turned else 1 for a in range(len(written)))
+            span = min(ALIGNMENT // load.dtype.itemsize, 4 * TURN, most, kernel.shape[turned])
+            if kernel.shape[axis] >= lanes and span >= TURN:
+                tile = tuple(span - span % TURN if a == turned else 1 for a in range(len(written)))
                 return Tiling(axis, lanes, tile, turned)
     return None
 
