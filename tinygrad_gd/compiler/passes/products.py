@@ -16,14 +16,14 @@ from ...ops import Shape
 from ..tracing.program import contiguous_strides
 from .formulas import Apply, Buffer, Expr, Load, Total, laid_out, memory_order, replace_loads
 from .layout import Layout
-from .plan import Kernel, Task
+from .plan import ALIGNMENT, Kernel, Task
 
 _LANES = 16  # The costs below are in cycles, with two multiplications of such vectors in each.
 _ACROSS_CYCLES = 3  # To add up the lanes of a vector that ran along the sum.
 LARGE_PRODUCT = 2**22  # From this cost on, the factors outgrow the nearest cache.
 _COPY_CYCLES = 0.7  # For each element.
-_FAR_BYTES, _LEAST_BUSY, _LEAST_CROWDED = 1024, 128, 512
-_WAYS = 8  # How many lines with the same low address bits the nearest cache can hold.
+_FAR_BYTES, _LEAST_BUSY = 1024, 160
+_WAYS, _WAY_BYTES = 8, 4096  # The nearest cache holds so many lines that lie so far apart.
 _SHORT_SUM = 256
 _LEAST_REUSE = 4  # Of each element of a copy.
 _LEAST_PANELLED_BYTES, _LEAST_PANEL_REUSE = 2**17, 64
@@ -200,8 +200,9 @@ def _crowds_the_cache(kernel: Kernel, factor: Load) -> bool:
     """A sum down a long column takes a cache line for each term, so copy a factor that is busy."""
     sizes, pitch = kernel.shape + kernel.extent, factor.at.strides[-1] * factor.dtype.itemsize
     is_busy = math.prod(sizes) >= _LEAST_BUSY * factor.footprint(sizes)
-    is_long = len(kernel.extent) == 1 and kernel.extent[0] >= _LEAST_CROWDED
-    return is_busy and is_long and pitch >= _FAR_BYTES
+    room = _WAYS * _WAY_BYTES // max(ALIGNMENT, math.gcd(pitch, _WAY_BYTES))
+    is_long = len(kernel.extent) == 1 and kernel.extent[0] > 0.75 * room
+    return is_busy and is_long and pitch >= ALIGNMENT
 
 
 def _turned_apart(kernel: Kernel, axis: int) -> tuple[Kernel, Kernel]:
