@@ -124,7 +124,7 @@ def test_a_sum_kept_in_float64_takes_whole_vectors_of_float32():
 
 def test_a_transposition_loads_several_elements_at_once():
     (kernel,) = planned(lambda x: x.T + 1, (32, 32)).tasks
-    assert tiling.choose_tiling(kernel, WIDE) == (1, 16, (4, 1), 0)
+    assert tiling.choose_tiling(kernel, WIDE) == (1, 16, (16, 1), 0)
 
 
 @pytest.mark.parametrize(("height", "rows"), [(100, 0), (10_000, 64)])
