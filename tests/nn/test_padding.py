@@ -21,6 +21,13 @@ def test_every_pair_of_widths_matches_pytorch_exactly(torch, mode, channels):
         assert found[0] == found[1], pad
 
 
+def test_widths_may_be_tensors_that_change_and_the_batch_may_be_empty():
+    width, x = tg.tensor(1), tg.tensor([[1, 2, 3]])
+    assert tg.nn.functional.pad(x, (width, 0), "reflect").tolist() == [[2, 1, 2, 3]]
+    assert tg.nn.functional.pad(x, (width.add_(1), 0), "reflect").tolist() == [[3, 2, 1, 2, 3]]
+    assert tg.nn.functional.pad(x[None][:0], (1, 1), "replicate").shape == (0, 1, 5)
+
+
 def test_wrapping_round_more_than_is_left_after_cutting_is_refused():
     with pytest.raises(RuntimeError, match="can add at most 1"):
         tg.nn.functional.pad(tg.ones(1, 2), (-1, 2), "circular")

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -39,14 +40,14 @@ def pad(
     >>> pad(Tensor([[1.0, 2.0, 3.0]]), (2, 1), "reflect")
     tensor([[3., 2., 1., 2., 3., 2.]])
     """
-    shape = input_shape(input)
+    shape, pad = input_shape(input), tuple(map(operator.index, pad))
     if len(pad) % 2 or len(pad) > 2 * len(shape):
         raise RuntimeError(f"pad takes two widths for each of up to {len(shape)} axes, not {pad}.")
     widths = tuple(zip(pad[-2::-2], pad[::-2]))
     axes = range(len(shape) - len(widths), len(shape))
     lengths = [shape[axis] + sum(pair) for axis, pair in zip(axes, widths)]
     if any(length < (mode != "constant") for length in lengths):
-        raise RuntimeError(f"pad={tuple(pad)} cuts away too much of an input of shape {shape}.")
+        raise RuntimeError(f"pad={pad} cuts away too much of an input of shape {shape}.")
     if mode == "constant":
         result = pad_last_axes(input, widths, value or 0)
         return result.clone() if storage_of(result) is storage_of(input) else result.contiguous()
@@ -57,7 +58,7 @@ def pad(
     if value or axes.start not in (1, 2) or not widths:
         raise RuntimeError(
             f"mode={mode!r} takes no value, and pads every axis after (batch, channels) or "
-            f"(channels,), but got value={value} and pad={tuple(pad)} for shape {shape}."
+            f"(channels,), but got value={value} and pad={pad} for shape {shape}."
         )
     size = math.prod(shape[: axes.start]) * math.prod(lengths)
     if max(size, input.numel()) <= _FEW and not is_watched():
