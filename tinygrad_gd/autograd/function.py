@@ -12,7 +12,7 @@ from ..functions import Tensor
 from ..ops import Primitive
 from .crossing import Crossing
 from .nodes import FunctionCtx as FunctionCtx
-from .nodes import FunctionNode, OutputNode, Saved, among, as_list
+from .nodes import FunctionNode, OutputNode, Saved, among, as_list, needs_grad
 
 
 class Function:
@@ -82,13 +82,13 @@ class Function:
         if mode.grad_enabled and any(inputs) and any(isinstance(x, Tensor) for x in outputs):
             outputs = _attach(cls._node_class(ctx, inputs, outputs), args, outputs)
             if mode.tool.observes:
-                positions = [i for i, x in enumerate(outputs) if _needs_grad(x)]
+                positions = [i for i, x in enumerate(outputs) if needs_grad(x)]
                 call = FunctionCall(cls, kwargs, positions)
                 for position in positions:
                     mode.tool.observe(call, tuple(before), outputs[position])
         else:
             outputs = [
-                x.detach() if _needs_grad(x) and not among(x, ctx._dirty) else x for x in outputs
+                x.detach() if needs_grad(x) and not among(x, ctx._dirty) else x for x in outputs
             ]
         if crossing is not None:
             outputs = crossing.finish(raw, outputs)
@@ -116,10 +116,6 @@ class FunctionCall(Primitive):
 def _snapshot(arg: Any) -> Any:
     """Return an argument as it is now, since `forward` may write to it."""
     return wrap(array_of(arg).copy(), node_of(arg)) if isinstance(arg, Tensor) else arg
-
-
-def _needs_grad(value: Any) -> bool:
-    return isinstance(value, Tensor) and value.requires_grad
 
 
 def _attach(call: FunctionNode, args: tuple[Any, ...], outputs: list[Any]) -> list[Any]:

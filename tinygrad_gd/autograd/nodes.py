@@ -64,8 +64,12 @@ def among(tensor: Tensor, others: Iterable[object]) -> bool:
     return any(tensor is other for other in others)
 
 
+def needs_grad(value: object) -> bool:
+    return isinstance(value, Tensor) and value.requires_grad
+
+
 def as_list(returned: object) -> list[Any]:
-    """A `Function`'s methods return one thing, or a tuple of several."""
+    """Hooks and a `Function`'s methods return one thing, or a tuple of several."""
     return list(returned) if isinstance(returned, tuple) else [returned]
 
 

@@ -20,7 +20,7 @@ from .algebra import number, origin
 from .copying import RESERVED, Copies
 from .lookback import op_name
 from .names import Distinct, Given, Names, printable
-from .syntax import Code, constant, identifier, operands, spell
+from .syntax import REDUCTIONS, Code, constant, identifier, operands, spell
 from .tracing import AnnotatedTrace
 
 MOST_NUMBERS, _LONGEST_INLINED, _LONGEST_PREFIX = 200_000, 60, 12
@@ -29,12 +29,8 @@ _NOUNS = {
     "multiply": "product", "matmul": "product", "div": "quotient", "divide": "quotient",
     "pow": "power", "getitem": "part", "astype": "converted",
     "reshape": "reshaped", "transpose": "transposed", "negative_log_likelihood": "nll",
+    "max": "largest", "min": "smallest",
 }  # fmt: skip
-_REDUCED: dict[object, str] = {
-    np.add.reduce: "total",
-    np.maximum.reduce: "largest",
-    np.minimum.reduce: "smallest",
-}
 _MODULE = '''\
 """The value and {derivative} of {title}, in plain NumPy."""
 
@@ -161,8 +157,8 @@ class _Listing:
             return "classes" if value in trace.tidy.ranges and trace.tidy.labels else "constant"
         if noun := self._textbook_name(value):
             return noun
-        inner = getattr(value.op, "name", None) or value.op.__name__
-        noun = _REDUCED.get(value.op) or _NOUNS.get(inner, inner)
+        inner = REDUCTIONS.get(value.op) or getattr(value.op, "name", None) or value.op.__name__
+        noun = _NOUNS.get(inner, inner)
         if value.op in (np.reshape, np.transpose) and value.args[0] in self.names:
             return f"{self.names[value.args[0]]}_{noun}"
         if value.op in (np.reshape, np.transpose):

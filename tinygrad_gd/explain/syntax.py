@@ -23,7 +23,7 @@ _OPERATORS: dict[Any, tuple[str, int]] = {
     np.multiply: ("*", _PRODUCT), np.divide: ("/", _PRODUCT), np.matmul: ("@", _PRODUCT),
     np.power: ("**", _POWER), np.negative: ("-", _UNARY), np.invert: ("~", _UNARY),
 }  # fmt: skip
-_REDUCTIONS: dict[object, str] = {
+REDUCTIONS: dict[object, str] = {
     np.add.reduce: "sum",
     np.maximum.reduce: "max",
     np.minimum.reduce: "min",
@@ -98,9 +98,9 @@ def spell(value: Value, code: Callable[[Value], Code], call: Callable[..., str])
     def text(arg: Any) -> str:
         return code(arg).text if isinstance(arg, Value) else constant(arg)
 
-    if op is np.reshape and args[0].op in _REDUCTIONS and operands(value) != [args[0]]:
+    if op is np.reshape and args[0].op in REDUCTIONS and operands(value) != [args[0]]:
         return Code(_reduction(args[0], code)[:-1] + ", keepdims=True)")
-    if op in _REDUCTIONS:
+    if op in REDUCTIONS:
         return Code(_reduction(value, code))
     if op is np.reshape:
         return Code(f"{code(args[0]).within(_ATOM)}.reshape({', '.join(map(str, args[1])) or ()})")
@@ -129,7 +129,7 @@ def operands(value: Value) -> list[Value]:
             first = next((i for i, x in enumerate(bare) if x.op is not LITERAL), 0)
             bare[first] = value.operands[first]
         return bare
-    if value.op is np.reshape and (inner := value.args[0]).op in _REDUCTIONS:
+    if value.op is np.reshape and (inner := value.args[0]).op in REDUCTIONS:
         whole, axes = inner.args
         if value.shape == tuple(1 if i in axes else n for i, n in enumerate(whole.shape)):
             return [whole]
@@ -141,7 +141,7 @@ def _reduction(value: Value, code: Callable[[Value], Code]) -> str:
     options = f", axis={axes[0] if len(axes) == 1 else axes}" if value.shape else ""
     if value.op == np.add.reduce and np.zeros(1, x.dtype).sum().dtype != value.dtype:
         options += f", dtype={constant(value.dtype)}"
-    return f"np.{_REDUCTIONS[value.op]}({code(x).text}{options})"
+    return f"np.{REDUCTIONS[value.op]}({code(x).text}{options})"
 
 
 def _elementwise(value: Value, code: Callable[[Value], Code]) -> Code:

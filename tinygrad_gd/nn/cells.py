@@ -31,7 +31,6 @@ class Recurrent(Module):
 
     gates: ClassVar[int]
     _kind: str  # Its name in `ops.CELLS`.
-    _shown: ClassVar[dict[str, Any]]  # The options that `repr` names, unless they have this value.
 
     def __init__(self, input_size: int, hidden_size: int, bias: bool) -> None:
         super().__init__()
@@ -78,10 +77,9 @@ class Recurrent(Module):
         return returned[: len(state)]
 
     def extra_repr(self) -> str:
-        changed = [
-            name for name, usual in self._shown.items() if vars(self).get(name, usual) != usual
-        ]
-        options = "".join(f", {name}={getattr(self, name)}" for name in changed)
+        options = self._unusual(
+            proj_size=0, num_layers=1, bias=True, batch_first=False, dropout=0, bidirectional=False
+        )
         return f"{self.input_size}, {self.hidden_size}{options}"
 
 
@@ -90,7 +88,6 @@ class _Cell(Recurrent):
     weight_hh: Tensor
     bias_ih: Tensor | None
     bias_hh: Tensor | None
-    _shown: ClassVar[dict[str, Any]] = {"bias": True, "nonlinearity": "tanh"}
 
     def __init__(
         self, input_size: int, hidden_size: int, bias: bool = True, device: Device = None,
@@ -123,6 +120,9 @@ class RNNCell(_Cell):
     ) -> None:  # fmt: skip
         super().__init__(input_size, hidden_size, bias, device, dtype)
         self.nonlinearity = self._kind = checked_nonlinearity(nonlinearity)
+
+    def extra_repr(self) -> str:
+        return super().extra_repr() + self._unusual(nonlinearity="tanh")
 
 
 class GRUCell(_Cell):

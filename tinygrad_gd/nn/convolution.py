@@ -1,7 +1,6 @@
 """Convolution layers."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from ..core import dtypes
 from ..core.dtypes import Device
@@ -80,12 +79,13 @@ class _Conv(Module):
 
     def extra_repr(self) -> str:
         zeros, ones = (0,) * self._rank, (1,) * self._rank
-        usual: dict[str, Any] = {"kernel_size": None, "stride": None, "padding": zeros}
-        usual |= {"dilation": ones, "output_padding": zeros, "groups": 1, "bias": True}
-        usual |= {"padding_mode": "zeros"}
-        own = vars(self) | {"bias": self.bias is not None}
-        unusual = (f"{name}={own[name]}" for name, value in usual.items() if own[name] != value)
-        return f"{self.in_channels}, {self.out_channels}, {', '.join(unusual)}"
+        return (
+            f"{self.in_channels}, {self.out_channels}, kernel_size={self.kernel_size}, "
+            f"stride={self.stride}"
+            + self._unusual(padding=zeros, dilation=ones, output_padding=zeros, groups=1)
+            + ", bias=False" * (self.bias is None)
+            + self._unusual(padding_mode="zeros")
+        )
 
 
 class _ConvTranspose(_Conv):

@@ -69,8 +69,5 @@ class Embedding(Module):
         return F.embedding(input, self.weight, *settings, self.sparse)
 
     def extra_repr(self) -> str:
-        usual = {"padding_idx": None, "max_norm": None, "norm_type": 2}
-        unusual = (
-            f", {name}={vars(self)[name]}" for name in usual if vars(self)[name] != usual[name]
-        )
-        return f"{self.num_embeddings}, {self.embedding_dim}{''.join(unusual)}"
+        options = self._unusual(padding_idx=None, max_norm=None, norm_type=2)
+        return f"{self.num_embeddings}, {self.embedding_dim}{options}"

@@ -2,10 +2,11 @@
 
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from ..autograd import Function
+from ..autograd.nodes import as_list, needs_grad
 from ..common.trees import leaves
 from ..core.hooks import RemovableHandle
 from ..core.modes import mode
@@ -13,8 +14,8 @@ from ..core.node import Node, next_serial
 from ..core.tensor import node_of
 from ..functions import Tensor
 
-Hook = Callable[..., Any]
-Grads = tuple[Tensor | None, ...]
+type Hook = Callable[..., Any]
+type Grads = tuple[Tensor | None, ...]
 
 
 class _ForwardHook(NamedTuple):
@@ -61,7 +62,7 @@ class Hookable:
         try:
             for hook in list(self._forward_pre_hooks.values()):
                 if (new := hook(self, args, kwargs)) is not None:
-                    args, kwargs = new if hook.with_kwargs else (_as_tuple(new), kwargs)
+                    args, kwargs = new if hook.with_kwargs else (tuple(as_list(new)), kwargs)
             watching = self._backward_hooks and mode.grad_enabled
             output = (
                 _watched_call(self, args, kwargs) if watching else self.forward(*args, **kwargs)
@@ -100,14 +101,10 @@ class Hookable:
         return self._add_hook("_backward_hooks", hook, prepend)
 
 
-def _as_tuple(value: Any) -> tuple[Any, ...]:
-    return value if isinstance(value, tuple) else (value,)
-
-
 def _watched_call(module: Hookable, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Call `forward` between two taps. Gradients pass the second, then the first."""
     hooks, count = list(module._backward_hooks.values()), len(args)
-    inputs_wanted = any(map(_needs_grad, args))
+    inputs_wanted = any(map(needs_grad, args))
     arrived: list[Grads] = []
 
     def at_outputs(grads: Grads) -> Grads:
@@ -130,19 +127,15 @@ def _watched_call(module: Hookable, args: tuple[Any, ...], kwargs: dict[str, Any
         return grads
 
     output = module.forward(*_tapped(args, at_inputs), **kwargs)
-    outputs = _tapped(_as_tuple(output), at_outputs)
+    outputs = _tapped(as_list(output), at_outputs)
     if not isinstance(output, tuple):
         return outputs[0]
     return getattr(output, "_make", tuple)(outputs)  # A named tuple keeps its type.
 
 
-def _needs_grad(value: Any) -> bool:
-    return isinstance(value, Tensor) and value.requires_grad
-
-
-def _tapped(values: tuple[Any, ...], watch: Callable[[Grads], Grads]) -> list[Any]:
+def _tapped(values: Sequence[Any], watch: Callable[[Grads], Grads]) -> list[Any]:
     """Return the same values, whose gradients will go through `watch` together."""
-    places = [i for i, value in enumerate(values) if _needs_grad(value)]
+    places = [i for i, value in enumerate(values) if needs_grad(value)]
     passed = _Tap.apply(watch, len(values), places, *(values[i] for i in places))
     tapped = dict(zip(places, passed))
     return [tapped.get(i, value) for i, value in enumerate(values)]

@@ -281,6 +281,11 @@ class Module(Hookable):
     def extra_repr(self) -> str:
         return ""
 
+    def _unusual(self, **usual: object) -> str:
+        """For `extra_repr`: list those settings that do not have their usual value."""
+        own = {name: vars(self).get(name, value) for name, value in usual.items()}
+        return "".join(f", {name}={own[name]}" for name in usual if own[name] != usual[name])
+
     def _children_repr(self) -> list[str]:
         return [f"({name}): {child!r}" for name, child in self._modules.items()]
 

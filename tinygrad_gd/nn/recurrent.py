@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from typing import Any, ClassVar
+from typing import Any
 
 from .. import ops
 from ..core import dtypes
@@ -25,11 +25,6 @@ class RNNBase(Recurrent):
 
     The state has shape (layers · directions, batch, size). It starts as `hx`, or as zeros.
     """
-
-    _shown: ClassVar[dict[str, Any]] = {
-        "proj_size": 0, "num_layers": 1, "bias": True, "batch_first": False, "dropout": 0,
-        "bidirectional": False,
-    }  # fmt: skip
 
     def __init__(
         self, input_size: int, hidden_size: int, num_layers: int = 1, bias: bool = True,

@@ -22,8 +22,8 @@ __all__ = [
     "TransformerDecoder", "Transformer",
 ]  # fmt: skip
 
-Mask = Tensor | None
-Function = Callable[[Tensor], Tensor]
+type Mask = Tensor | None
+type Function = Callable[[Tensor], Tensor]
 
 
 class _Layer(Module):

@@ -63,9 +63,8 @@ def _weighted_sum(lines: Array, columns: Array, weights: Array, out: Array) -> N
         np.add.reduce(lines.take(columns, 1, mode="clip") * weights, 1, out=out)
         return
     np.multiply(lines.take(columns[0], 1, mode="clip"), weights[0], out)
-    for places, weight in zip(
-        columns[1:], weights[1:]
-    ):  # NumPy is slow to reduce so short an axis.
+    # NumPy is slow to reduce so short an axis.
+    for places, weight in zip(columns[1:], weights[1:]):
         term = lines.take(places, 1, mode="clip")
         out += np.multiply(term, weight, term)
 

@@ -2,15 +2,11 @@
 
 from ...functions import Tensor, minimum, where
 from ...functions.norms import vector_norm
-from .losses import chosen_reduction, reduced
+from .losses import reduced
 
 __all__ = [
     "pairwise_distance", "triplet_margin_loss", "margin_ranking_loss", "cosine_embedding_loss",
 ]  # fmt: skip
-
-
-def _reduced(losses: Tensor, reduction: str) -> Tensor:
-    return reduced(losses, chosen_reduction(None, None, reduction))
 
 
 def _check_same_rank(name: str, *tensors: Tensor) -> None:
@@ -44,7 +40,7 @@ def triplet_margin_loss(
     if swap:
         far = minimum(far, pairwise_distance(positive, negative, p, eps))
     near = pairwise_distance(anchor, positive, p, eps)
-    return _reduced((margin + near - far).clamp(min=0), reduction)
+    return reduced((margin + near - far).clamp(min=0), reduction)
 
 
 def margin_ranking_loss(
@@ -52,7 +48,7 @@ def margin_ranking_loss(
 ) -> Tensor:
     """A target of 1 wants `input1` to be the larger, and −1 the smaller."""
     _check_same_rank("margin_ranking_loss", input1, input2, target)
-    return _reduced((margin - target * (input1 - input2)).clamp(min=0), reduction)
+    return reduced((margin - target * (input1 - input2)).clamp(min=0), reduction)
 
 
 def cosine_embedding_loss(
@@ -64,4 +60,4 @@ def cosine_embedding_loss(
     squares = [x.square().sum(-1) + 1e-12 for x in (input1, input2)]
     cosine = (input1 * input2).sum(-1) / (squares[0] * squares[1]).sqrt()
     apart = where(target == -1, (cosine - margin).clamp(min=0), 0)
-    return _reduced(where(target == 1, 1 - cosine, apart), reduction)
+    return reduced(where(target == 1, 1 - cosine, apart), reduction)

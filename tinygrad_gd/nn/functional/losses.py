@@ -23,6 +23,7 @@ def chosen_reduction(size_average: bool | None, reduce: bool | None, reduction: 
 
 
 def reduced(losses: Tensor, reduction: str, weight: Tensor | None = None) -> Tensor:
+    reduction = chosen_reduction(None, None, reduction)
     if weight is not None:
         losses = losses * weight.expand(losses.shape)
     return losses if reduction == "none" else losses.sum() if reduction == "sum" else losses.mean()
@@ -107,7 +108,7 @@ def huber_loss(
         raise RuntimeError(f"The width of the quadratic part must be positive, not {delta}.")
     input, target = paired(input, target)
     losses = apply(ops.huber, input - target, float(delta))
-    return reduced(losses, chosen_reduction(None, None, reduction), weight)
+    return reduced(losses, reduction, weight)
 
 
 def smooth_l1_loss(
