@@ -434,3 +434,16 @@ def test_the_example_passes_and_a_failure_reads_as_a_short_report(tmp_path):
     ).stdout
     assert "1 failed, 11 passed" in out and "too small by a factor of 2" in out
     assert "checks.py" not in out and len(out.splitlines()) < 30
+
+
+@pytest.mark.parametrize("place", [0, 7, 19])
+def test_one_badly_shared_tie_is_found_among_many(place):
+    def backward(g, a, b):
+        half = g / 2
+        return half.index_fill(0, tg.tensor([place]), 0), half  # Either side alone allows a 0.
+
+    maximum, x = custom(tg.maximum, backward), tg.arange(1.0, 21.0).requires_grad_()
+    error = failure(gradcheck, lambda x: maximum(x, x), x)
+    assert (error.mistake, error.op) == ("ties", "Custom")
+    assert f"along input = {place + 1}: " in str(error)
+    assert (error.analytic, error.numeric) == pytest.approx((0.5, 1))

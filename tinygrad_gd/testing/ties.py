@@ -6,7 +6,7 @@ import numpy as np
 
 from ..ops import Array
 from .comparison import Comparison, Finding
-from .subject import Settings, Subject
+from .subject import Settings, Subject, unflatten
 
 
 def _tied_values(point: list[Array]) -> Array:
@@ -41,21 +41,28 @@ def is_right_nearby(finding: Finding) -> bool:
 def shared_badly(subject: Subject, settings: Settings) -> Finding | None:
     """Move equal elements together. A maximum then moves once, however many of them tie for it."""
     tied = _tied_values(subject.point)
-    for value in tied[:: len(tied) // 8 + 1]:
-        finding = Comparison(_together(subject, value), settings).examine()
-        if finding is not None and finding.verdict == "wrong":
-            return finding
-    return None
+    finding = _wrong_together(subject, tied, settings) if tied.size else None
+    if finding is None:
+        return None
+    culprit = tied[finding.elements[finding.worst[0]]]  # Alone, it makes a report with no index.
+    return _wrong_together(subject, np.array(culprit), settings)
 
 
-def _together(subject: Subject, value: float) -> Subject:
-    """Return the subject as a function of one number, which replaces `value` everywhere."""
-    places = [x == value for x in subject.point]
+def _wrong_together(subject: Subject, tied: Array, settings: Settings) -> Finding | None:
+    """Check the subject as a function of the sorted `tied` values, each in all of its places."""
+    flat, shapes = np.concatenate(subject.point, None), [x.shape for x in subject.point]
+    places = np.isin(flat, tied)
+    which = np.searchsorted(tied.ravel(), flat[places])
 
     def evaluate(point: list[Array]) -> Array:
-        return subject.evaluate([np.where(at, point[0], x) for at, x in zip(places, subject.point)])
+        moved = flat.copy()
+        moved[places] = point[0].ravel()[which]
+        return subject.evaluate(unflatten(moved, shapes))
 
     def pull(weights: Array) -> list[Array]:
-        return [np.array(sum(grad[at].sum() for at, grad in zip(places, subject.pull(weights))))]
+        grads = np.concatenate(subject.pull(weights), None)
+        return [np.bincount(which, grads[places]).reshape(tied.shape)]
 
-    return replace(subject, point=[np.array(value)], evaluate=evaluate, pull=pull, frozen={})
+    together = replace(subject, point=[tied], evaluate=evaluate, pull=pull, frozen={})
+    finding = Comparison(together, settings).examine()
+    return finding if finding and finding.verdict == "wrong" else None
