@@ -11,7 +11,8 @@ ARRAYS = RNG.normal(size=(3, 5)), RNG.normal(size=(2, 3, 5))
 DIFFERENTIABLE = [
     "t.stack(t.var_mean(b, 1, keepdim=True))", "t.stack(t.std_mean(a, False))",
     "t.stack(t.std_mean(b, (0, 2), correction=0))", "t.logit(a.sigmoid())", "a.logit(0.1)",
-    "a.sigmoid().logit(0.6)",
+    "a.sigmoid().logit(0.6)", "a.narrow(axis=1, start=1, length=1)", "a.select(axis=0, index=1)",
+    "t.aminmax(a, axis=1, keepdims=True).max",
     "(a / 4).atanh()", "t.cross(b, a[None], 1)", "a.fliplr() * a.flipud()",
     *(f"t.rot90(b, {k}, (2, 1))" for k in range(-1, 4)), "t.column_stack([a, a[:, 0]])",
     "t.tensor_split(b, 3, -1)[1]", "b.tensor_split([1, 9], 2)[1]",

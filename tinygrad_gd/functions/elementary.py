@@ -6,7 +6,7 @@ import numpy as np
 
 from .. import ops
 from ..core import dtypes
-from ..core.arguments import axis_of, numpy_keywords
+from ..core.arguments import axis_of
 from ..core.tensor import Tensor, apply, promote
 from .pointwise import choose, masked_fill
 from .promotion import check_tensor, floating, real
@@ -99,14 +99,12 @@ def _normalised(op: ops.Primitive, input: Tensor, dim: int, dtype: dtypes.dtype 
 
 
 @public
-@numpy_keywords
 def softmax(input: Tensor, dim: int, dtype: dtypes.dtype | None = None) -> Tensor:
     """Return exp(x) / Σ exp(x) along `dim`, without overflow."""
     return _normalised(ops.softmax, input, dim, dtype)
 
 
 @public
-@numpy_keywords
 def log_softmax(input: Tensor, dim: int, dtype: dtypes.dtype | None = None) -> Tensor:
     return _normalised(ops.log_softmax, input, dim, dtype)
 

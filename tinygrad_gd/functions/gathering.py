@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .. import ops
-from ..core.arguments import axis_of, numpy_keywords
+from ..core.arguments import axis_of
 from ..core.errors import check_same_dtype
 from ..core.tensor import Operand, Tensor, apply, values, wrap
 from .pointwise import scaled
@@ -40,7 +40,6 @@ def _places(input: Tensor, dim: int, index: Tensor) -> Tensor:
 
 
 @public
-@numpy_keywords
 def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """For dim=1, return the matrix of input[i, index[i, j]]; and likewise for others."""
     return apply(ops.take, input, _places(input, dim, index))
@@ -62,7 +61,6 @@ def _source(input: Tensor, index: Tensor, src: Any) -> Any:
 
 
 @public
-@numpy_keywords
 def scatter(
     input: Tensor,
     dim: int,
@@ -85,7 +83,6 @@ def scatter(
 
 
 @public
-@numpy_keywords
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     places, new = _places(input, dim, index), _source(input, index, src)
     new = new if new.ndim == places.ndim else new.reshape(places.shape)
@@ -103,7 +100,6 @@ def _slices(input: Tensor, dim: int, index: Tensor) -> tuple[ops.Key, Tensor]:
 
 
 @public
-@numpy_keywords
 def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     if not input.ndim:
         return index_select(input[None], dim, index).reshape(())

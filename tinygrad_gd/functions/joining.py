@@ -10,7 +10,7 @@ import numpy as np
 
 from .. import ops
 from ..common.trees import leaves
-from ..core.arguments import axes_of, axis_of, numpy_keywords, shape_of
+from ..core.arguments import axes_of, axis_of, shape_of
 from ..core.errors import check_not_pytorch
 from ..core.tensor import Tensor, apply, common_dtype, converted, values, wrap
 from .creation import Ints
@@ -37,7 +37,6 @@ def _in_one_dtype(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
 
 
 @public
-@numpy_keywords
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     parts = _in_one_dtype(tensors)
     parts = [part for part in parts if part._array.shape != (0,)] or parts  # tensor([]) fits any.
@@ -55,7 +54,6 @@ concat = concatenate = cat
 
 
 @public
-@numpy_keywords
 def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """Join tensors of one shape along a new axis."""
     parts = _in_one_dtype(tensors)
@@ -122,7 +120,6 @@ def _pieces(input: Tensor, axis: int, sizes: Sequence[int], squeeze: bool) -> li
 
 
 @public
-@numpy_keywords
 def split(
     tensor: Tensor,
     split_size_or_sections: Ints = (),
@@ -142,7 +139,6 @@ def split(
 
 
 @public
-@numpy_keywords
 def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     """Cut into at most `chunks` views of one size, of which the last may be shorter."""
     if chunks < 1:
@@ -151,7 +147,6 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
 
 
 @public
-@numpy_keywords
 def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     axis, n = _length(input, dim)
     return tuple(_pieces(input, axis, [1] * n, True))
@@ -198,7 +193,6 @@ def tile(input: Tensor, *sizes: Ints, dims: Sequence[int] | None = None) -> Tens
 
 
 @public
-@numpy_keywords
 def repeat_interleave(
     input: Tensor,
     repeats: int | Tensor | None = None,
@@ -227,7 +221,6 @@ def repeat_interleave(
 
 
 @public
-@numpy_keywords
 def diff(
     input: Tensor,
     n: int = 1,

@@ -77,7 +77,6 @@ def matrix_norm(
 
 
 @public
-@numpy_keywords
 def norm(
     input: Tensor,
     p: float | str | None = "fro",

@@ -1,11 +1,11 @@
-"""What a function gains under its public name: a check of its first argument, and `out=`."""
+"""What a function gains by being public: a check of its first argument, `axis=` and `out=`."""
 
 import functools
 from collections.abc import Callable
 from typing import Any, cast
 
 from ..common.trees import map_leaves
-from ..core.arguments import Flexible
+from ..core.arguments import Flexible, numpy_keywords
 from ..core.inplace import copy_, in_place, is_recorded
 from ..core.modes import unreplayable
 from ..core.tensor import Operand, Tensor, apply
@@ -20,6 +20,8 @@ def public[**P, R](function: Callable[P, R]) -> Flexible[P, R]:
     is_method = function.__qualname__.startswith("Tensor.")
     first = Tensor if is_method else next(iter(function.__annotations__.values()), None)
     either = first == Operand and name not in _TAKE_TWO_NUMBERS
+    if "dim" in function.__annotations__ and not is_method:
+        function = numpy_keywords(function)
 
     @functools.wraps(function)
     def call(*args: Any, out: Tensor | None = None, **kwargs: Any) -> Any:

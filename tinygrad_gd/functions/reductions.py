@@ -26,7 +26,6 @@ sum = public(Tensor.sum)
 
 
 @public
-@numpy_keywords
 def prod(
     input: Tensor,
     dim: int | None = None,
@@ -47,32 +46,27 @@ def _scan(op: ops.Primitive, input: Tensor, dim: int) -> Tensor:
 
 
 @public
-@numpy_keywords
 def cumsum(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Tensor:
     return _scan(ops.cumsum, accumulating(input, dtype), dim)
 
 
 @public
-@numpy_keywords
 def cumprod(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Tensor:
     return _scan(ops.cumprod, accumulating(input, dtype), dim)
 
 
 @public
-@numpy_keywords
 def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     """Return log Σ exp(x), without overflow."""
     return apply(ops.logsumexp, floating(input), axes_of(dim, input.ndim), keepdim)
 
 
 @public
-@numpy_keywords
 def count_nonzero(input: Tensor, dim: Dims = None) -> Tensor:
     return sum(input != 0, dim)
 
 
 @public
-@numpy_keywords
 def mean(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None
 ) -> Tensor:
@@ -133,13 +127,11 @@ def std_mean(input: Tensor, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
 
 
 @public
-@numpy_keywords
 def amax(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     return apply(ops.amax, input, axes_of(dim, input.ndim), keepdim)
 
 
 @public
-@numpy_keywords
 def amin(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     return apply(ops.amin, input, axes_of(dim, input.ndim), keepdim)
 
@@ -150,19 +142,16 @@ def _arg_extreme(op: ops.Primitive, input: Tensor, dim: int | None, keepdim: boo
 
 
 @public
-@numpy_keywords
 def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
     return _arg_extreme(ops.argmax, input, dim, keepdim)
 
 
 @public
-@numpy_keywords
 def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
     return _arg_extreme(ops.argmin, input, dim, keepdim)
 
 
 @public
-@numpy_keywords
 def max(
     input: Tensor,
     dim: int | Tensor | None = None,
@@ -182,7 +171,6 @@ def max(
 
 
 @public
-@numpy_keywords
 def min(
     input: Tensor,
     dim: int | Tensor | None = None,
@@ -203,12 +191,10 @@ def _verdict(holds: Tensor, input: Tensor) -> Tensor:
 
 
 @public
-@numpy_keywords
 def any(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     return _verdict(sum(input != 0, dim, keepdim) > 0, input)
 
 
 @public
-@numpy_keywords
 def all(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     return _verdict(sum(input == 0, dim, keepdim) < 1, input)

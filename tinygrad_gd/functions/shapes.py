@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import ops
 from ..core import dtypes, views
-from ..core.arguments import Dims, axes_of, axis_of, numpy_keywords, shape_of
+from ..core.arguments import Dims, axes_of, axis_of, shape_of
 from ..core.dtypes import Size, channels_last, check_memory_format
 from ..core.modes import enable_grad, is_grad_enabled, unreplayable
 from ..core.tensor import Tensor, apply
@@ -86,7 +86,6 @@ def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
 
 
 @public
-@numpy_keywords
 def squeeze(input: Tensor, *dims: Ints | None, dim: Dims = None) -> Tensor:
     dim = shape_of(dims) if dims and dims[0] is not None else dim
     axes = () if dim in ((), []) else axes_of(dim, input.ndim)
@@ -95,7 +94,6 @@ def squeeze(input: Tensor, *dims: Ints | None, dim: Dims = None) -> Tensor:
 
 
 @public
-@numpy_keywords
 def unsqueeze(input: Tensor, dim: int) -> Tensor:
     shape, axis = input._array.shape, axis_of(dim, input.ndim + 1)
     return apply(ops.reshape, input, (*shape[:axis], 1, *shape[axis:]))

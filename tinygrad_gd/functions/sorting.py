@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import ops
-from ..core.arguments import axis_of, numpy_keywords
+from ..core.arguments import axis_of
 from ..core.tensor import Tensor, apply, values, wrap
 from ..ops.searching import search_rows
 from .creation import as_tensor
@@ -54,7 +54,6 @@ def picked(
 
 
 @public
-@numpy_keywords
 def argsort(
     input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool | None = False
 ) -> Tensor:
@@ -64,7 +63,6 @@ def argsort(
 
 
 @public
-@numpy_keywords
 def sort(
     input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool | None = False
 ) -> ValuesAndIndices:
@@ -72,7 +70,6 @@ def sort(
 
 
 @public
-@numpy_keywords
 def topk(
     input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
 ) -> ValuesAndIndices:
@@ -91,13 +88,11 @@ def _ranked(input: Tensor, dim: int, rank: int) -> Tensor:
 
 
 @public
-@numpy_keywords
 def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> ValuesAndIndices:
     return picked("kthvalue", input, dim, _ranked(input, dim, k - 1), keepdim)
 
 
 @public
-@numpy_keywords
 def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     """Return the middle element, the lower of two, or NaN; along a dim, (values, indices)."""
     if dim is None:
@@ -139,7 +134,6 @@ def searchsorted(
 
 
 @public
-@numpy_keywords
 def unique(
     input: Tensor,
     sorted: bool = True,

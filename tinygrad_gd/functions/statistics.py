@@ -3,7 +3,7 @@
 import warnings
 
 from .. import ops
-from ..core.arguments import axis_of, numpy_keywords
+from ..core.arguments import axis_of
 from ..core.tensor import Tensor, apply
 from . import elementary
 from .creation import as_tensor
@@ -54,7 +54,6 @@ _WHOLE_RANKS = {"lower": elementary.floor, "higher": elementary.ceil, "nearest":
 
 
 @public
-@numpy_keywords
 def quantile(
     input: Tensor,
     q: Tensor | float,
