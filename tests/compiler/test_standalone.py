@@ -189,7 +189,7 @@ def test_heavy_calls_take_over_sooner_but_not_while_shapes_keep_changing(made, m
 
 def test_the_update_of_a_compiled_model_does_not_wait_for_a_long_run(made, monkeypatch):
     monkeypatch.setattr(kernels, "_WORK_BEFORE_LLVM", 2**30)
-    model = nn.Linear(200, 100)
+    model = nn.Linear(200, 200)
     optimizer = tg.optim.SGD(model.parameters())
     for forward, expected in (model, []), (tg.compile(model), ["descend"]):
         for _ in range(30):

@@ -71,7 +71,7 @@ def kernel_for(
     if plan.calls or len(plan.handed_over) < len(likes):
         return None
     written = [old.args[0].number for old, _ in program.stores]
-    return Standalone(function, plan, len(args), likes, written)
+    return Standalone(function, plan, args, likes, written)
 
 
 def _traced(function: ArrayFunction, args: Sequence[Any], likes: list[Array]) -> Program:
@@ -116,36 +116,32 @@ class Standalone:
         self,
         function: ArrayFunction,
         plan: Plan,
-        count: int,
+        args: Sequence[Any],
         likes: list[Array],
         written: list[int],
     ) -> None:
-        """It takes `count` arguments, and writes to some or returns arrays like `likes`."""
+        """It takes arguments like `args`, and writes to some or returns arrays like `likes`."""
         self.plan, self._in_numpy, self._written = plan, function, written
         self._code = native.MachineCode(plan)
         self._results = [(x.shape, x.dtype, None, 0, x.strides) for x in likes]
-        self._numbers = [
-            (place, x.number + count * (x.kind == "result"))
-            for place, x in enumerate(plan.sources, 1)
-        ]
+        self._numbers = [x.number + len(args) * (x.kind == "result") for x in plan.sources]
+        self._scalars = [i for i, x in enumerate(args) if isinstance(x, float | np.generic)]
 
     def __call__(self, args: Sequence[Any]) -> Array:
         if self._written and not self._can_write(args):
             return self._in_numpy(*args)
         results = [np.ndarray(*layout) for layout in self._results]
-        arrays, pointers = [*args, *results], self._code.pointers
-        for place, number in self._numbers:
-            arrays[number] = array = np.asarray(arrays[number])
-            pointers[place] = address(array)
-        if self.plan.arena_bytes:
-            scratch = _scratch.of_size(self.plan.arena_bytes)
-            pointers[0] = address(scratch)
+        arrays, scratch = [*args, *results], _scratch.of_size(self.plan.arena_bytes)
+        for number in self._scalars:
+            arrays[number] = np.asarray(arrays[number])
+        self._code.pointers[:] = [address(scratch), *[address(arrays[n]) for n in self._numbers]]
         # One kernel's own time would mislead a pacer: run alone, it lets the helpers doze.
         self._code.run(self._code.one_step, with_helpers=True)
         return results[0] if len(results) == 1 else tuple(results)
 
     def _can_write(self, args: Sequence[Any]) -> bool:
-        arrays = {i: x for i, x in enumerate(args) if type(x) is np.ndarray}
-        if all(x.flags.owndata for x in arrays.values()):
-            return len(set(map(id, arrays.values()))) == len(arrays)
-        return can_write([arrays.pop(i) for i in self._written], list(arrays.values()))
+        arrays = [x for x in args if type(x) is np.ndarray]
+        if len({id(x) for x in arrays if x.flags.owndata}) == len(arrays):
+            return True
+        others = [x for i, x in enumerate(args) if type(x) is np.ndarray and i not in self._written]
+        return can_write([args[i] for i in self._written], others)

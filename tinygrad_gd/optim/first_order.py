@@ -68,6 +68,7 @@ class FirstOrder(Optimizer):
         return loss
 
     def _descend(self, on_tensors: bool) -> None:
+        large = kernels.LARGE if self.state else 2 * kernels.LARGE  # Plain SGD takes two passes.
         for group in self.param_groups:
             decay, shrink = setting(group, "weight_decay") if group["weight_decay"] else None, None
             if decay is not None and group.get("decoupled_weight_decay"):
@@ -78,7 +79,7 @@ class FirstOrder(Optimizer):
                     continue
                 pair = (param, grad) if on_tensors else (writable(param), array_of(grad))
                 args = pair + options + self.formula(param, group)
-                if on_tensors or args[0].size < kernels.LARGE:
+                if on_tensors or args[0].size < large:
                     descend(*args)
                 else:
                     kernels.run(descend, args, updates=True)

@@ -26,7 +26,7 @@ _FAR_BYTES, _LEAST_BUSY = 1024, 160
 _WAYS, _WAY_BYTES = 8, 4096  # The nearest cache holds so many lines that lie so far apart.
 _SHORT_SUM = 256
 _LEAST_REUSE = 4  # Of each element of a copy.
-_LEAST_PANELLED_BYTES, _LEAST_PANEL_REUSE = 2**17, 28
+_LEAST_PANELLED_BYTES, _LEAST_PANEL_REUSE = 2**17, 32
 
 
 def factors_of(task: Task) -> list[Load]:
