@@ -128,7 +128,7 @@ def test_a_transformer_folds_by_module():
     model = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 8), 2)
     loss = model(tg.randn(3, 2, 8)).square().mean()
     whole, folded, coarse = (explain.graph(loss, fold=fold) for fold in (False, True, 1))
-    assert len(whole.boxes) > 100 and len(folded.boxes) < 35
+    assert len(whole.boxes) > 80 and len(folded.boxes) < 35
     boxes = {box.name: box for box in folded.boxes}
     assert "softmax" in boxes["layers.1.self_attn: MultiheadAttention"].formula
     assert "normalize" in boxes["layers.0.norm1: LayerNorm"].formula

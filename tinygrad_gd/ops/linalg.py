@@ -58,9 +58,16 @@ def product(a: Array, b: Array) -> Array:
     return matmul(a, b)
 
 
+def _rows(x: Array) -> Array:
+    """Make one tall matrix of any number of vectors."""
+    return reshape(x, (math.prod(x.shape[:-1]), x.shape[-1]))
+
+
 @primitive
 def linear(x: Array, weight: Array, bias: Array) -> Array:
-    """Return x Wᵀ + b for a matrix or a vector x. As one primitive it saves graph nodes."""
+    """Return x Wᵀ + b for each vector along x's last axis. As one op, it saves graph nodes."""
+    if x.ndim > 2:
+        return linear(_rows(x), weight, bias).reshape(*x.shape[:-1], len(weight))
     result = x.dot(weight.T)  # On small matrices, `@` takes twice as long.
     if bias is not None:
         result += bias
@@ -69,12 +76,12 @@ def linear(x: Array, weight: Array, bias: Array) -> Array:
 
 @linear.gradient("x")
 def linear_backward_x(grad: Array, weight: Array) -> Array:
-    return matmul(grad, weight) if grad.ndim == 2 else linear(grad, weight.T, None)
+    return matmul(grad, weight) if grad.ndim == 2 else product(grad, weight)
 
 
 @linear.gradient("weight")
 def linear_backward_weight(grad: Array, x: Array) -> Array:
-    return grad.T @ x if grad.ndim == 2 else matmul(grad[:, None], x[None])
+    return grad.T @ x if grad.ndim == 2 else matmul(_rows(grad).T, _rows(x))
 
 
 linear.gradient("bias")(add_backward)

@@ -1,11 +1,13 @@
 """Activation functions that are primitives for the sake of stability or speed."""
 
+import itertools
 import math
 
 import numpy as np
 
 from .elementary import clamp
 from .fused import Fused
+from .linalg import matmul
 from .pointwise import mask, relu, sigmoid
 from .primitives import Array, primitive
 from .reductions import amax, sum
@@ -40,6 +42,21 @@ def masked_softmax(x: Array, axis: int) -> Array:
 @masked_softmax.gradient("x")
 def softmax_backward(grad: Array, out: Array, axis: int) -> Array:
     return out * (grad - _total(grad * out, axis))
+
+
+@Fused
+def attention_scores(query: Array, key: Array, mask: Array, scale: float) -> tuple[Array]:
+    """Return scale · Q Kᵀ + mask, which as one op takes one pass over the scores."""
+    scores = matmul(query, key.mT) * scale
+    return (scores if mask is None else scores + mask,)
+
+
+@attention_scores.gradient_of("query", "key")
+def attention_scores_backward(
+    grad: Array, needs: tuple[bool, ...], query: Array, key: Array, mask: Array, scale: float
+) -> tuple[Array, ...]:
+    pairs = itertools.compress([(grad, key), (grad.mT, query)], needs)
+    return tuple([matmul(*pair) * scale for pair in pairs])
 
 
 @primitive

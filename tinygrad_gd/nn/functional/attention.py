@@ -8,6 +8,7 @@ import numpy as np
 
 from ... import ops
 from ...core.errors import check_same_dtype
+from ...core.fused import apply_fused
 from ...core.tensor import apply, array_of, converted, wrap
 from ...functions import Tensor, where
 from .dropout import dropout
@@ -39,10 +40,10 @@ def scaled_dot_product_attention(
     check_same_dtype("Attention", query=query, key=key, value=value)
     if enable_gqa:  # Each head of keys and values serves several heads of queries.
         key, value = (_repeat_heads(x, q[-3]) for x in (key, value))
-    scores = (query * (1 / math.sqrt(q[-1] or 1) if scale is None else scale)) @ key.mT
-    dtype = array_of(scores).dtype
-    if is_causal:
-        scores = scores + wrap(_causal_mask(q[-2], k[-2], dtype))
+    dtype = array_of(query).dtype
+    causal = wrap(_causal_mask(q[-2], k[-2], dtype)) if is_causal else None
+    scale = 1 / math.sqrt(q[-1] or 1) if scale is None else float(scale)
+    (scores,) = apply_fused(ops.attention_scores, query, key, causal, scale)
     if attn_mask is not None:
         if array_of(attn_mask).dtype == bool:
             attn_mask = where(attn_mask, 0.0, -math.inf)

@@ -23,9 +23,6 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         )
     if x.dtype is not w.dtype or (bias is not None and array_of(bias).dtype is not w.dtype):
         check_same_dtype("linear", input=input, weight=weight, bias=bias)
-    if w.ndim == 2 and (x.ndim == 2 or (x.ndim == 1 and (bias is None or bias.ndim < 2))):
+    if w.ndim == 2 and (x.ndim == 2 or bias is None or bias.ndim < 2):
         return apply(ops.linear, input, weight, bias)
-    if x.ndim > 2 and w.ndim == 2:
-        rows = apply(ops.reshape, input, (math.prod(shape[:-1]), shape[-1]))
-        return apply(ops.reshape, linear(rows, weight, bias), (*shape[:-1], len(w)))
     return input @ weight.t() if bias is None else input @ weight.t() + bias
