@@ -17,7 +17,6 @@ codegen = pytest.importorskip("tinygrad_gd.compiler.cpu.codegen")
 def small_limits(monkeypatch):
     monkeypatch.setattr(backends, "_plans", {})
     monkeypatch.setattr(cores, "_threads", 8)
-    monkeypatch.setattr(codegen, "_LEAST_TABLE", 0)
     monkeypatch.setattr(schedule, "_LEAST_REPEATED", 0)
     monkeypatch.setattr(Target, "tile_bytes", 64)
     monkeypatch.setattr(partition, "_CACHED_ROWS_BYTES", 256)
@@ -29,7 +28,7 @@ def small_limits(monkeypatch):
         "_SHORT_SUM": 1,
         "_FAR_BYTES": 64,
         "_LEAST_BUSY": 16,
-        "_LEAST_CROWDED": 30,
+        "_WAY_BYTES": 256,
         "_LEAST_PANELLED_BYTES": 0,
         "_LEAST_PANEL_REUSE": 2,
         "LARGE_PRODUCT": 2000,

@@ -55,6 +55,7 @@ def scanning(kind, way):
 
 
 LABELS = tg.tensor([3, 0, -100, 18, 7])
+ROWS = tg.tensor([[3, 0, -1, 3, 3], [4, -5, 1, 1, 3]])
 CASES = {
     "broadcast": (lambda a, b: (a * b + b).relu(), [(5, 7, 19), (7, 1)]),
     "transposed": (lambda a, b: (a.T / 3 - b.T).tanh(), [(9, 35), (9, 35)]),
@@ -68,6 +69,13 @@ CASES = {
     "lstm": (scanning("lstm", 1), [(4, 3, 20), (20, 5), (20,), (3, 5), (3, 5)]),
     "gru": (scanning("gru", -1), [(4, 3, 15), (15, 5), (15,), (3, 5)]),
     "elman": (scanning("tanh", 1), [(4, 3, 5), (5, 5), (5,), (3, 5)]),
+    "rows": (lambda x: x[ROWS] + x[:, ::2][ROWS].sum(), [(5, 19)]),
+    "rows of one": (lambda x: x[ROWS * 0], [(1, 19)]),
+    "gather": (lambda x: x.gather(1, ROWS.abs()), [(2, 19)]),
+    "attention": (
+        lambda *qkv: F.scaled_dot_product_attention(*qkv, is_causal=True),
+        [(2, 9, 5)] * 3,
+    ),
     "gelu": (F.gelu, [(6, 19)]),
     "cross entropy": (lambda x: F.cross_entropy(x, LABELS), [(5, 19)]),
 }

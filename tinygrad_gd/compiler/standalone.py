@@ -137,6 +137,8 @@ class Standalone:
         self._code.pointers[:] = [address(scratch), *[address(arrays[n]) for n in self._numbers]]
         # One kernel's own time would mislead a pacer: run alone, it lets the helpers doze.
         self._code.run(self._code.one_step, with_helpers=True)
+        if not self._code.completed[0]:  # A check has failed, and NumPy will say why.
+            return self._in_numpy(*args)
         return results[0] if len(results) == 1 else tuple(results)
 
     def _can_write(self, args: Sequence[Any]) -> bool:

@@ -81,7 +81,9 @@ def is_worth_counting(function: ArrayFunction, args: Sequence[Any], size: int) -
     if function in _PRODUCTS:  # A vector reads its matrix once, and BLAS does that as fast as we.
         sides = args[0].shape[-2:] + args[1].shape[-2:]
         return len(sides) == 4 and 1 not in sides
-    return size >= LARGE and function is not ops.index
+    if function is ops.index:  # A few rows of a large table are little work.
+        size = args[-1].size * (args[0].size // max(1, len(args[0])))
+    return size >= LARGE
 
 
 def run(

@@ -23,7 +23,7 @@ def fill_slots(key: Key, indices: tuple[Array, ...]) -> Key:
     return tuple(next(remaining) if part is SLOT else part for part in key)
 
 
-def _takes_rows(key: Key, indices: tuple[Array, ...]) -> bool:
+def takes_rows(key: Key, indices: tuple[Array, ...]) -> bool:
     return key in ((SLOT,), (SLOT, ...)) and indices[0].dtype.kind == "i"
 
 
@@ -36,7 +36,7 @@ def select(x: Array, key: Key) -> Array:
 @primitive
 def index(x: Array, key: Key, *indices: Array) -> Array:
     """Return x[key] for a key with index arrays, which is a copy."""
-    if _takes_rows(key, indices) and x.ndim and x.flags.c_contiguous:
+    if isinstance(x, np.ndarray) and takes_rows(key, indices) and x.ndim and x.flags.c_contiguous:
         return x.take(indices[0], 0)  # The same, but faster.
     return row_major(x[fill_slots(key, indices)])
 
@@ -58,11 +58,11 @@ def scatter_add(values: Array, shape: Shape, key: Key, *indices: Array) -> Array
     places = fill_slots(key, indices)
     if all(index.dtype.kind == "b" for index in indices):  # Slices and masks name no place twice.
         total[places] = values
-    elif values.size > _TURN and _takes_rows(key, indices) and math.prod(shape[1:]) >= _LONG_ROW:
+    elif values.size > _TURN and takes_rows(key, indices) and math.prod(shape[1:]) >= _LONG_ROW:
         rows = np.arange(shape[0])[indices[0]]
         values = np.broadcast_to(values, rows.shape + shape[1:]).reshape(rows.size, -1)
         _fill_rows(total.reshape(shape[0], -1), rows.ravel(), values)
-    elif values.size < 256 or (not _takes_rows(key, indices) and total.size > 8 * values.size):
+    elif values.size < 256 or (not takes_rows(key, indices) and total.size > 8 * values.size):
         np.add.at(total, places, values)
     else:  # np.add.at is fast only when all three of its arguments are flat.
         flat = _flattened(shape, key, indices)
@@ -91,7 +91,7 @@ def _fill_rows(zeros: Array, rows: Array, values: Array) -> None:
 
 def _flattened(shape: Shape, key: Key, indices: tuple[Array, ...]) -> Array:
     """Return the place, in a flattened array of this shape, of each element that a key reads."""
-    if _takes_rows(key, indices):
+    if takes_rows(key, indices):
         row = math.prod(shape[1:])
         if row == 1:
             return indices[0].reshape(*indices[0].shape, *shape[1:])

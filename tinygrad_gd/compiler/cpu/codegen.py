@@ -26,7 +26,6 @@ _HAS_MATRIX_UNIT = (platform.system(), platform.machine()) == ("Darwin", "arm64"
 _LARGEST_FACTOR = 2**20  # In bytes.
 _LONGEST_SUM = 2**16  # Beyond it, NumPy's pairwise summation keeps more digits.
 _MOST_C_CALLS = 256  # Beyond it, NumPy's vectorised sin and cos repay the call to Python.
-_LEAST_TABLE = 2**16  # Elements of an embedding whose gradient is cleared by generated code.
 _LARGEST_LOCAL = 64  # In bytes. A buffer this small goes on the stack, and so into registers.
 _MOST_INLINED = 16
 _MOST_OPTIMISED = 100  # A longer list of calls takes LLVM long to optimise, and gains nothing.
@@ -76,11 +75,11 @@ def generates(value: Value) -> bool:
     if op is np.matmul:
         smaller = min(math.prod(x.shape[-2:]) for x in operands) * value.dtype.itemsize
         return not _HAS_MATRIX_UNIT or smaller <= _LARGEST_FACTOR
-    if op is ops.scatter_add and len(operands) == 2 == len(value.args) - 2:
-        by_rows = value.args[2] in ((ops.SLOT,), (ops.SLOT, ...)) and operands[1].dtype.kind == "i"
-        return (
-            by_rows and value.size >= max(_LEAST_TABLE, operands[0].size) and len(value.shape) > 1
-        )
+    if op in (ops.index, ops.scatter_add) and len(operands) == 2 and operands[1] is value.args[-1]:
+        table, picked = (operands[0], value) if op is ops.index else (value, operands[0])
+        by_rows = ops.takes_rows(value.args[-2], (operands[1],))
+        is_whole = picked.shape == operands[1].shape + table.shape[1:]
+        return by_rows and is_whole
     if isinstance(op, Primitive):
         has_empty = any(isinstance(arg, np.ndarray) for arg in value.args)
         alike = not has_empty and all(x.dtype == value.dtype for x in operands)

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...common.machine import Target
 from ...ops import Shape
-from ..passes.formulas import Apply, Buffer, Expr, Literal, Load, Total
+from ..passes.formulas import SHIFTED, Apply, Buffer, Expr, Literal, Load, Total, loads, parts
 from ..passes.layout import Layout
 from ..passes.plan import Kernel, Reduction
 from .elementary import FUNCTIONS, elementary
@@ -99,9 +99,11 @@ class _Writer:
             for target, formula in self.kernel.stores:
                 known[target] = self._evaluate(formula, point, known)
             # Only now, since a result may overwrite an operand of a later formula.
-            for target, _formula in self.kernel.stores:
+            for target, formula in self.kernel.stores:
                 if target.buffer in self.pointers:
-                    self._store(target, point, known[target])
+                    offsets = _offsets_of(target, formula)
+                    shift = offsets and self._shift(self._evaluate(offsets, point, known), 0)
+                    self._store(target, point, known[target], shift)
             if self.kernel.overlaps:
                 self.code.forget_loads()
         return []
@@ -151,6 +153,9 @@ class _Writer:
         return totals
 
     def _evaluate(self, expr: Expr, point: Point, known: dict[Expr, Vector]) -> Vector:
+        if isinstance(expr, Apply) and expr.op is SHIFTED:
+            table, offsets = loads(expr)
+            return self._gathered(table, offsets, self._evaluate(offsets, point, known), point)
         if isinstance(expr, Apply):
             args = [self._evaluate(arg, point, known) for arg in expr.args]
             if expr.op in FUNCTIONS:
@@ -173,6 +178,21 @@ class _Writer:
         each = [code.load(self._address(expr, p), expr.dtype, 1) for p in self._split(point)]
         return code.join([code.lane(x, 0) for x in each], expr.dtype)
 
+    def _gathered(self, table: Load, offsets: Load, shifts: Vector, point: Point) -> Vector:
+        code, lanes = self.code, _lanes(point)
+        if lanes == 1 or (self._stride(table, point), self._stride(offsets, point)) == (1, 0):
+            return code.load(
+                self._address(table, point, self._shift(shifts, 0)), table.dtype, lanes
+            )
+        each = [
+            code.load(self._address(table, single, self._shift(shifts, lane)), table.dtype, 1)
+            for lane, single in enumerate(self._split(point))
+        ]
+        return code.join([code.lane(x, 0) for x in each], table.dtype)
+
+    def _shift(self, shifts: Vector, lane: int) -> str:
+        return f"{element_type(shifts.dtype)} {self.code.lane(shifts, lane)}"
+
     def _transposed(self, load: Load, point: Point) -> Vector:
         """Load four adjacent elements for each lane, and transpose each 4 × 4 block of them.
 
@@ -193,13 +213,14 @@ class _Writer:
         upper, lower = mixed(a, b, *interleaved), mixed(c, d, *interleaved)
         return mixed(upper, lower, pair, pair + 1, lanes + pair, lanes + pair + 1)
 
-    def _store(self, target: Load, point: Point, value: Vector) -> None:
+    def _store(self, target: Load, point: Point, value: Vector, shift: str | None) -> None:
         stride = self._stride(target, point)
         if stride == 1 or (stride in SHORT_STRIDES and self.code.masks_stores):
-            self.code.store(self._address(target, point), value, stride)
+            self.code.store(self._address(target, point, shift), value, stride)
         else:
             for lane, single in enumerate(self._split(point)):
-                self.code.store(self._address(target, single), self.code.shuffle(value, [lane]))
+                pointer = self._address(target, single, shift)
+                self.code.store(pointer, self.code.shuffle(value, [lane]))
 
     def _stride(self, load: Load, point: Point) -> int:
         """Return the distance between the lanes of a vector, or −1 if they are in other rows."""
@@ -214,12 +235,14 @@ class _Writer:
         singles = [Position(turn, span, offset + lane, 1) for lane in range(lanes)]
         return [(*point[:axis], single, *point[axis + 1 :]) for single in singles]
 
-    def _address(self, load: Load, point: Point) -> str:
+    def _address(self, load: Load, point: Point, shift: str | None = None) -> str:
         kind, pointer = element_type(load.dtype, stored=True), self.pointers[load.buffer]
         if load.row and load.buffer.source:
             row = self.code.let(f"load i64, ptr {self._step('i64', '%order', load.row, point)}")
             start = self.code.let(f"mul i64 {row}, {load.buffer.source.strides[0]}")
             pointer = self.code.offset(kind, pointer, start)
+        if shift:
+            pointer = self.code.let(f"getelementptr {kind}, ptr {pointer}, {shift}")
         return self._step(kind, pointer, load.at, point)
 
     def _step(self, kind: str, pointer: str, layout: Layout, point: Point) -> str:
@@ -230,6 +253,12 @@ class _Writer:
                 distance = self.code.let(f"mul i64 {position.turn}, {stride * position.span}")
                 pointer = self.code.offset(kind, pointer, distance)
         return self.code.offset(kind, pointer, offset)
+
+
+def _offsets_of(target: Load, formula: Expr) -> Load | None:
+    """A formula that adds to a shifted element of its own target is stored back to that element."""
+    shifted = (loads(x) for x in parts(formula) if isinstance(x, Apply) and x.op is SHIFTED)
+    return next((offsets for table, offsets in shifted if table == target), None)
 
 
 def _lanes(point: Point) -> int:

@@ -71,7 +71,7 @@ def _window_axes(kernel: Kernel) -> list[int]:
 def loop_order(kernel: Kernel) -> list[int]:
     """Return the axes from the outermost loop inwards."""
     axes, sizes = range(len(kernel.shape)), kernel.shape + kernel.extent
-    if kernel.overlaps:
+    if axes and kernel.overlaps and all(kernel.overlaps[0].at.strides):  # These are windows.
         first = max(axes, key=lambda axis: kernel.overlaps[0].at.strides[axis])
         return sorted(axes, key=lambda axis: (axis != first, axis not in _window_axes(kernel)))
     if not kernel.reduction or not kernel.hot_loads:
@@ -98,10 +98,12 @@ def choose_tiling(kernel: Kernel, target: Target) -> Tiling:
     if tiling := _transposing(kernel, lanes, _MOST_TURNED_EFFORT // arithmetic):
         return tiling
     registers //= 1 + arithmetic // 3
+    colliding = [a for x in kernel.overlaps for a in range(len(kernel.shape)) if not x.moves(a)]
     # Only the most promising axes for vectors: those with the least loading for each element.
     effort_along = {
         axis: (1 + sum(_loading(x, axis, min(lanes, n)) for x in reads)) / min(lanes, n)
         for axis, n in [(-1, 1), *enumerate(sizes)]
+        if axis not in colliding
     }
     candidates = [
         Tiling(axis, min(lanes, sizes[axis]) if axis >= 0 else 1, tile)

@@ -85,6 +85,10 @@ class Apply(NamedTuple):
     dtype: np.dtype[Any]
 
 
+# Apply(SHIFTED, (load, offsets)) reads further on in the load's buffer, by so many elements.
+SHIFTED = "shifted"
+
+
 class Total(NamedTuple):
     """The result of the kernel's own reduction."""
 

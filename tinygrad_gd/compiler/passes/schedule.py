@@ -10,7 +10,7 @@ import numpy as np
 
 from ... import ops
 from ...common.machine import Target
-from ...ops import SHORT_SUM, Array, Shape
+from ...ops import SHORT_SUM, Shape
 from ..tracing.program import (
     INPUT,
     LITERAL,
@@ -21,7 +21,10 @@ from ..tracing.program import (
     Value,
     contiguous_strides,
 )
+from ..tracing.trace import in_order
+from ..tracing.tracer import Tracer
 from .formulas import (
+    SHIFTED,
     Apply,
     Buffer,
     Expr,
@@ -93,14 +96,6 @@ def _literal(number: Any, dtype: np.dtype[Any]) -> Literal:
     return Literal(np.array(number, dtype).tobytes(), dtype)
 
 
-def add_to_rows(zeros: Array, values: Array, rows: Array) -> Array:
-    """An embedding's gradient names few rows of a large table, so touch no others."""
-    named, places = np.unique(np.arange(len(zeros))[rows], return_inverse=True)
-    shape = len(named), *zeros.shape[1:]
-    zeros[named] = ops.scatter_add(values, shape, (ops.SLOT,), places.reshape(rows.shape))
-    return zeros
-
-
 class _Scheduler:
     def __init__(self, program: Program, generates: Callable[[Value], bool] | None) -> None:
         self.generates = generates
@@ -108,6 +103,7 @@ class _Scheduler:
         self.formulas: dict[Value, Expr] = {}  # A view has one only if it had to be copied.
         self.views: dict[Value, Expr] = {}  # The others', until what they show is stored anew.
         self.viewed: set[Value] = set()
+        self.offsets: dict[tuple[Value, int, int], Load] = {}
         self.uses = Counter([*program.results, *(value for _, value in program.stores)])
         self.row_major = set(self.uses)  # Any other value may lie in memory in any order.
         self.folded = {x.args[0]: x.args[2] for x in program.values if x.op is ops.fold}
@@ -151,14 +147,21 @@ class _Scheduler:
                 term = Apply(np.astype, (term,), np.dtype(np.float64))  # Or it would lose digits.
             extent = tuple(x.shape[axis] for axis in axes)
             self._reduce(value, Reduction(REDUCTIONS[op], term, extent), lying)
+        elif op is ops.index:
+            table, rows = self._in_memory(args[0]), args[2]
+            table = self.own_buffer(args[0]) if isinstance(table, Literal) else table
+            self._elementwise(value, self._rows_of(table, args[0].shape, rows))
         elif op in _PIECEWISE:
             _PIECEWISE[op](self, value, *args)
         else:
             formula = Apply(op, tuple(map(self._formula, value.operands)), value.dtype)
-            self.formulas[value] = formula
-            is_shared = self.uses[value] > 1 and not self._is_cheap_to_repeat(value, formula)
-            if is_shared or len(parts(formula)) > _LONGEST_FORMULA:
-                self._store(value, formula)
+            self._elementwise(value, formula)
+
+    def _elementwise(self, value: Value, formula: Expr) -> None:
+        self.formulas[value] = formula
+        is_shared = self.uses[value] > 1 and not self._is_cheap_to_repeat(value, formula)
+        if is_shared or len(parts(formula)) > _LONGEST_FORMULA:
+            self._store(value, formula)
 
     def _is_cheap_to_repeat(self, value: Value, formula: Expr) -> bool:
         """Reading a large x and its means again costs less than another pass to store x − mean."""
@@ -287,10 +290,29 @@ class _Scheduler:
         if not rows:
             self._place(value, 0, [(x, key)])
             return
-        given = [Shaped(self._in_memory(operand), operand.shape) for operand in (x, *rows)]
-        table = Shaped(target := self._new_buffer(value), shape)
-        self.list.append(Kernel(shape, [(target, _literal(0, value.dtype))]))
-        self.list.append(Call(add_to_rows, (table, *given), table, "indexes by an array"))
+        table = self._new_buffer(value)
+        old = self._rows_of(table, shape, *rows)
+        total = Apply(np.add, (old, self._formula(x)), value.dtype)
+        self.list.append(Kernel(shape, [(table, _literal(0, value.dtype))]))
+        self.list.append(Kernel(x.shape, [(loads(old)[0], total)]))
+
+    def _rows_of(self, table: Load, shape: Shape, rows: Value) -> Expr:
+        """Return table[rows], and abandon the step if one of them is not there."""
+        pitch, *within = table.at.strides
+        if (key := (rows, shape[0], pitch)) not in self.offsets:
+            numbers: Any = Tracer(rows).astype(np.int64)
+            places = np.where(numbers < 0, numbers + shape[0], numbers).astype(np.uint64)
+            exist: Any = np.all(places < shape[0])
+            # A kernel may run ahead of the check, so even a stray number must stay in the table.
+            dtype = np.int32 if shape[0] * abs(pitch) < 2**31 else np.int64
+            offsets = np.minimum(places, shape[0] - 1).astype(dtype) * pitch
+            for value in in_order([exist.value, offsets.value], known={rows}):
+                self.add(value)
+            self.list.append(Check(self._in_memory(exist.value)))
+            self.offsets[key] = self.own_buffer(offsets.value)
+        first = Load(table.buffer, Layout(table.at.offset, (*[0] * len(rows.shape), *within)))
+        shifts = viewed(self.offsets[key], rows.shape, np.reshape, rows.shape + (1,) * len(within))
+        return Apply(SHIFTED, (first, shifts), table.dtype) if pitch else first
 
     def _cat(self, value: Value, axis: int, starts: Shape, *pieces: Value) -> None:
         keys = [(*[slice(None)] * axis, slice(*ends)) for ends in zip(starts, starts[1:])]  # noqa: RUF007

@@ -8,7 +8,7 @@ import bisect
 import itertools
 import weakref
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -238,12 +238,12 @@ def look_inside(whole: Value) -> Value:
     return whole
 
 
-def in_order(roots: list[Value]) -> list[Value]:
+def in_order(roots: list[Value], known: Container[Value] = ()) -> list[Value]:
     """Return the roots in their order, each preceded by whatever it still needs."""
     ordered: dict[Value, None] = {}
     stack = roots[::-1]
     while stack:
-        missing = [operand for operand in stack[-1].operands if operand not in ordered]
+        missing = [x for x in stack[-1].operands if x not in ordered and x not in known]
         if missing:
             stack += reversed(missing)
         else:

@@ -123,6 +123,10 @@ class Tracer(NDArrayOperatorsMixin):
 
     def __getitem__(self, key: Any) -> Tracer:
         key = key if isinstance(key, tuple) else (key,)
+        rows, *rest = key or (None,)
+        if isinstance(rows, Tracer) and rows.dtype.kind == "i" and all(x is ... for x in rest):
+            args = self.value, (ops.SLOT,), rows.value
+            return Tracer(Value(ops.index, args, rows.shape + self.shape[1:], self.dtype))
         if not all(type(part) in (int, slice) or part is None or part is ... for part in key):
             raise Untraceable("indexes by an array or a list")
         return self._view(operator.getitem, key)
@@ -230,6 +234,7 @@ def _transposing(function: Callable[..., Any]) -> Callable[..., Tracer]:
 _FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.reshape: lambda x, shape: x.reshape(shape),
     np.transpose: lambda x, axes=None: x.transpose(axes),
+    np.take: lambda x, indices: x.reshape(-1)[indices],
     np.ravel: lambda x: x.reshape(-1),
     np.squeeze: _reshaping(np.squeeze),
     np.expand_dims: _reshaping(np.expand_dims),
