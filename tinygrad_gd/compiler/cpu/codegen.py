@@ -49,11 +49,13 @@ _FIELDS = {name: "i64" if kind is INTEGER else "ptr" for name, kind, *_ in Reque
 _TEAM = "ptr %slots, i64 %threads"
 _PARAMETERS = ", ".join([*(f"{kind} %{name}" for name, kind in _FIELDS.items()), _TEAM])
 
+_GIL = """
+declare ptr @PyEval_SaveThread()
+declare void @PyEval_RestoreThread(ptr)
+"""
 # An exception stays set in the interpreter, and ctypes raises it when `run` returns. A ctypes
 # callback would not do: it swallows whatever a signal handler raises as the callback is entered.
 _PYTHON = """
-declare ptr @PyEval_SaveThread()
-declare void @PyEval_RestoreThread(ptr)
 declare ptr @PyObject_CallNoArgs(ptr)
 declare void @Py_DecRef(ptr)
 
@@ -171,7 +173,8 @@ class _Module:
         self._define(f"void @run(ptr %request, {_TEAM})", code, "ret void")
         width = 8 * self.target.vector_bytes
         attributes = f'attributes #0 = {{ nounwind "min-legal-vector-width"="{width}" }}'
-        return "\n".join([_PYTHON, *self.declarations, attributes, *self.functions])
+        calling = [_PYTHON] if self.plan.calls else []  # Each function costs LLVM a millisecond.
+        return "\n".join([_GIL, *calling, *self.declarations, attributes, *self.functions])
 
     def _place(self, buffer: Buffer, offset: int) -> tuple[int, int]:
         """Return which of the pointers an element is reached from, and at how many bytes."""
