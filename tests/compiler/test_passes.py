@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tinygrad_gd as tg
-from tinygrad_gd import nn
+from tinygrad_gd import nn, ops
 from tinygrad_gd.common import cores
 from tinygrad_gd.compiler.cpu import backends
 from tinygrad_gd.compiler.cpu.replay import Workspace, to_keep
@@ -110,6 +110,15 @@ def test_convolutions_keep_their_channels_last_between_layers():
 
     second = products(planned(layers, (2, 32, 9, 9), (32, 32, 3, 3)))[1]
     assert kernels_of(second)[0].extent[-1] == 3 * 32  # One row of a window is one run of memory.
+
+
+def test_a_weights_gradient_reads_each_channel_along_its_rows():
+    def gradient(x, grad):
+        x = (x + 1).permute(0, 3, 1, 2)
+        return ops.convolve_backward_weight(grad, x, (64, 64, 3, 3), (1, 1), (1, 1))
+
+    task = products(planned(gradient, (8, 16, 16, 64), (8, 64, 14, 14), target=NARROW))[0]
+    assert sorted(load.at.strides[-1] for load in task.kernels[0].hot_loads) == [1, 16]
 
 
 def test_a_row_of_seven_does_not_become_a_masked_vector():

@@ -156,6 +156,9 @@ class Packer:
             elif not factor.moves(axis) and _crowds_the_cache(kernel, factor):
                 packed, _ = self._packed(kernel, factor, count, kernel.extent[0], before)
                 kernel = _reading(kernel, factor, packed)
+            elif not factor.moves(axis) and (turned := _channels_first(kernel, factor)):
+                before.append((turned[0], None))
+                kernel = _reading(kernel, factor, turned[1])
         return [*before, (kernel, panels), *after]
 
     def _width(self, kernel: Kernel, factor: Load, axis: int) -> int | None:
@@ -203,6 +206,28 @@ def _crowds_the_cache(kernel: Kernel, factor: Load) -> bool:
     room = _WAYS * _WAY_BYTES // max(ALIGNMENT, math.gcd(pitch, _WAY_BYTES))
     is_long = len(kernel.extent) == 1 and kernel.extent[0] > 0.75 * room
     return is_busy and is_long and pitch >= ALIGNMENT
+
+
+def _channels_first(kernel: Kernel, factor: Load) -> tuple[Kernel, Load] | None:
+    """Return a kernel that transposes the memory under a factor, and the same windows on the copy.
+
+    A convolution's weight gradient sums over pixels. With channels last, each takes a cache line.
+    """
+    sizes, strides = kernel.shape + kernel.extent, factor.at.strides
+    if factor.row or strides.count(1) != 1 or min(strides) < 0 or len(kernel.extent) < 2:
+        return None
+    unit, apart = strides.index(1), math.gcd(*(stride for stride in strides if stride != 1))
+    if unit >= len(kernel.shape) or apart < max(sizes[unit], ALIGNMENT // factor.dtype.itemsize):
+        return None
+    low, high = factor.at.bounds(sizes)
+    channels, pixels = sizes[unit], (high - low) // apart + 1
+    if math.prod(sizes) < _LEAST_BUSY * channels * pixels:
+        return None
+    pitch = (pixels // _LANES + 1 | 1) * _LANES  # An odd number of lines spreads over the cache.
+    copy = Load(Buffer(factor.dtype, (channels, pitch)), Layout(0, (pitch, 1)))
+    copying = Kernel((channels, pixels), [(copy, Load(factor.buffer, Layout(low, (1, apart))))])
+    turned = tuple(pitch if stride == 1 else stride // apart for stride in strides)
+    return copying, Load(copy.buffer, Layout(0, turned))
 
 
 def _turned_apart(kernel: Kernel, axis: int) -> tuple[Kernel, Kernel]:
