@@ -54,26 +54,12 @@ class Tiling(NamedTuple):
         ]
 
 
-def _window_axes(kernel: Kernel) -> list[int]:
-    """Return the axes within windows that are added up: the shorter of two with the same stride.
-
-    Loading a vector that half overlaps one just stored stalls the processor, so these axes go in
-    the outer loops, and never in a tile.
-    """
-    axes = list(zip(kernel.overlaps[0].at.strides, kernel.shape)) if kernel.overlaps else []
-    return [
-        a
-        for a, (stride, n) in enumerate(axes)
-        if any(other == stride and (m, a) > (n, b) for b, (other, m) in enumerate(axes))
-    ]
-
-
 def loop_order(kernel: Kernel) -> list[int]:
     """Return the axes from the outermost loop inwards."""
     axes, sizes = range(len(kernel.shape)), kernel.shape + kernel.extent
     if axes and kernel.overlaps and all(kernel.overlaps[0].at.strides):  # These are windows.
         first = max(axes, key=lambda axis: kernel.overlaps[0].at.strides[axis])
-        return sorted(axes, key=lambda axis: (axis != first, axis not in _window_axes(kernel)))
+        return sorted(axes, key=lambda axis: (axis != first, axis not in kernel.window_axes))
     if not kernel.reduction or not kernel.hot_loads:
         return list(axes)
     # The largest operand passes by once, while the smaller ones stay in the cache.
@@ -155,7 +141,7 @@ def _tiles(kernel: Kernel, axis: int, lanes: int, registers: int, arithmetic: in
     if math.prod(pieces[:count]) < _LATENCY:  # Too few sums: split each into several.
         splits = [n for n in (1, 2, 4) if n <= pieces[-1]]
     tiles = set()
-    free = [a for a in range(count) if a not in _window_axes(kernel)]
+    free = [a for a in range(count) if a not in kernel.window_axes]
     for pair in itertools.combinations(free, min(2, len(free))):
         for sides in itertools.product(*(_sides(pieces[a]) for a in pair), splits):
             chosen = dict(zip((*pair, len(pieces) - 1), sides))

@@ -127,7 +127,8 @@ def _cheapest_cut(kernel: Kernel, chunk: ChunkSize, count: int, is_first: bool) 
         adjacent = any(load.at.strides[axis] == 1 for load in large)
         least = 4 * _LINE if adjacent or (axis >= rank and math.prod(sizes[rank:]) == n) else 1
         if factors and axis < rank and not all(x.moves(axis) for x in factors):
-            alike = (a for a in range(rank) if all(x.moves(a) == x.moves(axis) for x in factors))
+            tiled = (a for a in range(rank) if a == axis or a not in kernel.window_axes)
+            alike = (a for a in tiled if all(x.moves(a) == x.moves(axis) for x in factors))
             least = max(least, -(-_LEAST_ROWS * n // math.prod(sizes[a] for a in alike)))
         parts = min(count, n if is_first else n // least)
         if parts < 2 or axis in chunk or not kernel.can_cut(axis):

@@ -53,6 +53,20 @@ class Kernel:
         return [target for target, formula in self.stores if target in loads(formula)]
 
     @property
+    def window_axes(self) -> list[int]:
+        """The axes within windows that are added up: the shorter of two with the same stride.
+
+        Loading a vector that half overlaps one just stored stalls the processor, so these axes go
+        in the outer loops, and never in a tile.
+        """
+        axes = list(zip(self.overlaps[0].at.strides, self.shape)) if self.overlaps else []
+        return [
+            a
+            for a, (stride, n) in enumerate(axes)
+            if any(other == stride and (m, a) > (n, b) for b, (other, m) in enumerate(axes))
+        ]
+
+    @property
     def hot(self) -> list[Expr]:
         """The work of the innermost loop."""
         return (
