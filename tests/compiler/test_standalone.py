@@ -172,6 +172,18 @@ def test_users_primitives_and_rules_always_run_as_written(at_once):
         assert y.tolist() == x.grad.tolist() == factor * 8
 
 
+def test_a_small_fused_op_gets_a_kernel_once_it_has_run_long(made, monkeypatch):
+    monkeypatch.setattr(kernels, "_WORK_BEFORE_KERNEL", 2**23)
+    monkeypatch.setattr(kernels, "_WORK_BEFORE_LLVM", 2**30)
+    x = random(4, 8)
+    first = F.layer_norm(x, (8,))
+    for calls, expected in (8000, []), (300, ["normalize"]):
+        for _ in range(calls):
+            latest = F.layer_norm(x.exp().log(), (8,))
+        assert made == expected
+    tg.testing.assert_close(latest, first)
+
+
 def test_a_kernel_takes_over_only_from_a_call_that_keeps_coming(made):
     for length in range(200, 230):  # As in generating text: each shape once in each of 12 layers.
         for _ in range(12):

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..ops import Array, ArrayFunction, Fused
-from . import errors
+from . import errors, kernels
 from .modes import QUIET, mode, set_grad_enabled
 from .node import Edge, OpNode, Revive, Shares, Wanted
 from .tensor import Tensor, node_of, wrap
@@ -30,7 +30,7 @@ def apply_fused(op: Fused, *args: Any) -> list[Tensor]:
 
 def results_of(function: ArrayFunction, values: list[Any]) -> tuple[Array, ...]:
     """Call a function of arrays, which may have a kernel. It always gives a tuple."""
-    results = mode.tool.derive(function, values)
+    results = kernels.run_fused(function, values)
     return results if type(results) is tuple else (results,)  # A kernel unwraps a single one.
 
 

@@ -26,8 +26,9 @@ _WORK_BEFORE_COUNTING = 2**28  # In all. Until then, not even the forms of the c
 _WORK_BEFORE_LLVM = 2**30  # In all. A script that ends sooner could not repay any compiling.
 _WORK_BEFORE_KERNEL = 2**23  # By the one function.
 _WORK_OF_COMPILING = 2**25  # Takes NumPy at least as long as one kernel takes LLVM.
+_WORK_OF_FUSED = 2**17  # What it costs to start the NumPy calls in a fused op, at any size.
 _PASSES_OF_UPDATE = 4  # About how often NumPy goes over each array of an optimiser's formula.
-_LEAST_CALLS = 12
+_LEAST_CALLS, _MANY_CALLS = 12, 500
 _MOST_VARIANTS = 256  # Of one function. Past that, they are all forgotten.
 
 _UNKNOWN = sentinel("_UNKNOWN")  # The form of an argument that could change unseen.
@@ -86,6 +87,12 @@ def is_worth_counting(function: ArrayFunction, args: Sequence[Any], size: int) -
     return size >= LARGE
 
 
+def run_fused(function: ArrayFunction, args: Sequence[Any]) -> Array:
+    """`run` a function of so many NumPy calls that a kernel gains even on small arrays."""
+    _tally.work += _WORK_OF_FUSED
+    return run(function, args)
+
+
 def run(
     function: ArrayFunction, args: Sequence[Any], shape: Shape | None = None, updates: bool = False
 ) -> Array:
@@ -123,7 +130,7 @@ def run(
         # Where shapes keep changing, as in generating text, each must prove itself for longer.
         patience = 2 if done < _WORK_OF_COMPILING else 0.5
         recurs = variant.calls >= _LEAST_CALLS + patience * len(variants)
-        repays = done >= _WORK_BEFORE_KERNEL or function in _PRODUCTS
+        repays = done >= _WORK_BEFORE_KERNEL or function in _PRODUCTS or variant.calls >= _MANY_CALLS
         if recurs and repays and _tally.work >= _WORK_BEFORE_LLVM:
             variant.is_settled = True
             if compiler := with_llvm(".compiler.standalone"):
