@@ -101,17 +101,15 @@ class OpNode(Node):
 
     def __init__(self, op: Primitive, recipe: Recipe, args: Sequence[Any], result: Any) -> None:
         self.shape, self.dtype = result._array.shape, result._array.dtype
-        self.op, self.recipe, self.serial, self.frame = op, recipe, next_serial(), [*args, None]
+        self.op, self.recipe, self.serial = op, recipe, next_serial()
+        self.frame = [*args, None]
         for position, is_saved in recipe.edges:
             tensor = result if position == OUT else args[position]
             array, storage = tensor._array, tensor._storage
             self.frame[position] = edge = Edge()
             edge.parent, edge.storage, edge.version = tensor._node, storage, storage.version
-            edge.shape, edge.array, edge.saved = (
-                array.shape,
-                ref(array),
-                array if is_saved else None,
-            )
+            edge.shape, edge.array = array.shape, ref(array)
+            edge.saved = array if is_saved else None
 
     @property
     def inputs(self) -> list[Any]:
