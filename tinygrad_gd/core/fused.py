@@ -21,11 +21,20 @@ def apply_fused(op: Fused, *args: Any) -> list[Tensor]:
     else:
         arrays = [arg._array if isinstance(arg, Tensor) else arg for arg in args]
         result, *kept = map(wrap, map(np.asarray, QUIET.copy().run(results_of, op.whole, arrays)))
+    node = fused_node(op, args, result, kept)
+    return [result if node is None else wrap(result._array, node), *kept]
+
+
+def fused_node(
+    op: Fused, args: tuple[Any, ...], result: Tensor, kept: list[Tensor]
+) -> FusedNode | None:
+    """Return the result's node, if it needs a gradient."""
     needs_grad = [node_of(arg) is not None if isinstance(arg, Tensor) else None for arg in args]
-    if True in needs_grad and mode.grad_enabled:
-        node = FusedNode(op, op.recipe_for(*needs_grad), args, result)
-        node.kept, result = kept, wrap(result._array, node)
-    return [result, *kept]
+    if True not in needs_grad or not mode.grad_enabled:
+        return None
+    node = FusedNode(op, op.recipe_for(*needs_grad), args, result)
+    node.kept = kept
+    return node
 
 
 def results_of(function: ArrayFunction, values: list[Any]) -> tuple[Array, ...]:

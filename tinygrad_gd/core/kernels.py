@@ -130,7 +130,9 @@ def run(
         # Where shapes keep changing, as in generating text, each must prove itself for longer.
         patience = 2 if done < _WORK_OF_COMPILING else 0.5
         recurs = variant.calls >= _LEAST_CALLS + patience * len(variants)
-        repays = done >= _WORK_BEFORE_KERNEL or function in _PRODUCTS or variant.calls >= _MANY_CALLS
+        repays = (
+            done >= _WORK_BEFORE_KERNEL or function in _PRODUCTS or variant.calls >= _MANY_CALLS
+        )
         if recurs and repays and _tally.work >= _WORK_BEFORE_LLVM:
             variant.is_settled = True
             if compiler := with_llvm(".compiler.standalone"):

@@ -17,7 +17,7 @@ from ..ops import Array, Primitive
 from ..ops.checks import needs_arrays
 from . import batching
 from .forward import levels
-from .fused import FusedNode, apply_fused
+from .fused import FusedNode, apply_fused, fused_node
 from .modes import mode, observing, set_grad_enabled
 from .shadows import Transform, moved_in_graph, working_with
 from .storage import Storage
@@ -185,10 +185,7 @@ def apply_as_one(op: ops.Fused, *args: Any) -> Tensor:
     result, *kept = apply_fused(op, *args)
     if not isinstance(mode.tool, FirstSlice) or result._node is None:
         return result
-    needs_grad = [arg.requires_grad if isinstance(arg, Tensor) else None for arg in args]
-    node = FusedNode(op, op.recipe_for(*needs_grad), args, result)
-    node.kept = list(map(moved_in_graph, kept))
-    return moved_in_graph(result, node)
+    return moved_in_graph(result, fused_node(op, args, result, list(map(moved_in_graph, kept))))
 
 
 class BatchedRun:
