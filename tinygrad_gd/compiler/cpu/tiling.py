@@ -15,6 +15,7 @@ from ..passes.products import factors_of
 SHORT_STRIDES = (1, 2, 3)  # A vector with such gaps is loaded whole, and then shuffled.
 TURN = 4  # So many adjacent elements are loaded together, to be transposed in registers.
 _MOST_TURNED_EFFORT = 96  # Of a tile. The formula is written out for each of those elements.
+_SHORT_RUN, _LEAST_UNCACHED_TERMS = 5, 128  # As in a convolution over many channels that lie apart.
 _LATENCY = 8  # Additions that must be in flight to keep two pipelines of four cycles busy.
 
 
@@ -158,25 +159,26 @@ def _sides(pieces: int) -> list[int]:
     return [n for n in range(1, min(pieces, 8) + 1) if n == -(-pieces // -(-pieces // n))]
 
 
-def _from_outer_cache(factor: Load, tiling: Tiling) -> tuple[int, list[bool]]:
+def _from_outer_cache(factor: Load, tiling: Tiling, extent: Shape) -> tuple[int, list[bool]]:
     """Return what more it costs to load a factor, and along which axes of a tile that recurs.
 
     A vector brings many bytes, and an odd one needs a mask. A repeated element brings a whole line,
-    if each term of the sum is in another.
+    if the sum leaves each line after a few terms.
     """
     strides = factor.at.strides
     if factor.moves(tiling.axis):
         return 1 + (tiling.lanes.bit_count() > 1), [factor.moves(a) for a in range(len(strides))]
     apart = [abs(stride) * factor.dtype.itemsize >= ALIGNMENT for stride in strides]
-    return int(apart[-1]), apart
+    in_short_runs = extent[-1] <= _SHORT_RUN and math.prod(extent) >= _LEAST_UNCACHED_TERMS
+    return int(any(apart[-len(extent) :]) if in_short_runs else apart[-1]), apart
 
 
 def _cost(tiling: Tiling, kernel: Kernel, reads: list[Load], arithmetic: int) -> float:
     sizes, total = kernel.shape + kernel.extent, 0.0
     moves = [[load.moves(axis) for axis in range(len(sizes))] for load in reads]
     each = [_loading(load, tiling.axis, tiling.lanes) for load in reads]
-    if factors_of(kernel) and 0 <= tiling.axis < len(kernel.shape):
-        for extra, along in (_from_outer_cache(load, tiling) for load in reads):
+    if factors_of(kernel) and kernel.extent and 0 <= tiling.axis < len(kernel.shape):
+        for extra, along in (_from_outer_cache(load, tiling, kernel.extent) for load in reads):
             each.append(extra)
             moves.append(along)
     for blocks in itertools.product(*(tiling.blocks(a, n) for a, n in enumerate(sizes))):
