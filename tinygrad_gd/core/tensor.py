@@ -286,7 +286,7 @@ def _owned(grads: dict[Node, Array]) -> dict[Node, Tensor]:
     for node, grad in grads.items():
         is_own = grad.base is None and grad.ndim and grad.flags.carray and id(grad) not in taken
         taken.add(id(grad))
-        grads[node] = wrap(grad if is_own else np.array(grad, order="C"))
+        grads[node] = wrap(grad if is_own else mode.tool.derive(ops.clone.forward, [grad]))
     return grads
 
 
