@@ -63,3 +63,17 @@ def test_layouts_agree_with_numpy(data):
             return
         layout, array = layout.viewed(array.shape, view, argument), result
         assert layout == (array.flat[0], element_strides(array))
+
+
+@pytest.mark.parametrize("length", [512, 513, 529, 536, 543])
+@pytest.mark.parametrize("dtype", [tg.float32, tg.float64])
+def test_long_formulas_on_long_rows_with_any_tail(length, dtype, backend):
+    def step(x):
+        y = (x[:, 1:] * 3).tanh()
+        return y, y > 0, x[:, ::2].exp().sum(), x[:, 1:].softmax(1), y.exp().amax(0)
+
+    compiled = tg.compile(step)
+    for _ in range(3):
+        x = tg.randn(3, length + 1, dtype=dtype)
+        tg.testing.assert_close(compiled(x), step(x))
+    assert compiled.backend == backend

@@ -131,6 +131,12 @@ def test_a_sum_kept_in_float64_takes_whole_vectors_of_float32():
     assert tiling.choose_tiling(kernel.simplified(), WIDE).lanes == 16
 
 
+@pytest.mark.parametrize(("length", "lanes"), [(64, 8), (600, 32)])
+def test_a_long_formula_works_on_several_vectors_at_once(length, lanes):
+    (kernel,) = planned(lambda x: x.tanh(), (length,), target=NARROW).tasks
+    assert tiling.choose_tiling(kernel, NARROW).lanes == lanes
+
+
 def test_a_transposition_loads_several_elements_at_once():
     (kernel,) = planned(lambda x: x.T + 1, (32, 32)).tasks
     assert tiling.choose_tiling(kernel, WIDE) == (1, 16, (16, 1), 0)

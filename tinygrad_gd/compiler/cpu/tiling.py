@@ -16,6 +16,7 @@ SHORT_STRIDES = (1, 2, 3)  # A vector with such gaps is loaded whole, and then s
 TURN = 4  # So many adjacent elements are loaded together, to be transposed in registers.
 _MOST_TURNED_EFFORT = 96  # Of a tile. The formula is written out for each of those elements.
 _SHORT_RUN, _LEAST_UNCACHED_TERMS = 5, 128  # As in a convolution over many channels that lie apart.
+_LONG_FORMULA, _LONG_ROW, _MOST_LANES = 25, 512, 32
 _LATENCY = 8  # Additions that must be in flight to keep two pipelines of four cycles busy.
 
 
@@ -84,6 +85,9 @@ def choose_tiling(kernel: Kernel, target: Target) -> Tiling:
     arithmetic, reads = effort(*kernel.hot) or 1, list(set(kernel.hot_loads))
     if tiling := _transposing(kernel, lanes, _MOST_TURNED_EFFORT // arithmetic):
         return tiling
+    if arithmetic >= _LONG_FORMULA and sizes[-1] >= _LONG_ROW:
+        # Each instruction waits for the one before. LLVM interleaves the parts of a wider vector.
+        lanes = min(4 * lanes, _MOST_LANES)
     registers //= 1 + arithmetic // 3
     colliding = [a for x in kernel.overlaps for a in range(len(kernel.shape)) if not x.moves(a)]
     # Only the most promising axes for vectors: those with the least loading for each element.
