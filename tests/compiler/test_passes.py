@@ -104,6 +104,12 @@ def test_a_strided_transposed_convolution_stores_whole_vectors():
     assert (kernel.shape[-1], kernel.stores[-1][0].at.strides[-1]) == (16, 1)
 
 
+def test_a_transposed_convolution_with_few_channels_is_cut_between_examples():
+    plan = planned(F.conv_transpose2d, (64, 16, 8, 8), (16, 8, 5, 5), target=NARROW)
+    (task,) = products(plan)
+    assert task.chunks > 1 and task.kernels[0].shape[task.depth] == 8  # All channels, for a tile.
+
+
 def test_convolutions_keep_their_channels_last_between_layers():
     def layers(x, w):
         return F.conv2d(F.conv2d(x, w).relu(), w).sum()

@@ -122,10 +122,12 @@ def _cheapest_cut(kernel: Kernel, chunk: ChunkSize, count: int, is_first: bool) 
     rank, accesses, factors = len(kernel.shape), set(kernel.hot_loads), factors_of(kernel)
     largest = max(kernel.hot_loads, key=lambda load: load.footprint(sizes), default=None)
     large = factors or [x for x in accesses if 8 * x.footprint(sizes) > math.prod(sizes)]
+    # Windows that are added up can be cut along few axes, so their rows may be shorter.
+    row = _LINE if kernel.window_axes else 4 * _LINE
     options = []
     for axis, n in enumerate(sizes):
         adjacent = any(load.at.strides[axis] == 1 for load in large)
-        least = 4 * _LINE if adjacent or (axis >= rank and math.prod(sizes[rank:]) == n) else 1
+        least = row if adjacent or (axis >= rank and math.prod(sizes[rank:]) == n) else 1
         if factors and axis < rank and not all(x.moves(axis) for x in factors):
             tiled = (a for a in range(rank) if a == axis or a not in kernel.window_axes)
             alike = (a for a in tiled if all(x.moves(a) == x.moves(axis) for x in factors))
@@ -133,7 +135,7 @@ def _cheapest_cut(kernel: Kernel, chunk: ChunkSize, count: int, is_first: bool) 
         parts = min(count, n if is_first else n // least)
         if parts < 2 or axis in chunk or not kernel.can_cut(axis):
             continue
-        length = _chunk_length(n, parts, _LINE if adjacent and n >= 4 * _LINE * parts else 1)
+        length = _chunk_length(n, parts, _LINE if adjacent and n >= row * parts else 1)
         share = length / n
         touched = sum(x.footprint(sizes) * (share if x.moves(axis) else 1) for x in accesses)
         # Partial sums must also be written, then read.
