@@ -189,7 +189,7 @@ def _linear(call: BatchedOp) -> Tensor:
     x, weight, bias = call.args
     if not any(call.is_mapped[1:]) and (bias is None or bias._array.ndim < 2):
         return apply(call.op, x, weight, bias)  # The layer's own batch grows.
-    rows = x.unsqueeze(-2).flatten(int(call.is_mapped[0]), -2)
+    rows = x.unsqueeze(-2) if len(call.shape) == 2 else x.flatten(int(call.is_mapped[0]), -2)
     product: Tensor = ops.product(rows, weight.mT)
     return _reshaped(product if bias is None else product + call.aligned(2, 3), call.shape)
 

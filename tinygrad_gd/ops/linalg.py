@@ -76,7 +76,7 @@ def linear(x: Array, weight: Array, bias: Array) -> Array:
 
 @linear.gradient("x")
 def linear_backward_x(grad: Array, weight: Array) -> Array:
-    return matmul(grad, weight) if grad.ndim == 2 else product(grad, weight)
+    return matmul(grad, weight) if grad.ndim == 2 else linear(grad, weight.T, None)
 
 
 @linear.gradient("weight")
