@@ -156,6 +156,14 @@ def test_numbers_that_compare_equal_get_kernels_of_their_own(at_once):
         assert np.signbit((x * zero).numpy()).tolist() == [np.signbit(zero)] * 8
 
 
+def test_a_numpy_scalar_and_a_0d_array_can_share_a_kernel(at_once):
+    x = np.arange(40, dtype=np.float32)
+    kernels.expect_long_run()
+    for factor in np.array(2, np.float32), np.array(3, np.float32), np.float32(5):
+        assert kernels.run(ops.mul, [x, factor]).tolist() == (x * factor).tolist()
+    assert at_once == ["mul"]
+
+
 def test_results_do_not_share_memory(at_once):
     results = [tg.full((50,), float(i)).exp().log() for i in range(4)]
     np.testing.assert_allclose([x[0].item() for x in results], range(4), atol=1e-6)

@@ -125,7 +125,8 @@ class Standalone:
         self._code = native.MachineCode(plan)
         self._results = [(x.shape, x.dtype, None, 0, x.strides) for x in likes]
         self._numbers = [x.number + len(args) * (x.kind == "result") for x in plan.sources]
-        self._scalars = [i for i, x in enumerate(args) if isinstance(x, float | np.generic)]
+        # Where a 0-d array stands now, a later call may have a NumPy scalar, which has no address.
+        self._scalars = [n for n in self._numbers if n < len(args) and not np.ndim(args[n])]
 
     def __call__(self, args: Sequence[Any]) -> Array:
         if self._written and not self._can_write(args):
