@@ -104,6 +104,6 @@ def _dispose(engine: Any, context: Any) -> None:
 
 
 def address(array: NDArray[Any]) -> int:
-    """Return `array.ctypes.data` ten times as fast: NumPy's C interface puts it first."""
+    """Return `array.ctypes.data` several times as fast: NumPy's C interface puts it first."""
     data: int = _FIRST_FIELDS[id(array) // _WORD_BYTES]
     return data

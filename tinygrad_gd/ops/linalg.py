@@ -53,8 +53,7 @@ def product(a: Array, b: Array) -> Array:
     if len(left) == 1:
         return reshape(matmul(reshape(a, (1, *left)), b), (*right[:-2], right[-1]))
     if len(left) > 2 and len(right) == 2:  # One tall product is faster than many short ones.
-        tall = reshape(a, (math.prod(left[:-1]), left[-1]))
-        return reshape(matmul(tall, b), (*left[:-1], right[1]))
+        return reshape(matmul(_rows(a), b), (*left[:-1], right[1]))
     return matmul(a, b)
 
 

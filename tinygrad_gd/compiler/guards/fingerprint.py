@@ -70,17 +70,17 @@ class Fingerprint:
     def _expect(self, expression: str, value: object) -> None:
         self._tests[f"{expression} is {self._name(value)}"] = None
 
+    def _entry(self, space: dict[Any, Any], key: Any) -> str:
+        holder, name = self._name(space), self._name(key)
+        is_plain = type(space) is dict and key in space
+        return f"{holder}[{name}]" if is_plain else f"get({holder}, {name}, ABSENT)"
+
     def watch_entry(self, space: dict[Any, Any], key: Any) -> None:
-        value, holder, name = dict.get(space, key, ABSENT), self._name(space), self._name(key)
-        is_plain = type(space) is dict and value is not ABSENT
-        entry = f"{holder}[{name}]" if is_plain else f"get({holder}, {name}, ABSENT)"
-        self._expect(entry, value)
+        self._expect(self._entry(space, key), dict.get(space, key, ABSENT))
 
     def watch_setting(self, space: dict[str, Any], key: str, values: list[Any], place: int) -> None:
         """Watch an entry that may vary, against what a list will hold at the time."""
-        holder, name = self._name(space), self._name(key)
-        entry = f"{holder}[{name}]" if type(space) is dict else f"get({holder}, {name})"
-        self._settings.append(f"{entry} is {self._name(values)}[{place}]")
+        self._settings.append(f"{self._entry(space, key)} is {self._name(values)}[{place}]")
 
     def watch_attributes(self, thing: object, *names: str) -> None:
         """Watch some fields of a function, a cell or one of our own objects."""
@@ -134,7 +134,7 @@ class Fingerprint:
         self._name([pin(x) if issubclass(type(x), _COUNTED) else x for x in now])
 
     def take(self) -> Callable[[], str]:
-        # With like tests side by side, the processor can foresee the interpreter's jumps.
+        # They run a little sooner with like tests side by side.
         tests = sorted(self._tests, key=lambda test: re.sub(r"\d+", "", test))
         conditions = (" and ".join(some) or "True" for some in (tests, self._settings))
         own = _compiled(", ".join(self._scope), *conditions).replace()  # Each copy is tuned apart.

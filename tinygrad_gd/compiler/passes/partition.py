@@ -123,13 +123,14 @@ def _cheapest_cut(kernel: Kernel, chunk: ChunkSize, count: int, is_first: bool) 
     largest = max(kernel.hot_loads, key=lambda load: load.footprint(sizes), default=None)
     large = factors or [x for x in accesses if 8 * x.footprint(sizes) > math.prod(sizes)]
     # Windows that are added up can be cut along few axes, so their rows may be shorter.
-    row = _LINE if kernel.window_axes else 4 * _LINE
+    windows = kernel.window_axes
+    row = _LINE if windows else 4 * _LINE
     options = []
     for axis, n in enumerate(sizes):
         adjacent = any(load.at.strides[axis] == 1 for load in large)
         least = row if adjacent or (axis >= rank and math.prod(sizes[rank:]) == n) else 1
         if factors and axis < rank and not all(x.moves(axis) for x in factors):
-            tiled = (a for a in range(rank) if a == axis or a not in kernel.window_axes)
+            tiled = (a for a in range(rank) if a == axis or a not in windows)
             alike = (a for a in tiled if all(x.moves(a) == x.moves(axis) for x in factors))
             least = max(least, -(-_LEAST_ROWS * n // math.prod(sizes[a] for a in alike)))
         parts = min(count, n if is_first else n // least)
