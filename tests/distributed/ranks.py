@@ -67,7 +67,7 @@ def training(backend):
     else:
         for done in 0, 2:  # The second call goes on with the epochs where the first one stopped.
             options = {"epochs": 2, "validation": loader, "compile": backend != "eager"}
-            history = tg.fit(model, MSE, optimizer, loader, **options)
+            history = tg.fit(model, MSE, optimizer, loader, progress=False, **options)
             assert history.backend == backend, history.reason
             per_epoch = np.reshape(expected, (4, -1))[done : done + 2]
             np.testing.assert_allclose(history.batch_losses, per_epoch.ravel(), rtol=1e-4)
@@ -88,7 +88,7 @@ def early_stopping():
         shares = DataLoader(Subset(held_out, np.array_split(range(17), ranks)[number]), 4)
         options = {"metrics": {"mae": nn.L1Loss()}, "patience": 2, "max_grad_norm": 0.5}
         options |= {"epochs": 50, "validation": shares, "callback": callback}
-        return tg.fit(model, MSE, sgd(model), loader, **options)
+        return tg.fit(model, MSE, sgd(model), loader, progress=False, **options)
 
     expected = run(alone := network(0), 1, 0)
     history = run(model := DistributedDataParallel(network(rank)), size, rank)
