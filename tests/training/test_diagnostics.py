@@ -1,6 +1,8 @@
 """The largest stable step, the noise scale and the race between batch sizes."""
 
+import itertools
 import re
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ from tinygrad_gd.__main__ import half_squared_error, reference_problem
 from tinygrad_gd.training import (
     BatchSizeComparison,
     NonFiniteLossError,
+    batch_sizes,
     compare_batch_sizes,
     gradient_noise_scale,
     max_stable_lr,
@@ -137,7 +140,12 @@ def test_noise_scale_covers_only_the_rows_that_the_sampler_visits():
     assert gradient_noise_scale(model, MSE, loader) == pytest.approx(exact)
 
 
-def test_comparison_has_a_row_for_each_size_and_recommends_one_that_converged(tmp_path):
+def test_comparison_has_a_row_for_each_size_and_recommends_one_that_converged(
+    tmp_path, monkeypatch
+):
+    # The clock decides where the few readings fall, and so how much noise they happen to show.
+    clock = SimpleNamespace(perf_counter=itertools.count(0, 0.001).__next__)
+    monkeypatch.setattr(batch_sizes, "time", clock)
     X, y = reference_problem()
     model, loader = linear(X, y, 10)
     result = compare_batch_sizes(model, MSE, loader, seconds=0.02)
@@ -172,6 +180,14 @@ def test_sizes_that_a_clock_cannot_tell_apart_are_said_to_tie(paces, advice, rec
     trials = [Trial(8**i, 0.1, steps, steps * x, 0.5**steps) for i, x in enumerate(paces)]
     result = BatchSizeComparison(trials, target=0.01)
     assert advice in str(result) and result.recommended == recommended
+
+
+def test_a_size_that_only_dips_below_the_target_is_not_recommended():
+    steps = np.arange(30)
+    lucky = Trial(8, 0.1, steps, steps / 10, np.where((steps > 0) & (steps < 6), 0.0, 1.0))
+    steady = Trial(64, 0.1, steps, steps, 0.5**steps)
+    result = BatchSizeComparison([lucky, steady], target=0.01)
+    assert result.tied == [64] and lucky.steps_to(result.target) == np.inf
 
 
 def test_comparison_finds_a_step_that_works_where_half_the_local_limit_does_not():

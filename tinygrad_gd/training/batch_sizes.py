@@ -61,7 +61,8 @@ class Trial(NamedTuple):
         """Return the steps to reach the target and hold it, or infinity. No clock is involved."""
         held = np.lib.stride_tricks.sliding_window_view(self.losses, _WINDOW).mean(axis=1)
         reached = (held <= target) & (self.losses[: len(held)] <= target)
-        return float(self.steps[reached.argmax()]) if reached.any() else math.inf
+        stays = reached.any() and self.final_loss <= target  # A noisy run can dip below by luck.
+        return float(self.steps[reached.argmax()]) if stays else math.inf
 
     def seconds_to(self, target: float) -> float:
         """Return the time for those steps at the best pace, which is the steadiest to measure."""
