@@ -248,8 +248,10 @@ _FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.concatenate: _concatenate,
     np.stack: lambda parts, axis=0: _concatenate([np.expand_dims(x, axis) for x in parts], axis),  # type: ignore[misc]
     np.sum: _over_everything(np.add),
-    **dict.fromkeys((np.max, np.amax), _over_everything(np.maximum)),
-    **dict.fromkeys((np.min, np.amin), _over_everything(np.minimum)),
+    np.max: _over_everything(np.maximum),
+    np.amax: _over_everything(np.maximum),
+    np.min: _over_everything(np.minimum),
+    np.amin: _over_everything(np.minimum),
     np.any: _over_everything(np.maximum, bool),
     np.all: _over_everything(np.minimum, bool),
     np.mean: _mean,
