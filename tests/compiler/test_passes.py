@@ -127,6 +127,14 @@ def test_a_weights_gradient_reads_each_channel_along_its_rows():
     assert sorted(load.at.strides[-1] for load in task.kernels[0].hot_loads) == [1, 16]
 
 
+def test_a_narrow_product_is_not_finished_lane_by_lane():
+    def update(grad, x, old):
+        return grad.T @ x + old
+
+    plan = planned(update, (128, 784), (128, 400), (784, 400))
+    assert "insertelement" not in codegen.write_module(Plan(products(plan), []), WIDE)
+
+
 def test_a_row_of_seven_does_not_become_a_masked_vector():
     plan = planned(F.conv2d, (8, 512, 9, 9), (512, 512, 3, 3), target=NARROW)
     assert "masked.load.v8f32" not in codegen.write_module(Plan(products(plan), []), NARROW)

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...common.machine import Target
 from ...ops import Shape
-from ..passes.formulas import Apply, Load, effort, parts
+from ..passes.formulas import Apply, Load, effort, loads, parts
 from ..passes.plan import ALIGNMENT, Kernel
 from ..passes.products import factors_of
 
@@ -195,6 +195,7 @@ def _cost(tiling: Tiling, kernel: Kernel, reads: list[Load], arithmetic: int) ->
         outputs, finishing = math.prod(kernel.shape), 1 + effort(*(x for _, x in kernel.stores))
         if tiling.axis >= len(kernel.shape):
             return total + outputs * (1 + finishing + 2 * math.log2(tiling.lanes))
-        storing = _loading(kernel.stores[-1][0], tiling.axis, tiling.lanes)
+        accesses = set(loads(*itertools.chain(*kernel.stores)))  # Any may go lane by lane.
+        storing = sum(_loading(x, tiling.axis, tiling.lanes) for x in accesses)
         total += outputs / tiling.lanes * (finishing + 2 * storing)
     return total
