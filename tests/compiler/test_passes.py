@@ -17,8 +17,8 @@ from tinygrad_gd.core.tensor import array_of
 from tinygrad_gd.nn import functional as F
 
 pytest.importorskip("llvmlite")
-from tinygrad_gd.common.machine import Target
-from tinygrad_gd.compiler.cpu import codegen, prefetch, tiling
+from tinygrad_gd.common.machine import Target, host
+from tinygrad_gd.compiler.cpu import codegen, prefetch, tables, tiling
 
 WIDE, NARROW = Target("any", "", 64, 32), Target("any", "", 32, 16)
 
@@ -33,6 +33,10 @@ def traced(function, *shapes, tables=None):
 def planned(function, *shapes, tables=None, target=WIDE):
     program = traced(function, *shapes, tables=tables)
     return schedule(program, CodeGenerator(codegen.generates, target))
+
+
+def code_of(plan, target):
+    return tables.write_routines(list(tables.Tables(plan).routines), target)
 
 
 def products(plan):
@@ -132,12 +136,12 @@ def test_a_narrow_product_is_not_finished_lane_by_lane():
         return grad.T @ x + old
 
     plan = planned(update, (128, 784), (128, 400), (784, 400))
-    assert "insertelement" not in codegen.write_module(Plan(products(plan), []), WIDE)
+    assert "insertelement" not in code_of(Plan(products(plan), []), WIDE)
 
 
 def test_a_row_of_seven_does_not_become_a_masked_vector():
     plan = planned(F.conv2d, (8, 512, 9, 9), (512, 512, 3, 3), target=NARROW)
-    assert "masked.load.v8f32" not in codegen.write_module(Plan(products(plan), []), NARROW)
+    assert "masked.load.v8f32" not in code_of(Plan(products(plan), []), NARROW)
 
 
 def test_a_sum_kept_in_float64_takes_whole_vectors_of_float32():
@@ -162,7 +166,7 @@ def test_rows_of_a_large_table_are_fetched_ahead(height, rows):
     plan = planned(lambda x: x @ w, (64, 128), tables=[table])
     at_start, spread = prefetch.plan_fetches(plan)
     assert sum(x.fetch.rows * task.chunks for task, x in spread.items()) == rows and not at_start
-    assert ("call void @llvm.prefetch" in codegen.write_module(plan, WIDE)) == bool(rows)
+    assert ("call void @llvm.prefetch" in code_of(plan, WIDE)) == bool(rows)
 
 
 def test_further_layers_of_one_kind_add_no_code():
@@ -172,10 +176,32 @@ def test_further_layers_of_one_kind_add_no_code():
                 x = (x @ w).tanh()
             return x
 
-        text = codegen.write_module(planned(chain, (8, 8), (8, 8)), WIDE)
-        return [line for line in text.splitlines() if not line.startswith("@table")]
+        plan = planned(chain, (8, 8), (8, 8))
+        return codegen.write_module(plan, WIDE) + code_of(plan, WIDE)
 
     assert len(functions(20)) == len(functions(200))
+
+
+def test_another_batch_size_compiles_only_the_chunks_that_are_new(monkeypatch):
+    step, w = tg.compile(lambda x, w: F.conv2d(x, w)), tg.randn(16, 16, 3, 3)
+    for _ in range(3):
+        step(tg.randn(32, 16, 34, 34), w)
+    monkeypatch.setattr(tables, "compile_symbols", None)
+    for _ in range(3):
+        x = tg.randn(31, 16, 34, 34)
+        tg.testing.assert_close(step(x, w), F.conv2d(x, w), atol=1e-4, rtol=0)
+    assert step.backend == "native"
+
+
+def test_machine_code_is_freed_with_the_last_plan_that_uses_it():
+    first, second = (tables.Tables(planned(tg.expm1, (70_001,))) for _ in range(2))
+    first.link(host())
+    second.link(host())
+    keys = [(routine, host()) for routine in first.routines]
+    del first
+    assert all(key in tables._compiled for key in keys)
+    del second
+    assert not any(key in tables._compiled for key in keys)
 
 
 def test_a_large_result_needs_no_copy():

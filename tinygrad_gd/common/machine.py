@@ -7,6 +7,7 @@ import signal
 import threading
 import weakref
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
@@ -67,11 +68,31 @@ def host() -> Target:
     return Target(llvm.get_host_cpu_name(), features.flatten(), width, registers)
 
 
-@_signals_held()
+@dataclass
+class Symbol:
+    """A compiled function, whose code lives at least as long as this does."""
+
+    address: int
+    owner: object
+
+
+class _Owner:
+    """When this dies, a module's code is freed."""
+
+
 def compile_text(
     text: str, target: Target, *signature: Any, optimise: bool = True, calls_python: bool = False
 ) -> Any:
     """Return the function `run` of an LLVM module. Its code lives as long as it does."""
+    (symbol,) = compile_symbols(text, target, ["run"], optimise)
+    prototype = ctypes.PYFUNCTYPE if calls_python else ctypes.CFUNCTYPE
+    function: Any = prototype(*signature)(symbol.address)
+    function.symbol = symbol
+    return function
+
+
+@_signals_held()
+def compile_symbols(text: str, target: Target, names: list[str], optimise: bool) -> list[Symbol]:
     machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
         target.name, target.features, opt=2 if optimise else 1, jit=True
     )
@@ -91,10 +112,9 @@ def compile_text(
     passes.run(module, builder)
     engine = llvm.create_mcjit_compiler(module, machine)
     engine.finalize_object()
-    prototype = ctypes.PYFUNCTYPE if calls_python else ctypes.CFUNCTYPE
-    function = prototype(*signature)(engine.get_function_address("run"))
-    weakref.finalize(function, _dispose, engine, context).atexit = False
-    return function
+    owner = _Owner()
+    weakref.finalize(owner, _dispose, engine, context).atexit = False
+    return [Symbol(engine.get_function_address(name), owner) for name in names]
 
 
 def _dispose(engine: Any, context: Any) -> None:

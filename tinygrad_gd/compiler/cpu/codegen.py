@@ -5,21 +5,21 @@ import itertools
 import math
 import platform
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from ... import ops
 from ...common.machine import INTEGER, POINTER, Target
-from ...ops import Primitive, Shape
-from ..passes.formulas import Buffer, Literal, Load, loads, replace_loads
-from ..passes.layout import Layout
-from ..passes.plan import Call, Check, Kernel, Parallel, Plan, Task, kernels_of
-from ..tracing.program import REDUCTIONS, Source, Value
+from ...ops import Primitive
+from ..passes.formulas import Buffer, Literal, Load, loads
+from ..passes.plan import Call, Check, Kernel, Plan, kernels_of
+from ..tracing.program import REDUCTIONS, Value
 from .elementary import FUNCTIONS
-from .kernels import Routine, write_kernel
-from .llvm import C_FUNCTIONS, Builder, Vector, can_emit, element_type
-from .prefetch import LINES_IN_FLIGHT, Fetch, plan_fetches
+from .kernels import write_kernel
+from .llvm import C_FUNCTIONS, Builder, Module, Vector, can_emit, element_type
+from .prefetch import LINES_IN_FLIGHT, plan_fetches
+from .routines import Routine, use_of
+from .tables import TASK_WORDS
 
 # Generated products keep up with BLAS, unless that has Apple's matrix unit, which they cannot use.
 _HAS_MATRIX_UNIT = (platform.system(), platform.machine()) == ("Darwin", "arm64")
@@ -41,6 +41,7 @@ class Request(ctypes.Structure):
         ("losses", POINTER),  # Takes each step's first result.
         ("calls", POINTER),  # A Python function for each of the plan's calls.
         ("runner", POINTER),  # From threads.py.
+        ("tasks", POINTER),  # From tables.py.
         ("completed", POINTER),  # Takes the number of whole steps.
     )
 
@@ -112,33 +113,19 @@ def write_module(plan: Plan, target: Target) -> str:
     It is entered with the GIL, and lets go of it except around the plan's calls. If one of those
     raises, or a check fails, it stops.
 
-    Unless the plan is one piece, its tasks are rows of tables, for `runner` from threads.py. So
-    only a new kind of kernel costs code, and not each further layer of the same kind.
+    Unless the plan is one piece, it leaves the kernels to `runner`, and many plans share this text.
     """
-    return _Module(plan, target).text()
+    return _Driver(plan, target).text()
 
 
-class _Module:
+class _Driver:
     def __init__(self, plan: Plan, target: Target) -> None:
         self.plan, self.target = plan, target
-        self.declarations: dict[str, None] = {}
-        self.functions: list[str] = []
+        calling = [_PYTHON] if plan.calls else []  # Each function costs LLVM a millisecond.
+        self.module = Module(target.vector_bytes, _GIL, *calling)
         self.routines: dict[Routine, str] = {}
-        self.jobs: dict[tuple[str, ...], str] = {}
-        self.stand_ins: dict[tuple[Any, ...], Buffer] = {}
-        self.numbers = {source: i + 1 for i, source in enumerate(plan.sources)}
         self.at_start, self.fetches = plan_fetches(plan)
         self.is_one_piece = is_one_piece(plan)
-
-    def _define(self, header: str, code: Builder, end: str, attributes: str = "") -> None:
-        self.declarations |= code.declarations
-        self.functions += [
-            f"define {header} #0 {attributes} {{",
-            *code.locals,
-            *code.lines,
-            end,
-            "}",
-        ]
 
     def text(self) -> str:
         code = Builder()
@@ -149,19 +136,20 @@ class _Module:
             if x.source is None and x.nbytes <= _LARGEST_LOCAL and x not in shared
         }
         # LLVM keeps small parameters in registers from step to step only if they are `noalias`.
-        numbers = range(len(self.numbers) + 1) if self.is_one_piece else ()
+        numbers = range(len(self.plan.sources) + 1) if self.is_one_piece else ()
         base: Callable[[int], str] = "%p{}".format if numbers else lambda i: _pointer(code, i)
 
         def start(buffer: Buffer, offset: int) -> str:
             if buffer in on_stack:
                 return code.offset("i8", on_stack[buffer], offset * buffer.dtype.itemsize)
-            number, distance = self._place(buffer, offset)
+            number, distance = self.plan.place(buffer, offset)
             return code.offset("i8", base(number), distance)
 
         code.loop("%count", lambda step, _: self._write_step(code, start, step))
         rest, own = _PARAMETERS, "".join(f"ptr noalias %p{i}, " for i in numbers)
         how = "noinline optnone" if len(self.plan.calls) > _MOST_OPTIMISED else "noinline"
-        self._define(f"internal i64 @steps({own}{rest}, ptr %thread)", code, "ret i64 %count", how)
+        header = f"internal i64 @steps({own}{rest}, ptr %thread)"
+        self.module.define(header, code, "ret i64 %count", how)
         code = Builder()
         for number, (name, kind) in enumerate(_FIELDS.items()):
             code.do(f"%{name} = load {kind}, ptr {code.offset('i64', '%request', number)}")
@@ -170,23 +158,8 @@ class _Module:
         completed = code.let(f"call i64 @steps({given}{rest}, ptr {thread})")
         code.do(f"store i64 {completed}, ptr %completed")
         code.do(f"call void @PyEval_RestoreThread(ptr {thread})")
-        self._define(f"void @run(ptr %request, {_TEAM})", code, "ret void")
-        width = 8 * self.target.vector_bytes
-        attributes = f'attributes #0 = {{ nounwind "min-legal-vector-width"="{width}" }}'
-        calling = [_PYTHON] if self.plan.calls else []  # Each function costs LLVM a millisecond.
-        return "\n".join([_GIL, *calling, *self.declarations, attributes, *self.functions])
-
-    def _place(self, buffer: Buffer, offset: int) -> tuple[int, int]:
-        """Return which of the pointers an element is reached from, and at how many bytes."""
-        distance = offset * buffer.dtype.itemsize
-        if buffer.source is None:
-            return 0, buffer.arena_offset + distance
-        return self.numbers[buffer.source], distance
-
-    def _constant(self, kind: str, items: list[str]) -> str:
-        name, listed = f"@table{len(self.functions)}", ", ".join(f"{kind} {x}" for x in items)
-        self.functions.append(f"{name} = internal constant [{len(items)} x {kind}] [{listed}]")
-        return name
+        self.module.define(f"void @run(ptr %request, {_TEAM})", code)
+        return self.module.text()
 
     def _write_step(self, code: Builder, start: Callable[[Buffer, int], str], step: str) -> None:
         plan = self.plan
@@ -203,134 +176,52 @@ class _Module:
             return code.load(start(load.buffer, load.at.offset), load.dtype, 1)
 
         calls = itertools.count()
-        for are_kernels, group in itertools.groupby(plan.tasks, lambda x: bool(kernels_of(x))):
-            tasks = list(group)
-            if are_kernels and not self.is_one_piece:
-                entries = list(map(self._entry, tasks))
-                table = f"ptr {self._constant('{ptr, ptr, i64}', entries)}, i64 {len(entries)}"
-                rest = f"ptr %pointers, ptr {order}, ptr {later}, ptr %slots, i64 %threads"
-                code.do(f"call void %runner({table}, {rest})")
-                code.forget_loads()
-                continue
-            for task in tasks:
-                if isinstance(task, Kernel):
-                    self._call_kernel(
-                        code, task, [], start, order, self._fetch(code, task, start, later)
-                    )
-                elif isinstance(task, Call):
-                    place = code.offset("ptr", "%calls", next(calls))
-                    code.leave_unless(code.let(f"call i1 @python(ptr {place}, ptr %thread)"), step)
-                elif isinstance(task, Check) and isinstance(task.holds, Literal):
-                    code.leave_unless(str(task.holds.bits[0]), step)
-                elif isinstance(task, Check) and isinstance(task.holds, Load):
-                    code.leave_unless(code.lane(scalar(task.holds), 0), step)
-                code.forget_loads()
-        for result in loads(*(result.expr for result in plan.results[:1])):
-            loss = code.cast(scalar(result), np.dtype(np.float64))
-            code.store(code.offset("double", "%losses", step), loss)
-
-    def _entry(self, task: Task) -> str:
-        """Return a task's row of a table: a function of one chunk, its operands, and a count."""
-        code, depth = Builder(), task.depth if isinstance(task, Parallel) else 0
-        places: list[int] = []
-
-        def start(buffer: Buffer, offset: int) -> str:
-            places.extend(self._place(buffer, offset))
-            number, distance = (
-                code.let(f"load i64, ptr {code.offset('i64', '%operands', len(places) - back)}")
-                for back in (2, 1)
-            )
-            return code.offset("i8", _pointer(code, number), distance)
-
-        fetch, first = self._fetch(code, task, start, "%later", "%chunk"), 0
-        for kernel in kernels_of(task):
-            count, rest = math.prod(kernel.shape[:depth]), code.let(f"sub i64 %chunk, {first}")
-            with code.returning_if(code.let(f"icmp ult i64 {rest}, {count}")):
-                indices = []
-                for n in reversed(kernel.shape[:depth]):
-                    indices.append(code.let(f"urem i64 {rest}, {n}"))
-                    rest = code.let(f"udiv i64 {rest}, {n}")
-                self._call_kernel(code, kernel, indices[::-1], start, "%order", fetch)
-            first += count
-        if (text := tuple(code.lines)) not in self.jobs:
-            self.jobs[text] = name = f"@job{len(self.jobs)}"
-            parameters = "ptr %operands, ptr %pointers, ptr %order, ptr %later, i64 %chunk"
-            self._define(f"internal void {name}({parameters})", code, "ret void")
-        operands = self._constant("i64", list(map(str, places)))
-        return f"{{ptr {self.jobs[text]}, ptr {operands}, i64 {first}}}"
-
-    def _fetch(
-        self,
-        code: Builder,
-        task: Task,
-        start: Callable[[Buffer, int], str],
-        later: str,
-        chunk: str = "0",
-    ) -> tuple[Fetch, str, str] | None:
-        """Return what a chunk should fetch of the next batch, with the table and the rows."""
-        if (region := self.fetches.get(task)) is None:
-            return None
-        table, later = (
-            start(region.table, region.first_element),
-            code.offset("i64", later, region.first_row),
-        )
-        table = code.offset(
-            f"[{region.element_step * region.table.dtype.itemsize} x i8]", table, chunk
-        )
-        return region.fetch, table, code.offset(f"[{region.row_step} x i64]", later, chunk)
+        for number, task in enumerate(plan.tasks):
+            if isinstance(task, Call):
+                place = code.offset("ptr", "%calls", next(calls))
+                code.leave_unless(code.let(f"call i1 @python(ptr {place}, ptr %thread)"), step)
+            elif isinstance(task, Check) and isinstance(task.holds, Literal):
+                code.leave_unless(str(task.holds.bits[0]), step)
+            elif isinstance(task, Check) and isinstance(task.holds, Load):
+                code.leave_unless(code.lane(scalar(task.holds), 0), step)
+            elif isinstance(task, Kernel) and self.is_one_piece:
+                self._call_kernel(code, task, start, order, later)
+            elif not (number and kernels_of(plan.tasks[number - 1])):  # A run of kernels begins.
+                first = code.offset(f"[{TASK_WORDS} x i64]", "%tasks", number)
+                batches = f"ptr {order}, ptr {later}"
+                code.do(f"call void %runner(ptr {first}, ptr %pointers, {batches}, {_TEAM})")
+            code.forget_loads()
+        if plan.results and 0 not in plan.handed_over:
+            for result in loads(plan.results[0].expr):
+                loss = code.cast(scalar(result), np.dtype(np.float64))
+                code.store(code.offset("double", "%losses", step), loss)
 
     def _call_kernel(
         self,
         code: Builder,
         kernel: Kernel,
-        indices: list[str],
         start: Callable[[Buffer, int], str],
         order: str,
-        fetch: tuple[Fetch, str, str] | None,
+        later: str,
     ) -> None:
-        """Run a kernel at some indices of its first axes.
-
-        Kernels that differ only in where their operands start share one routine.
-        """
-        starts: dict[tuple[Buffer, int, Shape], Buffer] = {}
-        depth, rows = len(indices), [load.row for load in kernel.reads if load.row]
-        first_row = min((row.offset for row in rows), default=0)
-
-        def rename(load: Load) -> Load:
-            pitch = load.buffer.source.strides[:1] if load.row and load.buffer.source else ()
-            key = len(starts), load.dtype, pitch
-            if key not in self.stand_ins:
-                self.stand_ins[key] = Buffer(load.dtype, (), Source("", key[0], pitch))
-            row = load.row and Layout(load.row.offset - first_row, load.row.strides[depth:])
-            place = load.buffer, load.at.offset, load.at.strides[:depth]
-            buffer = starts.setdefault(place, self.stand_ins[key])
-            return Load(buffer, Layout(0, load.at.strides[depth:]), row)
-
-        stores = tuple((rename(target), replace_loads(x, rename)) for target, x in kernel.stores)
-        reduction = kernel.reduction
-        reduction = reduction and reduction._replace(term=replace_loads(reduction.term, rename))
-        used = {place: x for place, x in starts.items() if place[0] not in self.plan.unstored}
-        inlined = self.is_one_piece and kernel.cost < 2000
-        shape, operands = kernel.shape[depth:], tuple(used.values())
-        routine = Routine(shape, stores, reduction, operands, fetch[0] if fetch else None, inlined)
+        use, region = use_of(kernel, 0, self.plan.unstored), self.fetches.get(kernel)
+        routine = use.routine._replace(fetch=region and region.fetch, inlined=kernel.cost < 2000)
         if (name := self.routines.get(routine)) is None:
             self.routines[routine] = name = f"@kernel{len(self.routines)}"
             parameters, body = write_kernel(routine, self.target)
-            how = "alwaysinline" if inlined else "noinline"
-            self._define(f"internal void {name}({parameters})", body, "ret void", how)
-
-        def advanced(pointer: str, size: int, strides: Shape) -> str:
-            for index, stride in zip(indices, strides):
-                pointer = code.offset("i8", pointer, code.let(f"mul i64 {index}, {stride * size}"))
-            return pointer
-
-        args = [advanced(start(x, at), x.dtype.itemsize, strides) for x, at, strides in used]
-        args.append(
-            advanced(code.offset("i64", order, first_row), 8, rows[0].strides if rows else ())
-        )
-        args += fetch[1:] if fetch else ()
-        code.do(f"call void {name}({', '.join(f'ptr {x}' for x in args)})")
+            how = "alwaysinline" if routine.inlined else "noinline"
+            self.module.define(f"internal void {name}({_pointers(parameters)})", body, how=how)
+        args = [start(x.buffer, x.at.offset) for x in use.operands]
+        args.append(code.offset("i64", order, use.rows.offset))
+        if region:
+            args.append(start(region.table, region.first_element))
+            args.append(code.offset("i64", later, region.first_row))
+        code.do(f"call void {name}({_pointers(args)})")
 
 
-def _pointer(code: Builder, number: int | str) -> str:
+def _pointers(names: list[str]) -> str:
+    return ", ".join(f"ptr {name}" for name in names)
+
+
+def _pointer(code: Builder, number: int) -> str:
     return code.let(f"load ptr, ptr {code.offset('ptr', '%pointers', number)}")

@@ -8,13 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...common.machine import Target
-from ...ops import Shape
-from ..passes.formulas import SHIFTED, Apply, Buffer, Expr, Literal, Load, Total, loads, parts
+from ..passes.formulas import SHIFTED, Apply, Expr, Literal, Load, Total, loads, parts
 from ..passes.layout import Layout
 from ..passes.plan import Kernel, Reduction
 from .elementary import FUNCTIONS, elementary
 from .llvm import Builder, Vector, constant, element_type
-from .prefetch import Fetch
+from .routines import Routine
 from .tiling import SHORT_STRIDES, TURN, Block, choose_tiling, loop_order
 
 
@@ -30,22 +29,11 @@ class Position(NamedTuple):
 Point = tuple[Position, ...]
 
 
-class Routine(NamedTuple):
-    """A kernel whose operands are parameters. A result that is not among them is not stored."""
-
-    shape: Shape
-    stores: tuple[tuple[Load, Expr], ...]
-    reduction: Reduction | None
-    operands: tuple[Buffer, ...]
-    fetch: Fetch | None
-    inlined: bool
-
-
-def write_kernel(routine: Routine, target: Target) -> tuple[str, Builder]:
-    """Return the parameters and the body of a function for the routine."""
+def write_kernel(routine: Routine, target: Target) -> tuple[list[str], Builder]:
+    """Return the names of a routine's parameters, which are all pointers, and its body."""
     writer = _Writer(routine, target)
     names = [*writer.pointers.values(), "%order", *(["%table", "%later"] if routine.fetch else [])]
-    return ", ".join(f"ptr {name}" for name in names), writer.code
+    return names, writer.code
 
 
 def _identity(combine: np.ufunc, dtype: np.dtype[Any]) -> Any:

@@ -1,9 +1,8 @@
 """Writing LLVM's intermediate representation as text: loops, vectors and NumPy's arithmetic."""
 
-import contextlib
 import itertools
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -163,17 +162,6 @@ class Builder:
         self.do(f"ret i64 {result}")
         self.begin(onward)
 
-    @contextlib.contextmanager
-    def returning_if(self, condition: str) -> Iterator[None]:
-        """Write a branch that ends the function."""
-        taken, onward, outer = self.fresh(), self.fresh(), self.known.copy()
-        self.do(f"br i1 {condition}, label %{taken}, label %{onward}")
-        self.begin(taken)
-        yield
-        self.do("ret void")
-        self.begin(onward)
-        self.known = outer
-
     def shuffle(self, a: Vector, lanes: Sequence[int], b: Vector | None = None) -> Vector:
         """Pick lanes from a, or beyond its length from b."""
         if list(lanes) == list(range(a.lanes)):
@@ -299,6 +287,22 @@ class Builder:
             how = "fcmp uno" if op is np.isnan else _instruction(op, x.dtype)
             text = f"{how} {x}, {y.name}"
         return Vector(self.let(text), dtype, x.lanes)
+
+
+class Module:
+    """Some functions, which may use the processor's widest vectors."""
+
+    def __init__(self, vector_bytes: int, *preamble: str) -> None:
+        width = f'"min-legal-vector-width"="{8 * vector_bytes}"'
+        self.declarations = dict.fromkeys([*preamble, f"attributes #0 = {{ nounwind {width} }}"])
+        self.lines: list[str] = []
+
+    def define(self, header: str, code: Builder, end: str = "ret void", how: str = "") -> None:
+        self.declarations |= code.declarations
+        self.lines += [f"define {header} #0 {how} {{", *code.locals, *code.lines, end, "}"]
+
+    def text(self) -> str:
+        return "\n".join([*self.declarations, *self.lines])
 
 
 def _spread(dtype: DType, lanes: int, stride: int, masks: bool) -> tuple[Vector, Vector | None]:

@@ -15,6 +15,7 @@ from ..passes.plan import Plan
 from ..passes.schedule import CodeGenerator
 from .codegen import Request, generates, is_one_piece, write_module
 from .replay import NO_ROWS, Replay, StepFailed, Workspace
+from .tables import Tables
 from .threads import Pacer, task_runner, team
 
 _LEAST_UNCOPIED = 4096  # In bytes. A smaller argument is copied sooner than it is looked at.
@@ -25,9 +26,18 @@ def code_generator() -> CodeGenerator:
 
 
 @functools.lru_cache(maxsize=32)
-def _compiled(plan: Plan, target: Target) -> Any:
+def _compiled(plan: Plan, target: Target) -> tuple[Any, Tables | None]:
     # Only inlining needs LLVM's optimiser, which would take as long as all the rest.
-    text, optimise = write_module(plan, target), is_one_piece(plan)
+    function = _driver(write_module(plan, target), target, optimise=is_one_piece(plan))
+    if is_one_piece(plan):
+        return function, None
+    tables = Tables(plan)
+    tables.link(target)
+    return function, tables
+
+
+@functools.lru_cache(maxsize=32)
+def _driver(text: str, target: Target, optimise: bool) -> Any:
     signature = None, POINTER, POINTER, INTEGER
     return compile_text(text, target, *signature, optimise=optimise, calls_python=True)
 
@@ -36,8 +46,9 @@ class MachineCode:
     """A compiled plan. Its owner fills in `pointers` and `calls`."""
 
     def __init__(self, plan: Plan) -> None:
-        self._function, self._is_parallel = _compiled(plan, host()), plan.is_parallel
-        self._runner = None if is_one_piece(plan) else ctypes.cast(task_runner(), POINTER)
+        self._function, self._tables = _compiled(plan, host())
+        self._is_parallel = plan.is_parallel
+        self._runner = self._tables and ctypes.cast(task_runner(), POINTER)
         self.pointers = (POINTER * (1 + len(plan.sources)))()
         self.calls = (POINTER * len(plan.calls))()
         self.completed = (INTEGER * 1)()
@@ -53,6 +64,7 @@ class MachineCode:
             losses=address(losses),
             calls=ctypes.addressof(self.calls),
             runner=self._runner,
+            tasks=self._tables and address(self._tables.tasks),
             completed=ctypes.addressof(self.completed),
         )
 

@@ -71,6 +71,11 @@ class Region(NamedTuple):
     row_step: int = 0
     element_step: int = 0
 
+    def start_of(self, chunk: int) -> tuple[int, int]:
+        """Return a chunk's first element and first row."""
+        element = self.first_element + chunk * self.element_step
+        return element, self.first_row + chunk * self.row_step
+
 
 def _region(plan: Plan, table: Buffer, chunks: int = 1) -> Region:
     """Return the part of a batch that the first task to read any reads, cut as that task is."""

@@ -25,16 +25,24 @@ _SLOT_WORDS, _BELL = 16, 9
 # A slot's state is 0 (empty), 1 (posted) or 2 (claimed by its helper). Its cursor holds the end of
 # its chunks in the high half, and the next one in the low half. `visits` is how many slots to try.
 _BOTH = """
-%job = type {ptr, ptr, ptr, ptr, ptr, i64} ; function, operands, pointers, order, later, visits
+%job = type {ptr, i64, ptr, ptr, ptr, i64} ; rows, width, pointers, order, later, visits
 %slot = type {i64, i64, %job, i64, ptr, [6 x i64]} ; state, cursor, job, asleep, bell
 
-define internal void @work(ptr %slots, i64 %own, %job %job) nounwind {
-entry:
-  %function = extractvalue %job %job, 0
-  %operands = extractvalue %job %job, 1
+define internal void @compute(%job %job, i64 %chunk) nounwind {
+  %rows = extractvalue %job %job, 0
+  %width = extractvalue %job %job, 1
   %pointers = extractvalue %job %job, 2
   %order = extractvalue %job %job, 3
   %later = extractvalue %job %job, 4
+  %words = mul i64 %chunk, %width
+  %row = getelementptr i64, ptr %rows, i64 %words
+  %routine = load ptr, ptr %row
+  call void %routine(ptr %row, ptr %pointers, ptr %order, ptr %later)
+  ret void
+}
+
+define internal void @work(ptr %slots, i64 %own, %job %job) nounwind {
+entry:
   %visits = extractvalue %job %job, 5
   br label %visit
 visit:
@@ -49,7 +57,7 @@ claim:
   %exists = icmp ult i64 %chunk, %end
   br i1 %exists, label %compute, label %empty
 compute:
-  call void %function(ptr %operands, ptr %pointers, ptr %order, ptr %later, i64 %chunk)
+  call void @compute(%job %job, i64 %chunk)
   %following = add i64 %chunk, 1
   %remains = icmp ult i64 %following, %end
   br i1 %remains, label %claim, label %empty
@@ -140,39 +148,34 @@ done:
   ret void
 }
 
-; Runs a table of tasks, each {function, operands, chunks}.
+; Runs the tasks of a table, each {rows, width, chunks}, up to the first that has no chunks.
 define void @run(
-    ptr %tasks, i64 %count, ptr %pointers, ptr %order, ptr %later, ptr %slots, i64 %most) nounwind {
+    ptr %tasks, ptr %pointers, ptr %order, ptr %later, ptr %slots, i64 %most) nounwind {
 entry:
+  %job.0 = insertvalue %job poison, ptr %pointers, 2
+  %job.1 = insertvalue %job %job.0, ptr %order, 3
+  %job.2 = insertvalue %job %job.1, ptr %later, 4
   br label %task
 task:
-  %i = phi i64 [0, %entry], [%i.next, %finished]
-  %at = getelementptr {ptr, ptr, i64}, ptr %tasks, i64 %i
-  %task.i = load {ptr, ptr, i64}, ptr %at
-  %function = extractvalue {ptr, ptr, i64} %task.i, 0
-  %operands = extractvalue {ptr, ptr, i64} %task.i, 1
-  %chunks = extractvalue {ptr, ptr, i64} %task.i, 2
+  %at = phi ptr [%tasks, %entry], [%next, %alone], [%next, %together]
+  %next = getelementptr {ptr, i64, i64}, ptr %at, i64 1
+  %task.i = load {ptr, i64, i64}, ptr %at
+  %rows = extractvalue {ptr, i64, i64} %task.i, 0
+  %width = extractvalue {ptr, i64, i64} %task.i, 1
+  %chunks = extractvalue {ptr, i64, i64} %task.i, 2
+  %job.3 = insertvalue %job %job.2, ptr %rows, 0
+  %job = insertvalue %job %job.3, i64 %width, 1
   %threads = call i64 @llvm.umin.i64(i64 %most, i64 %chunks)
-  %single = icmp eq i64 %threads, 1
-  br i1 %single, label %alone, label %together
+  switch i64 %threads, label %together [i64 0, label %done i64 1, label %alone]
 alone:
   %chunk = phi i64 [0, %task], [%chunk.next, %alone]
-  call void %function(ptr %operands, ptr %pointers, ptr %order, ptr %later, i64 %chunk)
+  call void @compute(%job %job, i64 %chunk)
   %chunk.next = add i64 %chunk, 1
   %remains = icmp ult i64 %chunk.next, %chunks
-  br i1 %remains, label %alone, label %finished
+  br i1 %remains, label %alone, label %task
 together:
-  %job.0 = insertvalue %job poison, ptr %function, 0
-  %job.1 = insertvalue %job %job.0, ptr %operands, 1
-  %job.2 = insertvalue %job %job.1, ptr %pointers, 2
-  %job.3 = insertvalue %job %job.2, ptr %order, 3
-  %job.4 = insertvalue %job %job.3, ptr %later, 4
-  call void @share(ptr %slots, i64 %threads, i64 %chunks, %job %job.4)
-  br label %finished
-finished:
-  %i.next = add i64 %i, 1
-  %more = icmp ult i64 %i.next, %count
-  br i1 %more, label %task, label %done
+  call void @share(ptr %slots, i64 %threads, i64 %chunks, %job %job)
+  br label %task
 done:
   ret void
 }

@@ -185,17 +185,25 @@ def _cost(tiling: Tiling, kernel: Kernel, reads: list[Load], arithmetic: int) ->
         for extra, along in (_from_outer_cache(load, tiling, kernel.extent) for load in reads):
             each.append(extra)
             moves.append(along)
+    finishing, lanes = _finishing(tiling, kernel)
+    total += math.prod(kernel.shape) / lanes * finishing
     for blocks in itertools.product(*(tiling.blocks(a, n) for a, n in enumerate(sizes))):
         counts = [len(block.pieces) for block in blocks]
         loading = sum(n * math.prod(itertools.compress(counts, m)) for n, m in zip(each, moves))
         work = arithmetic * math.prod(counts)
         turn = max(work, loading, _LATENCY if kernel.extent else 0) + (work + loading) / 8 + 0.5
-        total += math.prod(block.count for block in blocks) * turn + work  # Code has a cost too.
-    if kernel.extent:  # Each sum is finished by adding across its lanes, and then stored.
-        outputs, finishing = math.prod(kernel.shape), 1 + effort(*(x for _, x in kernel.stores))
-        if tiling.axis >= len(kernel.shape):
-            return total + outputs * (1 + finishing + 2 * math.log2(tiling.lanes))
-        accesses = set(loads(*itertools.chain(*kernel.stores)))  # Any may go lane by lane.
-        storing = sum(_loading(x, tiling.axis, tiling.lanes) for x in accesses)
-        total += outputs / tiling.lanes * (finishing + 2 * storing)
+        total += math.prod(block.count for block in blocks) * turn
+        total += work + finishing * math.prod(counts[: len(kernel.shape)])  # Code has a cost too.
     return total
+
+
+def _finishing(tiling: Tiling, kernel: Kernel) -> tuple[float, int]:
+    """Return what it costs to finish and store one register's sums, and how many those are."""
+    if not kernel.extent:
+        return 0, 1
+    epilogue = 1 + effort(*(x for _, x in kernel.stores))
+    if tiling.axis >= len(kernel.shape):  # One sum is spread across the lanes.
+        return 1 + epilogue + 2 * math.log2(tiling.lanes), 1
+    accesses = set(loads(*itertools.chain(*kernel.stores)))  # Any may go lane by lane.
+    storing = sum(_loading(x, tiling.axis, tiling.lanes) for x in accesses)
+    return epilogue + 2 * storing, tiling.lanes

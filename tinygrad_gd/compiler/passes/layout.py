@@ -19,6 +19,9 @@ class Layout(NamedTuple):
     offset: int
     strides: Shape
 
+    def position(self, indices: Shape) -> int:
+        return self.offset + sum(map(operator.mul, indices, self.strides))
+
     def bounds(self, shape: Shape) -> tuple[int, int]:
         """Return the lowest and the highest position of any element."""
         spans = [(n - 1) * stride for n, stride in zip(shape, self.strides)]

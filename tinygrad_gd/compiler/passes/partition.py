@@ -15,6 +15,7 @@ from .products import Packer, Panels, factors_of
 
 _LEAST_COST = 30_000  # Handing work to another core and waiting for it must be worth it.
 _CHUNK_COST, _MOST_CHUNKS = 2**19, 32
+_ENOUGH_CHUNKS, _LEAST_TERMS = 8, 1024  # With so many chunks, sums are not cut shorter than that.
 _LINE = 16  # Chunks end between cache lines, and so between vectors.
 _WIDEST_ROW = 256  # In bytes. No tile reads more of a factor's row at once.
 _LEAST_ROWS = 12  # Of a product's chunk, to fill some tiles of registers.
@@ -66,7 +67,7 @@ def _chunk_of(kernel: Kernel, panels: Panels | None) -> ChunkSize:
     chunk = _chunk_for_cache(kernel, panels)
     wanted = min(_MOST_CHUNKS, 2 ** max(1, (kernel.cost // _CHUNK_COST).bit_length() - 1))
     while (more := wanted // math.prod(_counts(kernel, chunk))) > 1:
-        if not (cut := _cheapest_cut(kernel, chunk, more, is_first=more == wanted == 2)):
+        if not (cut := _cheapest_cut(kernel, chunk, panels, more, is_first=more == wanted == 2)):
             break
         chunk |= cut
     # Each thread starts on a run of chunks, which should share what they load most of.
@@ -116,7 +117,9 @@ def _sizes(kernel: Kernel, chunk: ChunkSize) -> Shape:
     return tuple(chunk.get(axis, n) for axis, n in enumerate(kernel.shape + kernel.extent))
 
 
-def _cheapest_cut(kernel: Kernel, chunk: ChunkSize, count: int, is_first: bool) -> ChunkSize:
+def _cheapest_cut(
+    kernel: Kernel, chunk: ChunkSize, panels: Panels | None, count: int, is_first: bool
+) -> ChunkSize:
     """Return the next cut, into up to `count` parts, after which a chunk touches least memory."""
     sizes = _sizes(kernel, chunk)
     rank, accesses, factors = len(kernel.shape), set(kernel.hot_loads), factors_of(kernel)
@@ -133,8 +136,10 @@ def _cheapest_cut(kernel: Kernel, chunk: ChunkSize, count: int, is_first: bool) 
             tiled = (a for a in range(rank) if a == axis or a not in windows)
             alike = (a for a in tiled if all(x.moves(a) == x.moves(axis) for x in factors))
             least = max(least, -(-_LEAST_ROWS * n // math.prod(sizes[a] for a in alike)))
+        if factors and axis >= rank and math.prod(_counts(kernel, chunk)) >= _ENOUGH_CHUNKS:
+            least = max(least, -(-_LEAST_TERMS * n // math.prod(sizes[rank:])))
         parts = min(count, n if is_first else n // least)
-        if parts < 2 or axis in chunk or not kernel.can_cut(axis):
+        if parts < 2 or (panels and axis == panels.axis) or not kernel.can_cut(axis):
             continue
         length = _chunk_length(n, parts, _LINE if adjacent and n >= row * parts else 1)
         share = length / n

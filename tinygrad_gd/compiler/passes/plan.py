@@ -245,6 +245,17 @@ class Plan:
                 if self.last_use[buffer] == time:
                     arena.release(buffer)
         self.arena_bytes = arena.end
+        self._pointer_numbers = {source: number for number, source in enumerate(self.sources, 1)}
+
+    def place(self, buffer: Buffer, element: int) -> tuple[int, int]:
+        """Return which pointer an element is reached from, and at how many bytes.
+
+        The first points to the arena, and the others to the sources.
+        """
+        distance = element * buffer.dtype.itemsize
+        if buffer.source is None:
+            return 0, buffer.arena_offset + distance
+        return self._pointer_numbers[buffer.source], distance
 
 
 class _Arena:
