@@ -14,7 +14,8 @@ from ..passes.plan import Kernel, Reduction
 from .elementary import FUNCTIONS, elementary
 from .llvm import Builder, Vector, constant, element_type
 from .routines import Routine
-from .tiling import SHORT_STRIDES, TURN, Block, choose_tiling, loop_order
+from .tiling import SHORT_STRIDES, TURN, Block, awaited, choose_tiling, loop_order
+
 
 
 class Position(NamedTuple):
@@ -52,6 +53,7 @@ class _Writer:
         self.blocks = [self.tiling.blocks(a, n) for a, n in enumerate(kernel.shape + kernel.extent)]
         self.code = Builder(not routine.inlined, target.has_mask_registers)
         self.pointers = {buffer: f"%x{i}" for i, buffer in enumerate(routine.operands)}
+        self.awaited = [x for x in awaited(kernel, self.tiling) if x.buffer in self.pointers]
         self.each_turn: Callable[[], None] = lambda: None
         if routine.fetch:
             turns = math.prod(sum(block.count for block in axis) for axis in self.blocks)
@@ -79,6 +81,8 @@ class _Writer:
 
     def _tile(self, points: list[Point], _: list[Vector]) -> list[Vector]:
         reduction = self.kernel.reduction
+        for load, point in itertools.product(self.awaited, points):
+            self.code.prefetch(self._address(load, point))
         totals = self._totals(reduction, points) if reduction else None
         if not reduction:
             self.each_turn()

@@ -17,6 +17,7 @@ TURN = 4  # So many adjacent elements are loaded together, to be transposed in r
 _MOST_TURNED_EFFORT = 96  # Of a tile. The formula is written out for each of those elements.
 _SHORT_RUN, _LEAST_UNCACHED_TERMS = 5, 128  # As in a convolution over many channels that lie apart.
 _LONG_FORMULA, _LONG_ROW, _MOST_LANES = 25, 512, 32
+_LEAST_AWAITED = 2**11  # Results of one chunk.
 _LATENCY = 8  # Additions that must be in flight to keep two pipelines of four cycles busy.
 
 
@@ -69,6 +70,15 @@ def loop_order(kernel: Kernel) -> list[int]:
     if math.prod(kernel.shape) * len(kernel.stores) > 2 * largest.footprint(sizes):
         return list(axes)  # The results are larger still.
     return sorted(axes, key=lambda axis: not largest.moves(axis))
+
+
+def awaited(kernel: Kernel, tiling: Tiling) -> list[Load]:
+    """Return what a tile of a product touches at its end, and should ask for before its sum."""
+    is_large = math.prod(kernel.shape) >= _LEAST_AWAITED and not kernel.overlaps
+    if not (is_large and factors_of(kernel) and 0 <= tiling.axis < len(kernel.shape)):
+        return []
+    accesses = dict.fromkeys(loads(*itertools.chain(*kernel.stores)))
+    return [x for x in accesses if x.at.strides[tiling.axis] == 1 and all(x.at.strides)]
 
 
 def choose_tiling(kernel: Kernel, target: Target) -> Tiling:

@@ -24,6 +24,7 @@ LARGE_PRODUCT = 2**22  # From this cost on, the factors outgrow the nearest cach
 _COPY_CYCLES = 0.7  # For each element.
 _FAR_BYTES, _LEAST_BUSY = 1024, 160
 _WAYS, _WAY_BYTES = 8, 4096  # The nearest cache holds so many lines that lie so far apart.
+_NEXT_CACHE = 16  # And the next one holds so many times as many.
 _SHORT_SUM = 256
 _LEAST_REUSE = 4  # Of each element of a copy.
 _LEAST_PANELLED_BYTES, _LEAST_PANEL_REUSE = 2**17, 32
@@ -185,12 +186,13 @@ class Packer:
         """Return a copy of a factor. If it is the first, add the kernel that makes it to `work`."""
         shape = _moving_shape(factor, kernel.shape + kernel.extent)
         others, key = (*shape[:axis], *shape[axis + 1 :]), (factor, shape, axis, width)
-        strides, is_new = contiguous_strides((*others, width)), key not in self.copies
-        buffer = Buffer(factor.dtype, (-(-shape[axis] // width), *others, width))
+        pitch = _in_odd_lines(width) if width == shape[axis] > 4 * _LANES else width
+        strides, is_new = contiguous_strides((*others, pitch)), key not in self.copies
+        buffer = Buffer(factor.dtype, (-(-shape[axis] // width), *others, pitch))
         buffer = self.copies.setdefault(key, buffer)
         packed = Load(buffer, Layout(0, (*strides[:axis], 1, *strides[axis:-1])))
         panels = (
-            Panels(axis, width, buffer, math.prod(others) * width) if width < shape[axis] else None
+            Panels(axis, width, buffer, math.prod(others) * pitch) if width < shape[axis] else None
         )
         if is_new:
             order = sorted(range(len(shape)), key=lambda a: a == axis)
@@ -199,13 +201,20 @@ class Packer:
         return packed, panels
 
 
+def _in_odd_lines(length: int) -> int:
+    """Pad a row so that no vector straddles two lines, and rows spread over the whole cache."""
+    return (-(-length // _LANES) | 1) * _LANES
+
+
 def _crowds_the_cache(kernel: Kernel, factor: Load) -> bool:
     """A sum down a long column takes a cache line for each term, so copy a factor that is busy."""
     sizes, pitch = kernel.shape + kernel.extent, factor.at.strides[-1] * factor.dtype.itemsize
-    is_busy = math.prod(sizes) >= _LEAST_BUSY * factor.footprint(sizes)
+    if len(kernel.extent) > 1 or pitch < ALIGNMENT:
+        return False
     room = _WAYS * _WAY_BYTES // max(ALIGNMENT, math.gcd(pitch, _WAY_BYTES))
-    is_long = len(kernel.extent) == 1 and kernel.extent[0] > 0.75 * room
-    return is_busy and is_long and pitch >= ALIGNMENT
+    fills_next_too = sizes[-1] > _NEXT_CACHE * room
+    least_reuse = _LEAST_BUSY // 2 if fills_next_too else _LEAST_BUSY
+    return sizes[-1] > 0.75 * room and math.prod(sizes) >= least_reuse * factor.footprint(sizes)
 
 
 def _channels_first(kernel: Kernel, factor: Load) -> tuple[Kernel, Load] | None:
@@ -223,7 +232,7 @@ def _channels_first(kernel: Kernel, factor: Load) -> tuple[Kernel, Load] | None:
     channels, pixels = sizes[unit], (high - low) // apart + 1
     if math.prod(sizes) < _LEAST_BUSY * channels * pixels:
         return None
-    pitch = (pixels // _LANES + 1 | 1) * _LANES  # An odd number of lines spreads over the cache.
+    pitch = _in_odd_lines(pixels)
     copy = Load(Buffer(factor.dtype, (channels, pitch)), Layout(0, (pitch, 1)))
     copying = Kernel((channels, pixels), [(copy, Load(factor.buffer, Layout(low, (1, apart))))])
     turned = tuple(pitch if stride == 1 else stride // apart for stride in strides)
