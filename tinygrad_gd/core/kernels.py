@@ -20,6 +20,10 @@ _PRODUCTS = {
     ops.linear, ops.linear_backward_x, ops.linear_backward_weight,
     ops.matmul, ops.matmul_backward_a, ops.matmul_backward_b,
 }  # fmt: skip
+_CONVOLUTIONS = {
+    ops.convolve, ops.convolve_backward_x, ops.convolve_backward_weight, ops.convolve_transposed,
+    ops.convolve_transposed_backward_y, ops.convolve_transposed_backward_weight,
+}  # fmt: skip
 
 # Work is counted in the elements that calls touch: NumPy gets through a few billion a second.
 _WORK_BEFORE_COUNTING = 2**28  # In all. Until then, not even the forms of the calls are noted.
@@ -28,6 +32,7 @@ _WORK_BEFORE_KERNEL = 2**23  # By the one function.
 _WORK_OF_COMPILING = 2**25  # Takes NumPy at least as long as one kernel takes LLVM.
 _WORK_OF_FUSED = 2**17  # What it costs to start the NumPy calls in a fused op, at any size.
 _PASSES_OF_UPDATE = 4  # About how often NumPy goes over each array of an optimiser's formula.
+_PASSES_OF_CONVOLUTION = 8  # It copies each element into every window that holds it.
 _LEAST_CALLS, _MANY_CALLS = 12, 500
 _MOST_VARIANTS = 256  # Of one function. Past that, they are all forgotten.
 
@@ -84,7 +89,7 @@ def is_worth_counting(function: ArrayFunction, args: Sequence[Any], size: int) -
         return len(sides) == 4 and 1 not in sides
     if function is ops.index:  # A few rows of a large table are little work.
         size = args[-1].size * (args[0].size // max(1, len(args[0])))
-    return size >= LARGE
+    return size >= LARGE or function in _CONVOLUTIONS
 
 
 def run_fused(function: ArrayFunction, args: Sequence[Any]) -> Array:
@@ -102,7 +107,7 @@ def run(
     its floats may differ from call to call.
     """
     if _tally.work < _WORK_BEFORE_LLVM:
-        _tally.work += _work(args) * (_PASSES_OF_UPDATE if updates else 1)
+        _tally.work += _work(function, args) * (_PASSES_OF_UPDATE if updates else 1)
         if _tally.work < _WORK_BEFORE_COUNTING:
             return function(*args)
     variants = _tally.variants.get(function)
@@ -125,7 +130,7 @@ def run(
     result = function(*args)
     if not variant.is_settled:
         variant.calls += 1
-        variant.work = variant.work or _work([*args, result])
+        variant.work = variant.work or _work(function, [*args, result])
         done = variant.calls * variant.work
         # Where shapes keep changing, as in generating text, each must prove itself for longer.
         patience = 2 if done < _WORK_OF_COMPILING else 0.5
@@ -140,8 +145,9 @@ def run(
     return result
 
 
-def _work(values: Sequence[Any]) -> int:
-    return sum([x.size for x in values if type(x) is np.ndarray])
+def _work(function: ArrayFunction, values: Sequence[Any]) -> int:
+    passes = _PASSES_OF_CONVOLUTION if function in _CONVOLUTIONS else 1
+    return passes * sum([x.size for x in values if type(x) is np.ndarray])
 
 
 def _form(arg: object, floats_vary: bool) -> Hashable:

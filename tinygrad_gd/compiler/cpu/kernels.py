@@ -17,7 +17,6 @@ from .routines import Routine
 from .tiling import SHORT_STRIDES, TURN, Block, awaited, choose_tiling, loop_order
 
 
-
 class Position(NamedTuple):
     """Along one axis: `lanes` indices from turn · span + offset, where `turn` counts a loop."""
 

@@ -18,6 +18,7 @@ _MOST_TURNED_EFFORT = 96  # Of a tile. The formula is written out for each of th
 _SHORT_RUN, _LEAST_UNCACHED_TERMS = 5, 128  # As in a convolution over many channels that lie apart.
 _LONG_FORMULA, _LONG_ROW, _MOST_LANES = 25, 512, 32
 _LEAST_AWAITED = 2**11  # Results of one chunk.
+_MOST_CACHED_WEIGHTS = 2**18  # In bytes.
 _LATENCY = 8  # Additions that must be in flight to keep two pipelines of four cycles busy.
 
 
@@ -62,6 +63,11 @@ def loop_order(kernel: Kernel) -> list[int]:
     axes, sizes = range(len(kernel.shape)), kernel.shape + kernel.extent
     if axes and kernel.overlaps and all(kernel.overlaps[0].at.strides):  # These are windows.
         first = max(axes, key=lambda axis: kernel.overlaps[0].at.strides[axis])
+        # Each row of results uses all the weights. If they are many, take them place by place.
+        still = [
+            x.footprint(sizes) * x.dtype.itemsize for x in factors_of(kernel) if not x.moves(first)
+        ]
+        first = first if max(still, default=0) <= _MOST_CACHED_WEIGHTS else -1
         return sorted(axes, key=lambda axis: (axis != first, axis not in kernel.window_axes))
     if not kernel.reduction or not kernel.hot_loads:
         return list(axes)

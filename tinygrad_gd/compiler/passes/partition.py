@@ -16,6 +16,7 @@ from .products import Packer, Panels, factors_of
 _LEAST_COST = 30_000  # Handing work to another core and waiting for it must be worth it.
 _CHUNK_COST, _MOST_CHUNKS = 2**19, 32
 _ENOUGH_CHUNKS, _LEAST_TERMS = 8, 1024  # With so many chunks, sums are not cut shorter than that.
+_FEW_CHUNKS = 4
 _LINE = 16  # Chunks end between cache lines, and so between vectors.
 _WIDEST_ROW = 256  # In bytes. No tile reads more of a factor's row at once.
 _LEAST_ROWS = 12  # Of a product's chunk, to fill some tiles of registers.
@@ -126,8 +127,8 @@ def _cheapest_cut(
     largest = max(kernel.hot_loads, key=lambda load: load.footprint(sizes), default=None)
     large = factors or [x for x in accesses if 8 * x.footprint(sizes) > math.prod(sizes)]
     # Windows that are added up can be cut along few axes, so their rows may be shorter.
-    windows = kernel.window_axes
-    row = _LINE if windows else 4 * _LINE
+    windows, chunks = kernel.window_axes, math.prod(_counts(kernel, chunk))
+    row = _LINE if windows and (chunks < _FEW_CHUNKS or not factors) else 4 * _LINE
     options = []
     for axis, n in enumerate(sizes):
         adjacent = any(load.at.strides[axis] == 1 for load in large)
@@ -136,7 +137,7 @@ def _cheapest_cut(
             tiled = (a for a in range(rank) if a == axis or a not in windows)
             alike = (a for a in tiled if all(x.moves(a) == x.moves(axis) for x in factors))
             least = max(least, -(-_LEAST_ROWS * n // math.prod(sizes[a] for a in alike)))
-        if factors and axis >= rank and math.prod(_counts(kernel, chunk)) >= _ENOUGH_CHUNKS:
+        if factors and axis >= rank and chunks >= _ENOUGH_CHUNKS:
             least = max(least, -(-_LEAST_TERMS * n // math.prod(sizes[rank:])))
         parts = min(count, n if is_first else n // least)
         if parts < 2 or (panels and axis == panels.axis) or not kernel.can_cut(axis):
