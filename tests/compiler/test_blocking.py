@@ -29,6 +29,7 @@ def small_limits(monkeypatch):
         "_FAR_BYTES": 64,
         "_LEAST_BUSY": 16,
         "_WAY_BYTES": 256,
+        "_UNCACHED_BYTES": 4000,
         "_LEAST_PANELLED_BYTES": 0,
         "_LEAST_PANEL_REUSE": 2,
         "LARGE_PRODUCT": 2000,

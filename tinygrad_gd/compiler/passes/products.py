@@ -26,6 +26,7 @@ _FAR_BYTES, _LEAST_BUSY = 1024, 160
 _WAYS, _WAY_BYTES = 8, 4096  # The nearest cache holds so many lines that lie so far apart.
 _NEXT_CACHE = 16  # And the next one holds so many times as many.
 _SHORT_SUM = 256
+_UNCACHED_BYTES = 2**22
 _LEAST_REUSE = 4  # Of each element of a copy.
 _LEAST_PANELLED_BYTES, _LEAST_PANEL_REUSE = 2**17, 32
 
@@ -168,16 +169,19 @@ class Packer:
         shape, size = _moving_shape(factor, sizes), factor.dtype.itemsize
         reuse = math.prod(sizes) // math.prod(shape) * self.uses[factor.buffer]
         is_scattered = _is_scattered(factor, axis)
-        if reuse < (_LEAST_REUSE if is_scattered else _LEAST_PANEL_REUSE):
+        # Rows that lie a round number of bytes apart compete for a few places in the cache.
+        pitch = factor.at.strides[-1] * size
+        compete = factor.moves(axis) and pitch and pitch % _FAR_BYTES == 0 and depth > _WAYS
+        least = _LEAST_REUSE if is_scattered else _LEAST_PANEL_REUSE
+        if math.prod(shape) * size > _UNCACHED_BYTES and not (is_scattered or compete):
+            least = 2 * self.panel_bytes // size  # Such a copy goes at the pace of main memory.
+        if reuse < least:
             return None
         # In a short sum it is the result that takes time, and that likes long rows.
         width = self.panel_bytes // size * max(1, min(4, _SHORT_SUM // depth))
         is_large = shape[axis] > width and depth * shape[axis] * size >= _LEAST_PANELLED_BYTES
         if is_large and kernel.can_cut(axis) and not all(x.moves(axis) for x in factors_of(kernel)):
             return width
-        # Rows that lie a round number of bytes apart compete for a few places in the cache.
-        pitch = factor.at.strides[-1] * size
-        compete = factor.moves(axis) and pitch and pitch % _FAR_BYTES == 0 and depth > _WAYS
         return shape[axis] if (is_scattered or compete) and shape[axis] >= _LANES // 2 else None
 
     def _packed(

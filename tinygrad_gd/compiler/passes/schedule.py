@@ -106,7 +106,10 @@ class _Scheduler:
         self.offsets: dict[tuple[Value, int, int], Load] = {}
         self.uses = Counter([*program.results, *(value for _, value in program.stores)])
         self.row_major = set(self.uses)  # Any other value may lie in memory in any order.
-        self.folded = {x.args[0]: x.args[2] for x in program.values if x.op is ops.fold}
+        folds = (x for x in program.values if x.op is ops.fold)
+        self.folded = {
+            x.args[0]: x.args[2] for x in folds if x.args[0].size != x.size or max(x.args[2]) > 1
+        }
         for value in reversed(program.values):
             if value in self.row_major and value.op not in (np.transpose, *_PIECEWISE):
                 is_elementwise = value.op not in (np.matmul, ops.contract, *REDUCTIONS)
