@@ -34,6 +34,28 @@ def test_rows_and_their_gradient_are_numpys(seed, backend):
     assert compiled.backend == backend
 
 
+@pytest.mark.parametrize("seed", range(24))
+def test_slices_along_any_axis_and_their_gradient_are_numpys(seed, backend):
+    rng = np.random.default_rng(seed)
+    shape = rng.choice([1, 3, 17, 40], 3)
+    key, axis = [(np.s_[:,], 1), (np.s_[:, :], 2), (np.s_[...,], 2)][seed % 3]
+    view = [lambda x: x, lambda x: x.flip(1) * 2][seed % 2]
+    table = tg.tensor(whole_numbers(rng, shape[::-1]), requires_grad=True)
+    count, picks = shape[axis], [(1,), (19,), (70,), (5, 9)][rng.integers(4)]
+
+    def step(places):
+        picked = view(table.permute(2, 1, 0))[*key, places]
+        return picked.detach(), *tg.autograd.grad((picked * picked).sum(), table)
+
+    compiled = tg.compile(step)
+    for _ in range(4):
+        places = tg.tensor(rng.integers(-count, count, picks))
+        for ours, plain in zip(compiled(places), step(places), strict=True):
+            np.testing.assert_array_equal(ours.numpy(), plain.numpy(), strict=True)
+    assert compiled.backend == backend
+    assert backend != "native" or "  NumPy" not in compiled.report()
+
+
 @pytest.mark.parametrize("stray", [10, -11, 2**40, -(2**63)])
 def test_a_row_that_is_not_there_raises_and_changes_nothing(stray, backend):
     table = tg.ones(10, 40)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import tinygrad_gd as tg
 from tinygrad_gd import ops
 from tinygrad_gd.nn.functional.resizing import resizing_stencil
 
@@ -20,10 +21,10 @@ def test_rows_are_added_in_their_order(seed):
 
 @pytest.mark.parametrize("axis", range(3))
 @pytest.mark.parametrize(("mode", "length"), [("bicubic", 111), ("linear", 90), ("area", 9)])
-def test_resampling_in_blocks_is_a_product_with_the_stencil(axis, mode, length):
+def test_resampling_is_a_product_with_the_stencil(axis, mode, length):
     x = np.random.default_rng(0).normal(size=(67, 67, 67)).T
     stencil = resizing_stencil(mode, 67, length, length / 67)
     matrix = np.zeros(stencil.shape)
     np.add.at(matrix, (stencil.rows, stencil.columns), stencil.weights)
     right = np.moveaxis(np.tensordot(matrix, x, (1, axis)), 0, axis)
-    np.testing.assert_allclose(ops.resample(x, stencil, axis), right, 0, 1e-13)
+    np.testing.assert_allclose(stencil.resample(tg.from_numpy(x), axis).numpy(), right, 0, 1e-13)

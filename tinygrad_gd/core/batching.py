@@ -132,7 +132,7 @@ _MOVED: dict[str, Callable[[Any, int], Any]] = {  # How each parameter makes roo
 @_rule_for(
     ops.sum, ops.mean, ops.amax, ops.amin, ops.logsumexp, ops.euclidean_norm, ops.center,
     ops.softmax, ops.masked_softmax, ops.log_softmax, ops.cumsum, ops.cumprod,
-    ops.prod, ops.argsort, ops.argtop, ops.argmax, ops.argmin, ops.resample, ops.cat, ops.stack,
+    ops.prod, ops.argsort, ops.argtop, ops.argmax, ops.argmin, ops.cat, ops.stack,
     ops.select, ops.detach, ops.diagonal, ops.windows, ops.fold, ops.pad, ops.distances, ops.inv,
     ops.pinv, ops.det, ops.log_abs_det, ops.det_sign, ops.cholesky, ops.eigh, ops.svd,
     ops.complement,
@@ -152,6 +152,11 @@ def _with_moved_axes(call: BatchedOp) -> Tensor:
 def _permute(call: BatchedOp) -> Tensor:
     x, axes = call.args
     return apply(call.op, x, (0, *(axis % len(axes) + 1 for axis in axes)))
+
+
+@_rule_for(ops.resample)
+def _resample(call: BatchedOp) -> Tensor:
+    return apply(call.op, *call.args[:-1], call.args[-1] + 1)
 
 
 @_rule_for(ops.max_pool)

@@ -88,7 +88,9 @@ def is_worth_counting(function: ArrayFunction, args: Sequence[Any], size: int) -
         sides = args[0].shape[-2:] + args[1].shape[-2:]
         return len(sides) == 4 and 1 not in sides
     if function is ops.index:  # A few rows of a large table are little work.
-        size = args[-1].size * (args[0].size // max(1, len(args[0])))
+        x, key, *indices = args
+        axis = ops.indexed_axis(key, tuple(indices), x.ndim)
+        size = 0 if axis is None else indices[0].size * (x.size // max(1, x.shape[axis]))
     return size >= LARGE or function in _CONVOLUTIONS
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .movement import row_major
+from .movement import along, row_major
 from .pointwise import mask
 from .primitives import Array, Shape, primitive, view_primitive
 
@@ -23,8 +23,14 @@ def fill_slots(key: Key, indices: tuple[Array, ...]) -> Key:
     return tuple(next(remaining) if part is SLOT else part for part in key)
 
 
-def takes_rows(key: Key, indices: tuple[Array, ...]) -> bool:
-    return key in ((SLOT,), (SLOT, ...)) and indices[0].dtype.kind == "i"
+def indexed_axis(key: Key, indices: tuple[Array, ...], ndim: int) -> int | None:
+    """Return the axis, if the key has integers for just one, and takes the whole of the others."""
+    if len(indices) != 1 or indices[0].dtype.kind != "i":
+        return None
+    if key == (..., SLOT) and ndim:
+        return ndim - 1
+    axis = key.index(SLOT)
+    return axis if axis < ndim and along(axis, SLOT) in (key, (*key, ...)) else None
 
 
 @view_primitive
@@ -36,8 +42,9 @@ def select(x: Array, key: Key) -> Array:
 @primitive
 def index(x: Array, key: Key, *indices: Array) -> Array:
     """Return x[key] for a key with index arrays, which is a copy."""
-    if isinstance(x, np.ndarray) and takes_rows(key, indices) and x.ndim and x.flags.c_contiguous:
-        return x.take(indices[0], 0)  # The same, but faster.
+    axis = indexed_axis(key, indices, x.ndim)
+    if isinstance(x, np.ndarray) and axis is not None and x.flags.c_contiguous:
+        return x.take(indices[0], axis)  # The same, but faster.
     return row_major(x[fill_slots(key, indices)])
 
 
@@ -55,14 +62,14 @@ def index_backward(grad: Array, x_shape: Shape, key: Key, *indices: Array) -> Ar
 def scatter_add(values: Array, shape: Shape, key: Key, *indices: Array) -> Array:
     """Return zeros with `values` added at `key`. A place named twice receives both values."""
     total = np.zeros(shape, values.dtype)
-    places = fill_slots(key, indices)
+    places, takes_rows = fill_slots(key, indices), indexed_axis(key, indices, len(shape)) == 0
     if all(index.dtype.kind == "b" for index in indices):  # Slices and masks name no place twice.
         total[places] = values
-    elif values.size > _TURN and takes_rows(key, indices) and math.prod(shape[1:]) >= _LONG_ROW:
+    elif values.size > _TURN and takes_rows and math.prod(shape[1:]) >= _LONG_ROW:
         rows = np.arange(shape[0])[indices[0]]
         values = np.broadcast_to(values, rows.shape + shape[1:]).reshape(rows.size, -1)
         _fill_rows(total.reshape(shape[0], -1), rows.ravel(), values)
-    elif values.size < 256 or (not takes_rows(key, indices) and total.size > 8 * values.size):
+    elif values.size < 256 or (not takes_rows and total.size > 8 * values.size):
         np.add.at(total, places, values)
     else:  # np.add.at is fast only when all three of its arguments are flat.
         flat = _flattened(shape, key, indices)
@@ -91,7 +98,7 @@ def _fill_rows(zeros: Array, rows: Array, values: Array) -> None:
 
 def _flattened(shape: Shape, key: Key, indices: tuple[Array, ...]) -> Array:
     """Return the place, in a flattened array of this shape, of each element that a key reads."""
-    if takes_rows(key, indices):
+    if indexed_axis(key, indices, len(shape)) == 0:
         row = math.prod(shape[1:])
         if row == 1:
             return indices[0].reshape(*indices[0].shape, *shape[1:])

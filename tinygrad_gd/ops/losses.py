@@ -65,14 +65,20 @@ def log_sigmoid_backward(grad: Array, x: Array) -> Array:
 
 
 @primitive
-def huber(error: Array, delta: float) -> Array:
+def huber(prediction: Array, target: Array, delta: float) -> Array:
+    error = prediction - target
     slope = clamp(error, -delta, delta)
     return slope * (error - slope * 0.5)
 
 
-@huber.gradient("error")
-def huber_backward(grad: Array, error: Array, delta: float) -> Array:
-    return grad * clamp(error, -delta, delta)
+@huber.gradient("prediction")
+def huber_backward(grad: Array, prediction: Array, target: Array, delta: float) -> Array:
+    return grad * clamp(prediction - target, -delta, delta)
+
+
+@huber.gradient("target")
+def huber_backward_target(grad: Array, prediction: Array, target: Array, delta: float) -> Array:
+    return huber_backward(grad, target, prediction, delta)
 
 
 @primitive

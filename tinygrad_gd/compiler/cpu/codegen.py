@@ -80,9 +80,10 @@ def generates(value: Value) -> bool:
         return not _HAS_MATRIX_UNIT or smaller <= _LARGEST_FACTOR
     if op in (ops.index, ops.scatter_add) and len(operands) == 2 and operands[1] is value.args[-1]:
         table, picked = (operands[0], value) if op is ops.index else (value, operands[0])
-        by_rows = ops.takes_rows(value.args[-2], (operands[1],))
-        is_whole = picked.shape == operands[1].shape + table.shape[1:]
-        return by_rows and is_whole
+        axis = ops.indexed_axis(value.args[-2], (operands[1],), len(table.shape))
+        if axis is None:
+            return False
+        return picked.shape == (*table.shape[:axis], *operands[1].shape, *table.shape[axis + 1 :])
     if isinstance(op, Primitive):
         has_empty = any(isinstance(arg, np.ndarray) for arg in value.args)
         alike = not has_empty and all(x.dtype == value.dtype for x in operands)

@@ -153,7 +153,7 @@ class _Scheduler:
         elif op is ops.index:
             table, rows = self._in_memory(args[0]), args[2]
             table = self.own_buffer(args[0]) if isinstance(table, Literal) else table
-            self._elementwise(value, self._rows_of(table, args[0].shape, rows))
+            self._elementwise(value, self._rows_of(table, args[0].shape, args[1], rows))
         elif op in _PIECEWISE:
             _PIECEWISE[op](self, value, *args)
         else:
@@ -294,28 +294,36 @@ class _Scheduler:
             self._place(value, 0, [(x, key)])
             return
         table = self._new_buffer(value)
-        old = self._rows_of(table, shape, *rows)
+        old = self._rows_of(table, shape, key, *rows)
         total = Apply(np.add, (old, self._formula(x)), value.dtype)
         self.list.append(Kernel(shape, [(table, _literal(0, value.dtype))]))
         self.list.append(Kernel(x.shape, [(loads(old)[0], total)]))
 
-    def _rows_of(self, table: Load, shape: Shape, rows: Value) -> Expr:
-        """Return table[rows], and abandon the step if one of them is not there."""
-        pitch, *within = table.at.strides
-        if (key := (rows, shape[0], pitch)) not in self.offsets:
-            numbers: Any = Tracer(rows).astype(np.int64)
-            places = np.where(numbers < 0, numbers + shape[0], numbers).astype(np.uint64)
-            exist: Any = np.all(places < shape[0])
-            # A kernel may run ahead of the check, so even a stray number must stay in the table.
-            dtype = np.int32 if shape[0] * abs(pitch) < 2**31 else np.int64
-            offsets = np.minimum(places, shape[0] - 1).astype(dtype) * pitch
-            for value in in_order([exist.value, offsets.value], known={rows}):
-                self.add(value)
-            self.list.append(Check(self._in_memory(exist.value)))
-            self.offsets[key] = self.own_buffer(offsets.value)
-        first = Load(table.buffer, Layout(table.at.offset, (*[0] * len(rows.shape), *within)))
-        shifts = viewed(self.offsets[key], rows.shape, np.reshape, rows.shape + (1,) * len(within))
-        return Apply(SHIFTED, (first, shifts), table.dtype) if pitch else first
+    def _rows_of(self, table: Load, shape: Shape, key: Any, rows: Value) -> Expr:
+        """Return table[key] for rows along one axis, and abandon the step if one is not there."""
+        axis = ops.indexed_axis(key, (rows,), len(shape))
+        assert axis is not None
+        strides = table.at.strides
+        before, pitch, after = strides[:axis], strides[axis], strides[axis + 1 :]
+        first = Layout(table.at.offset, (*before, *[0] * len(rows.shape), *after))
+        if (known := (rows, shape[axis], pitch)) not in self.offsets:
+            self.offsets[known] = self._checked_offsets(*known)
+        spaced = (*[1] * len(before), *rows.shape, *[1] * len(after))
+        shifts = viewed(self.offsets[known], rows.shape, np.reshape, spaced)
+        start = Load(table.buffer, first)
+        return Apply(SHIFTED, (start, shifts), table.dtype) if pitch else start
+
+    def _checked_offsets(self, rows: Value, count: int, pitch: int) -> Load:
+        numbers: Any = Tracer(rows).astype(np.int64)
+        places = np.where(numbers < 0, numbers + count, numbers).astype(np.uint64)
+        exist: Any = np.all(places < count)
+        # A kernel may run ahead of the check, so even a stray number must stay in the table.
+        dtype = np.int32 if count * abs(pitch) < 2**31 else np.int64
+        offsets = np.minimum(places, count - 1).astype(dtype) * pitch
+        for value in in_order([exist.value, offsets.value], known={rows}):
+            self.add(value)
+        self.list.append(Check(self._in_memory(exist.value)))
+        return self.own_buffer(offsets.value)
 
     def _cat(self, value: Value, axis: int, starts: Shape, *pieces: Value) -> None:
         keys = [(*[slice(None)] * axis, slice(*ends)) for ends in zip(starts, starts[1:])]  # noqa: RUF007

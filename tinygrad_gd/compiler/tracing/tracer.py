@@ -123,10 +123,13 @@ class Tracer(NDArrayOperatorsMixin):
 
     def __getitem__(self, key: Any) -> Tracer:
         key = key if isinstance(key, tuple) else (key,)
-        rows, *rest = key or (None,)
-        if isinstance(rows, Tracer) and rows.dtype.kind == "i" and all(x is ... for x in rest):
-            args = self.value, (ops.SLOT,), rows.value
-            return Tracer(Value(ops.index, args, rows.shape + self.shape[1:], self.dtype))
+        slots = tuple(ops.SLOT if isinstance(part, Tracer) else part for part in key)
+        indices = tuple(part for part in key if isinstance(part, Tracer))
+        is_plain = all(part is ops.SLOT or part is ... or type(part) is slice for part in slots)
+        if is_plain and (axis := ops.indexed_axis(slots, indices, self.ndim)) is not None:
+            shape = *self.shape[:axis], *indices[0].shape, *self.shape[axis + 1 :]
+            args = self.value, ops.along(axis, ops.SLOT)[:-1], indices[0].value
+            return Tracer(Value(ops.index, args, shape, self.dtype))
         if not all(type(part) in (int, slice) or part is None or part is ... for part in key):
             raise Untraceable("indexes by an array or a list")
         return self._view(operator.getitem, key)

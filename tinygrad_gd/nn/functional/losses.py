@@ -107,7 +107,7 @@ def huber_loss(
     if delta <= 0:
         raise RuntimeError(f"The width of the quadratic part must be positive, not {delta}.")
     input, target = paired(input, target)
-    losses = apply(ops.huber, input - target, float(delta))
+    losses = apply(ops.huber, input, target, float(delta))
     return reduced(losses, reduction, weight)
 
 

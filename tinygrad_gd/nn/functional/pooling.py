@@ -13,6 +13,7 @@ from ...functions import Tensor
 from ...functions.promotion import floating
 from .arguments import Sizes, in_each_rank, per_axis, spatial_shape
 from .resizing import adaptive_parts, copying, pad_last_axes, resizing_stencil
+from .stencil import Stencil
 
 __all__ = [
     "max_pool1d", "max_pool2d", "max_pool3d", "avg_pool1d", "avg_pool2d", "avg_pool3d",
@@ -192,7 +193,7 @@ def _evenly_spaced(size: ops.Shape, wanted: ops.Shape) -> tuple[ops.Shape, ops.S
 
 
 @functools.lru_cache(maxsize=64)
-def _side_by_side(n: int, m: int) -> tuple[ops.Stencil | None, int]:
+def _side_by_side(n: int, m: int) -> tuple[Stencil | None, int]:
     """Return a stencil, if one is needed, that lays m parts end to end; and their length."""
     elements, _ = adaptive_parts(n, m)
     return copying(n, elements.ravel()) if n % m else None, elements.shape[1]
@@ -216,7 +217,7 @@ def _adaptive_max_pool(rank: int) -> Callable[..., Any]:
 
         def parts(x: Tensor) -> Tensor:
             for axis, stencil in enumerate(stencils, x.ndim - rank):
-                x = x if stencil is None else apply(ops.resample, x, stencil, axis)
+                x = x if stencil is None else stencil.resample(x, axis)
             return apply(ops.unfold, x, kernel, kernel, (1,) * rank)
 
         if return_indices:
@@ -238,7 +239,7 @@ def _adaptive_avg_pool(rank: int) -> Callable[..., Tensor]:
         if even := _evenly_spaced(size, wanted):
             return average(input, *even)
         for axis, (n, m) in enumerate(zip(size, wanted), input.ndim - rank):
-            input = apply(ops.resample, floating(input), resizing_stencil("area", n, m), axis)
+            input = resizing_stencil("area", n, m).resample(floating(input), axis)
         return input
 
     return adaptive_avg_pool

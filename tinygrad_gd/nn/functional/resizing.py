@@ -10,15 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ... import ops
-from ...core.modes import is_watched
 from ...core.tensor import apply, storage_of, wrap
 from ...functions import Tensor, uint8
 from ...functions.promotion import floating
 from .arguments import Sizes, input_shape, per_axis
+from .stencil import Stencil
 
 __all__ = ["pad", "interpolate", "pixel_shuffle"]
-
-_FEW = 2**15  # Up to so many elements, looking each one up is quicker than joining slices.
 
 
 def pad_last_axes(input: Tensor, widths: ops.Widths, value: float = 0) -> Tensor:
@@ -60,56 +58,37 @@ def pad(
             f"mode={mode!r} takes no value, and pads every axis after (batch, channels) or "
             f"(channels,), but got value={value} and pad={pad} for shape {shape}."
         )
-    size = math.prod(shape[: axes.start]) * math.prod(lengths)
-    if max(size, input.numel()) <= _FEW and not is_watched():
-        return apply(ops.take, input, wrap(_sources(shape, mode, widths)))
-    padded: Tensor = _extended(input, mode, widths)
-    return padded.contiguous()
+    batch, size = shape[: axes.start], shape[axes.start :]
+    planes = input.reshape(*batch, math.prod(size))
+    return apply(ops.index, planes, ops.along(len(batch), ops.SLOT), _sources(size, mode, widths))
 
 
 @functools.lru_cache(maxsize=64)
-def _sources(shape: ops.Shape, mode: str, widths: ops.Widths) -> ops.Array:
+def _sources(size: ops.Shape, mode: str, widths: ops.Widths) -> Tensor:
     """Pad the elements' places instead of the elements, to see where each one comes from."""
-    return np.ascontiguousarray(_extended(np.arange(math.prod(shape)).reshape(shape), mode, widths))
+    along_each = [_sources_along(n, mode, *pair) for n, pair in zip(size, widths)]
+    return wrap(np.asarray(np.ravel_multi_index(np.ix_(*along_each), size), np.int64))
 
 
-def _extended(x: ops.Array, mode: str, widths: ops.Widths) -> ops.Array:
-    for axis, (before, after) in enumerate(widths, x.ndim - len(widths)):
-        x = _extended_along(x, axis, mode, before, after)
-    return x
-
-
-def _extended_along(x: ops.Array, axis: int, mode: str, before: int, after: int) -> ops.Array:
-    """Lay copies of some of an axis's own elements round it."""
-
-    def part(x: ops.Array, start: int, stop: int | None, step: int = 1) -> ops.Array:
-        return ops.select(x, ops.along(axis, slice(start, stop, step)))
-
-    def cut(x: ops.Array) -> ops.Array:
-        stop = after if after < 0 else None
-        return part(x, max(-before, 0), stop) if min(before, after) < 0 else x
-
-    x = cut(x) if mode == "circular" else x  # What wraps around is what is left after cutting.
-    n, left, right = x.shape[axis], max(before, 0), max(after, 0)
-    if max(left, right) > (most := n - (mode == "reflect")) and not (mode == "replicate" and n):
+def _sources_along(n: int, mode: str, before: int, after: int) -> NDArray[Any]:
+    start, length = 0, n
+    if mode == "circular":  # What wraps around is what is left after cutting.
+        start, length = max(-before, 0), max(n + min(before, 0) + min(after, 0), 0)
+    most = length - (mode == "reflect")
+    if max(before, after, 0) > most and not (mode == "replicate" and n):
         raise RuntimeError(
-            f"mode={mode!r} can add at most {most} to an axis of length {n}, not {before, after}."
+            f"mode={mode!r} can add at most {most} to an axis of length {length}, not "
+            f"{before, after}."
         )
+    places = np.arange(-before, n + after)
     if mode == "circular":
-        return ops.joined([part(x, n - left, n), x, part(x, 0, right)], axis)
-    if mode == "reflect":
-        head, tail = part(x, left, 0, -1), part(x, -2, -2 - right, -1)
-    else:
-        head, tail = (
-            ops.expand(part(x, at, at + 1), (*x.shape[:axis], count, *x.shape[axis + 1 :]))
-            for at, count in ((0, left), (n - 1, right))
-        )
-    return cut(ops.joined([head, x, tail], axis))
+        return start + (places - start) % length
+    return np.clip(places, 0, n - 1) if mode == "replicate" else most - abs(most - abs(places))
 
 
-def copying(n: int, sources: NDArray[Any]) -> ops.Stencil:
+def copying(n: int, sources: NDArray[Any]) -> Stencil:
     """Return the stencil that takes the given ones of n elements."""
-    return ops.Stencil((len(sources), n), np.arange(len(sources)), sources)
+    return Stencil((len(sources), n), np.arange(len(sources)), sources)
 
 
 def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
@@ -167,11 +146,11 @@ def interpolate(
         stencil = (_smoothing_stencil if antialias else resizing_stencil)(
             mode, *sizes, align_corners
         )
-        x = _resample_bytes(x, stencil, axis) if is_bytes else apply(ops.resample, x, stencil, axis)
+        x = _resample_bytes(x, stencil, axis) if is_bytes else stencil.resample(x, axis)
     return x
 
 
-def _resample_bytes(x: Tensor, stencil: ops.Stencil, axis: int) -> Tensor:
+def _resample_bytes(x: Tensor, stencil: Stencil, axis: int) -> Tensor:
     """Round as PyTorch does: the weights to 16-bit integers, and the result after each axis."""
     n = stencil.shape[1]
     pairs, pair = np.unique(stencil.rows * n + stencil.columns, return_inverse=True)
@@ -179,15 +158,13 @@ def _resample_bytes(x: Tensor, stencil: ops.Stencil, axis: int) -> Tensor:
     largest = weights.max()
     unit = 2.0 ** -next((b for b in range(22) if largest * 2 ** (b + 1) + 0.5 >= 2**15), 22)
     rounded = np.trunc(weights / unit + np.copysign(0.5, weights)) * unit
-    stencil = ops.Stencil(stencil.shape, pairs // n, pairs % n, rounded)
-    exact = apply(ops.resample, x.double(), stencil, axis)
+    stencil = Stencil(stencil.shape, pairs // n, pairs % n, rounded)
+    exact = stencil.resample(x.double(), axis)
     return (exact + (0.5 + unit / 2)).floor().clamp(0, 255).byte()
 
 
 @functools.lru_cache(maxsize=64)
-def _smoothing_stencil(
-    mode: str, n: int, m: int, factor: float, corners: bool | None
-) -> ops.Stencil:
+def _smoothing_stencil(mode: str, n: int, m: int, factor: float, corners: bool | None) -> Stencil:
     """Like `resizing_stencil`, but in shrinking, the kernel widens to miss no element."""
     step = ((n - 1) / (m - 1) if m > 1 else 0) if corners else 1 / factor
     width, rows = max(step, 1), np.arange(m)[:, None]
@@ -196,7 +173,7 @@ def _smoothing_stencil(
     neighbours = np.floor(places).astype(np.int64) + np.arange(1 - reach, reach + 1)
     weights = _kernel(mode, abs(places - neighbours) / width, -0.5)
     weights *= (neighbours >= 0) & (neighbours < n)
-    return ops.Stencil((m, n), rows, neighbours, weights / weights.sum(1, keepdims=True))
+    return Stencil((m, n), rows, neighbours, weights / weights.sum(1, keepdims=True))
 
 
 def _kernel(mode: str, d: NDArray[Any], a: float) -> ops.Array:
@@ -222,7 +199,7 @@ def adaptive_parts(n: int, m: int) -> tuple[NDArray[Any], NDArray[Any]]:
 @functools.lru_cache(maxsize=64)
 def resizing_stencil(
     mode: str, n: int, m: int, factor: float = 1, corners: bool | None = None
-) -> ops.Stencil:
+) -> Stencil:
     """Return the stencil that turns n elements into m."""
     if (mode == "nearest" and m in (n, 2 * n)) or (mode in _LINEAR_RANKS and m == n):
         factor = m / n  # Here PyTorch disregards the exact factor.
@@ -231,8 +208,8 @@ def resizing_stencil(
         return copying(n, np.minimum((centers * np.float32(1 / factor)).astype(np.int64), n - 1))
     rows = np.arange(m)[:, None]
     if mode == "area":
-        return ops.Stencil((m, n), rows, *adaptive_parts(n, m))
+        return Stencil((m, n), rows, *adaptive_parts(n, m))
     places = rows * ((n - 1) / max(m - 1, 1)) if corners else (rows + 0.5) / factor - 0.5
     neighbours = np.floor(places).astype(np.int64) + np.arange(-1, 3)
     weights = _kernel(mode, abs(places - neighbours), -0.75)
-    return ops.Stencil((m, n), rows, np.clip(neighbours, 0, n - 1), weights)  # The edge repeats.
+    return Stencil((m, n), rows, np.clip(neighbours, 0, n - 1), weights)  # The edge repeats.
