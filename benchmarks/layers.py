@@ -16,7 +16,13 @@ SIGNALS = (4, 4, 16), (64, 32, 256)
 SEQUENCES = (8, 4, 16), (64, 32, 128)
 PHOTOS = (2, 3, 32, 32), (4, 3, 224, 224)
 CODES = (2, 100, 1, 1), (32, 100, 1, 1)
+VOLUMES = (2, 2, 4, 4, 4), (4, 16, 16, 16, 16)
+STATES = (4, 16), (128, 256)
 HEADS = (2, 2, 8, 8), (16, 4, 128, 32)
+ACTIVATIONS = [
+    "ReLU", "ReLU6", "LeakyReLU", "PReLU", "ELU", "SELU", "GELU", "SiLU", "Mish", "Softplus",
+    "Hardsigmoid", "Hardswish", "Sigmoid", "Tanh", "GLU",
+]  # fmt: skip
 
 
 def alone(x):
@@ -24,7 +30,7 @@ def alone(x):
 
 
 def with_labels(x):
-    return x, np.random.default_rng(1).integers(x.shape[1], size=len(x))
+    return x, np.random.default_rng(1).integers(x.shape[1], size=(len(x), *x.shape[2:]))
 
 
 def with_chances(x):
@@ -77,35 +83,51 @@ CASES = {
     "Conv2d": (lambda nn, c, w: nn.Conv2d(c, c, 3, padding=1), IMAGES, alone),
     "Conv2d, stride 2": (lambda nn, c, w: nn.Conv2d(c, 2 * c, 3, 2, 1), IMAGES, alone),
     "Conv2d, depthwise": (lambda nn, c, w: nn.Conv2d(c, c, 3, groups=c), IMAGES, alone),
+    "Conv2d, 1×1": (lambda nn, c, w: nn.Conv2d(c, 4 * c, 1), IMAGES, alone),
+    "Conv2d, grouped": (lambda nn, c, w: nn.Conv2d(c, c, 3, 1, 2, 2, groups=4), IMAGES, alone),
+    "Conv3d": (lambda nn, c, w: nn.Conv3d(c, 2 * c, 3, padding=1), VOLUMES, alone),
     "ConvTranspose2d": (lambda nn, c, w: nn.ConvTranspose2d(c, c // 2, 4, 2, 1), IMAGES, alone),
     "MaxPool1d": (lambda nn, c, w: nn.MaxPool1d(2), SIGNALS, alone),
     "MaxPool2d": (lambda nn, c, w: nn.MaxPool2d(2), IMAGES, alone),
+    "MaxPool2d, overlapping": (lambda nn, c, w: nn.MaxPool2d(3, 2, 1), IMAGES, alone),
     "AvgPool2d": (lambda nn, c, w: nn.AvgPool2d(2), IMAGES, alone),
     "AdaptiveAvgPool2d": (lambda nn, c, w: nn.AdaptiveAvgPool2d(3), IMAGES, alone),
     "AdaptiveMaxPool2d": (lambda nn, c, w: nn.AdaptiveMaxPool2d(3), IMAGES, alone),
     "BatchNorm1d": (lambda nn, c, w: nn.BatchNorm1d(c), ROWS, alone),
     "BatchNorm2d": (lambda nn, c, w: nn.BatchNorm2d(c), IMAGES, alone),
+    "BatchNorm2d, eval": (lambda nn, c, w: nn.BatchNorm2d(c).eval(), IMAGES, alone),
     "InstanceNorm2d": (lambda nn, c, w: nn.InstanceNorm2d(c), IMAGES, alone),
     "GroupNorm": (lambda nn, c, w: nn.GroupNorm(2, c), IMAGES, alone),
     "LayerNorm": (lambda nn, c, w: nn.LayerNorm(w), SEQUENCES, alone),
+    "RMSNorm": (lambda nn, c, w: nn.RMSNorm(w), SEQUENCES, alone),
     "Dropout": (lambda nn, c, w: nn.Dropout(), ROWS, alone),
     "Dropout2d": (lambda nn, c, w: nn.Dropout2d(), IMAGES, alone),
     "Embedding": (lambda nn, c, w: nn.Embedding(w, w), ROWS, tokens),
     "ReflectionPad2d": (lambda nn, c, w: nn.ReflectionPad2d(1), IMAGES, alone),
+    "PixelShuffle": (lambda nn, c, w: nn.PixelShuffle(2), IMAGES, alone),
     "Upsample": (lambda nn, c, w: nn.Upsample(None, 2), IMAGES, alone),
     "Upsample, bilinear": (lambda nn, c, w: nn.Upsample(None, 2, "bilinear"), IMAGES, alone),
     **{
-        name: (lambda nn, c, w, name=name: getattr(nn, name)(), ROWS, alone)
-        for name in ("ReLU", "LeakyReLU", "ELU", "GELU", "SiLU", "Softplus", "Sigmoid", "Tanh")
+        name: (lambda nn, c, w, name=name: getattr(nn, name)(), ROWS, alone) for name in ACTIVATIONS
     },
+    "GELU, tanh": (lambda nn, c, w: nn.GELU("tanh"), ROWS, alone),
+    "ReLU, in place": (lambda nn, c, w: lambda x: nn.functional.relu(x + 1, True), ROWS, alone),
     "Softmax": (lambda nn, c, w: nn.Softmax(1), ROWS, alone),
     "LogSoftmax": (lambda nn, c, w: nn.LogSoftmax(1), ROWS, alone),
     **{
         name: (lambda nn, c, w, name=name: getattr(nn, name)(), ROWS, with_chances)
         for name in ("MSELoss", "L1Loss", "SmoothL1Loss", "BCELoss", "BCEWithLogitsLoss")
     },
+    "KLDivLoss": (lambda nn, c, w: nn.KLDivLoss(reduction="batchmean"), ROWS, with_chances),
+    "CosineSimilarity": (lambda nn, c, w: nn.CosineSimilarity(), ROWS, with_chances),
     "NLLLoss": (lambda nn, c, w: nn.NLLLoss(), ROWS, with_labels),
     "CrossEntropyLoss": (lambda nn, c, w: nn.CrossEntropyLoss(), ROWS, with_labels),
+    "CrossEntropyLoss, smoothed": (
+        lambda nn, c, w: nn.CrossEntropyLoss(label_smoothing=0.1),
+        ROWS,
+        with_labels,
+    ),
+    "CrossEntropyLoss, pixels": (lambda nn, c, w: nn.CrossEntropyLoss(), IMAGES, with_labels),
     "attention": (lambda nn, c, w: nn.functional.scaled_dot_product_attention, HEADS, thrice),
     "MultiheadAttention": (lambda nn, c, w: nn.MultiheadAttention(w, 4), SEQUENCES, thrice),
     "TransformerEncoderLayer": (
@@ -116,6 +138,10 @@ CASES = {
     **{
         name: (lambda nn, c, w, name=name: getattr(nn, name)(w, w), SEQUENCES, alone)
         for name in ("RNN", "GRU", "LSTM")
+    },
+    **{
+        name: (lambda nn, c, w, name=name: getattr(nn, name)(w, w), STATES, alone)
+        for name in ("RNNCell", "GRUCell", "LSTMCell")
     },
     "GRU, bidirectional": (lambda nn, c, w: nn.GRU(w, w, bidirectional=True), SEQUENCES, alone),
     "DCGAN": (dcgan, CODES, alone),

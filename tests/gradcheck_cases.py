@@ -13,7 +13,7 @@ from tinygrad_gd.common.trees import leaves
 from tinygrad_gd.core.fused import apply_fused
 from tinygrad_gd.core.tensor import apply
 from tinygrad_gd.nn import functional as F
-from tinygrad_gd.nn.scan import scan
+from tinygrad_gd.nn.scan import advance, scan
 from tinygrad_gd.testing.tape import ON_SYMMETRIC_MATRICES, observing
 
 LABELS = [2, 0, 2]
@@ -34,6 +34,11 @@ def sequence(x, y, kind, gates, way):
     return rows[..., : 2 * gates], weight, bias, h, c, ops.CELLS[kind], way
 
 
+def time_step(x, y, kind, gates):
+    rows, *rest, _, _ = sequence(x, y, kind, gates, 1)
+    return rows[0], *rest, kind
+
+
 # An observer sees only the ops inside `apply_fused`, so `samples` also applies these directly.
 FUSED = [
     (ops.normalize, lambda x, y: (x, y[0], y[1], ((3, 3), (3,)), (0,), 0.1, True)),
@@ -45,6 +50,9 @@ FUSED = [
     (scan, lambda x, y: sequence(x, y, "relu", 1, -1)),
     (scan, lambda x, y: sequence(x, y, "gru", 3, -1)),
     (scan, lambda x, y: sequence(x, y, "lstm", 4, 1)),
+    (advance, lambda x, y: time_step(x, y, "tanh", 1)),
+    (advance, lambda x, y: time_step(x, y, "gru", 3)),
+    (advance, lambda x, y: time_step(x, y, "lstm", 4)),
 ]
 
 # Each takes two 3×3 matrices. A primitive whose every argument has a rule needs no entry here.
@@ -64,6 +72,7 @@ CALLS = [
     lambda x, y: (F.linear(x, y, x[0]), F.mse_loss(x, y), F.huber_loss(x, y)),
     lambda x, y: (x.softmax(1), x.log_softmax(0), F.leaky_relu(x), F.elu(x, 0.7), F.gelu(x)),
     lambda x, y: (F.softplus(x, 2, 3), F.interpolate(x[None, None], (4, 5), mode="bilinear")),
+    lambda x, y: (F.hardtanh(x), F.hardswish(x * 3), F.glu(tg.cat([x, y], 1))),
     lambda x, y: (x.gather(1, tg.tensor([LABELS])), x.max(0).values),
     lambda x, y: [ops.distances(x, y, p) for p in (1.0, 2.0, 3.0)],
     lambda x, y: F.cross_entropy(x, tg.tensor(LABELS)),

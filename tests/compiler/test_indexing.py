@@ -56,6 +56,23 @@ def test_slices_along_any_axis_and_their_gradient_are_numpys(seed, backend):
     assert backend != "native" or "  NumPy" not in compiled.report()
 
 
+@pytest.mark.parametrize("seed", range(24))
+def test_slices_that_may_overlap_or_leave_gaps_get_numpys_gradient(seed, backend):
+    rng = np.random.default_rng(seed)
+    parts = [0, 1, -1, np.s_[:], np.s_[:2], np.s_[2:], np.s_[::2], np.s_[1::2], np.s_[3:4]]
+    keys = [tuple(parts[i] for i in rng.integers(9, size=2)) for _ in range(rng.integers(2, 7))]
+
+    def step(x):
+        x = x.detach().requires_grad_()
+        return tg.autograd.grad(sum((x[key] ** 2).sum() * n for n, key in enumerate(keys, 1)), x)[0]
+
+    compiled = tg.compile(step)
+    for _ in range(3):
+        x = tg.tensor(whole_numbers(rng, (5, 6, 19))).float()
+        assert compiled(x).equal(step(x))
+    assert compiled.backend == backend
+
+
 @pytest.mark.parametrize("stray", [10, -11, 2**40, -(2**63)])
 def test_a_row_that_is_not_there_raises_and_changes_nothing(stray, backend):
     table = tg.ones(10, 40)

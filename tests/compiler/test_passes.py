@@ -53,6 +53,15 @@ def test_elementwise_work_joins_the_product_before_it():
     assert plan.arena_bytes == 8 * 16 * 4  # Only the result reaches memory.
 
 
+def test_the_gradients_of_pieces_are_written_into_their_places():
+    def gradient(x, w):
+        x = x.detach().requires_grad_()
+        a, b, c = x.chunk(3, 1)
+        return tg.autograd.grad(a * b * c, x, w)[0]
+
+    assert {task.shape for task in planned(gradient, (8, 30), (8, 10)).tasks} == {(8, 10)}
+
+
 def test_a_chain_of_any_sizes_needs_room_for_two_neighbours():
     def chain(x, w):
         for width in range(64, 16, -4):

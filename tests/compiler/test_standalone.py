@@ -13,7 +13,7 @@ from tinygrad_gd.core import kernels, modes
 from tinygrad_gd.core.fused import apply_fused
 from tinygrad_gd.nn import functional as F
 from tinygrad_gd.nn.functional import classification
-from tinygrad_gd.nn.scan import scan
+from tinygrad_gd.nn.scan import advance, scan
 
 pytest.importorskip("llvmlite")
 from tinygrad_gd.compiler import standalone
@@ -54,6 +54,10 @@ def scanning(kind, way):
     return lambda x, w, b, h, c=None: apply_fused(scan, x, w, b, h, c, ops.CELLS[kind], way)[0]
 
 
+def advancing(kind):
+    return lambda x, w, b, h, c=None: apply_fused(advance, x, w, b, h, c, kind)[0]
+
+
 LABELS = tg.tensor([3, 0, -100, 18, 7])
 ROWS = tg.tensor([[3, 0, -1, 3, 3], [4, -5, 1, 1, 3]])
 CASES = {
@@ -77,6 +81,15 @@ CASES = {
         [(2, 9, 5)] * 3,
     ),
     "gelu": (F.gelu, [(6, 19)]),
+    "activations": (lambda x: F.glu(F.hardswish(F.gelu(x * 3, "tanh") - 1), 0), [(6, 19)]),
+    "slopes": (lambda x, w: F.relu6(F.prelu(x * 4, w)), [(3, 6, 19), (6,)]),
+    "in place": (lambda x, y: (x * 2).add_(y).relu_().T[1:].mul_(x[:, :1].T), [(6, 19), (19,)]),
+    "resampling": (lambda x: F.interpolate(x, (9, 40), mode="bicubic"), [(2, 3, 7, 19)]),
+    "shrinking": (lambda x: F.interpolate(x, (2, 3), mode="area"), [(2, 3, 7, 19)]),
+    "mirroring": (lambda x: F.pad(x, (2, 3, 1, -1), "reflect"), [(2, 3, 7, 19)]),
+    "lstm cell": (advancing("lstm"), [(3, 20), (20, 5), (20,), (3, 5), (3, 5)]),
+    "gru cell": (advancing("gru"), [(3, 15), (15, 5), (15,), (3, 5)]),
+    "elman cell": (advancing("tanh"), [(3, 5), (5, 5), (5,), (3, 5)]),
     "cross entropy": (lambda x: F.cross_entropy(x, LABELS), [(5, 19)]),
 }
 
@@ -97,6 +110,15 @@ def test_kernels_give_numpys_values_gradients_and_layout(at_once, name):
     for ours, plain in zip(native, passes(5), strict=True):
         assert (ours.stride(), ours.dtype) == (plain.stride(), plain.dtype)
         np.testing.assert_allclose(ours.numpy(), plain.numpy(), 2e-5, 5e-6)
+
+
+def test_a_kernel_that_writes_in_place_leaves_overlapping_memory_to_numpy(at_once):
+    for _ in range(3):
+        x = tg.arange(40.0)
+        x[1:].copy_(x[:-1])
+        x[1:].relu_()
+        assert x.tolist() == [0, *range(39)]
+    assert "_copy" in at_once
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -132,7 +132,7 @@ _MOVED: dict[str, Callable[[Any, int], Any]] = {  # How each parameter makes roo
 @_rule_for(
     ops.sum, ops.mean, ops.amax, ops.amin, ops.logsumexp, ops.euclidean_norm, ops.center,
     ops.softmax, ops.masked_softmax, ops.log_softmax, ops.cumsum, ops.cumprod,
-    ops.prod, ops.argsort, ops.argtop, ops.argmax, ops.argmin, ops.cat, ops.stack,
+    ops.prod, ops.argsort, ops.argtop, ops.argmax, ops.argmin, ops.glu, ops.cat, ops.stack,
     ops.select, ops.detach, ops.diagonal, ops.windows, ops.fold, ops.pad, ops.distances, ops.inv,
     ops.pinv, ops.det, ops.log_abs_det, ops.det_sign, ops.cholesky, ops.eigh, ops.svd,
     ops.complement,
@@ -155,8 +155,9 @@ def _permute(call: BatchedOp) -> Tensor:
 
 
 @_rule_for(ops.resample)
-def _resample(call: BatchedOp) -> Tensor:
-    return apply(call.op, *call.args[:-1], call.args[-1] + 1)
+def _resample(call: BatchedOp) -> Tensor | None:
+    *arrays, axis = call.args
+    return None if any(call.is_mapped[1:]) else apply(call.op, *arrays, axis + 1)
 
 
 @_rule_for(ops.max_pool)

@@ -7,9 +7,9 @@ from typing import Any, overload
 import numpy as np
 
 from .. import ops
-from . import views
+from . import kernels, views
 from .arguments import Flexible
-from .modes import mode
+from .modes import is_watched, mode
 from .shadows import transforms
 from .tensor import Operand, Tensor, apply, converted, node_of, operand, wrap
 
@@ -32,6 +32,10 @@ def writable(target: Tensor) -> ops.Array:
         )
     target._storage.version += 1
     return target._array
+
+
+def _copy(target: ops.Array, source: ops.Array) -> None:
+    np.copyto(target, source)
 
 
 def write(target: Tensor, result: Tensor) -> Tensor:
@@ -57,7 +61,10 @@ def write(target: Tensor, result: Tensor) -> Tensor:
         whole = apply(ops.index_put, base.reshape(-1), result, (ops.SLOT,), places.clone())
         whole = whole.reshape(base.shape)
     shadows = [tool.get(whole) for tool in followers]
-    np.copyto(writable(target), result._array)
+    if target._array.size >= kernels.LARGE and not is_watched():
+        kernels.run(_copy, (writable(target), result._array), updates=True)
+    else:
+        _copy(writable(target), result._array)
     if in_graph:
         views.move_to_node(base, whole._node)
     for tool, shadow in zip(followers, shadows):
@@ -68,17 +75,18 @@ def write(target: Tensor, result: Tensor) -> Tensor:
 
 
 @overload
-def in_place[**P](function: Flexible[P, Tensor]) -> Flexible[P, Tensor]: ...
+def in_place[**P](function: Flexible[P, Tensor], saves_x: bool = True) -> Flexible[P, Tensor]: ...
 @overload
-def in_place[**P](function: Callable[P, Tensor]) -> Callable[P, Tensor]: ...
-def in_place(function: Any) -> Any:
+def in_place[**P](function: Callable[P, Tensor], saves_x: bool = True) -> Callable[P, Tensor]: ...
+def in_place(function: Any, saves_x: bool = True) -> Any:
     """Turn `f(x, ...)` into `x.f_(...)`."""
 
     function = getattr(function, "as_method", function)
 
     def method(target: Tensor, /, *args: Any, **kwargs: Any) -> Tensor:
-        # The rule may read the old value, which is about to be lost: let it save a copy.
-        old = target.clone() if is_recorded(target, *args, *kwargs.values()) else target
+        # A rule or a tool may read the old value, which is about to be lost: let it save a copy.
+        is_read = (saves_x or is_watched()) and is_recorded(target, *args, *kwargs.values())
+        old = target.clone() if is_read else target
         others = [old if arg is target else arg for arg in args]
         result = function(old, *others, **kwargs)
         if result.shape != target.shape or not np.can_cast(result.dtype, target.dtype, "same_kind"):

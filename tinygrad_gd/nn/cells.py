@@ -4,15 +4,16 @@ import math
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from .. import ops
 from ..core import dtypes
 from ..core.dtypes import Device
 from ..core.errors import check_same_dtype
+from ..core.vmap import apply_as_one
 from ..functions import Tensor, empty
 from . import functional as F
 from . import init
 from .module import Module
 from .parameter import Parameter
+from .scan import advance
 
 __all__ = ["RNNCell", "GRUCell", "LSTMCell"]
 
@@ -73,8 +74,10 @@ class Recurrent(Module):
         return state
 
     def _step(self, x: Tensor, state: State, weight: Tensor, bias: Tensor | None) -> State:
-        returned: State = ops.CELLS[self._kind].step(x, weight, bias, *state)
-        return returned[: len(state)]
+        check_same_dtype(type(self).__name__, input=x, weight=weight, bias=bias)
+        h, c = (*state, None)[:2]
+        stacked = apply_as_one(advance, x, weight, bias, h, c, self._kind)
+        return tuple(stacked[i].clone() for i in range(len(state)))  # A view has no detach_().
 
     def extra_repr(self) -> str:
         options = self._unusual(

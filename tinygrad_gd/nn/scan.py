@@ -1,4 +1,4 @@
-"""A whole sequence as one node of the graph: backpropagation through time, by hand.
+"""A whole sequence, or one time step, as one node of the graph: backpropagation through time.
 
 Each step can run as a kernel, which then serves sequences of any length. The weight's gradient is
 one product for all the steps.
@@ -11,6 +11,37 @@ import numpy as np
 from .. import ops
 from ..core.fused import results_of
 from ..ops import Array, Cell
+
+
+@ops.Fused
+def advance(
+    x: Array, weight: Array, bias: Array, h: Array, c: Array, kind: str
+) -> tuple[Array, ...]:
+    """Take one step. Return the new state, stacked, and keep all that the step returned."""
+    state = (h,) if c is None else (h, c)
+    returned = ops.CELLS[kind].step(x, weight, bias, *state)
+    return ops.stack(0, *returned[: len(state)]), *returned
+
+
+@advance.gradient_of("x", "weight", "bias", "h", "c")
+def advance_backward(
+    grad: Array,
+    needs: tuple[bool, ...],
+    x: Array,
+    weight: Array,
+    bias: Array,
+    h: Array,
+    c: Array,
+    kind: str,
+    *returned: Array,
+) -> tuple[Array, ...]:
+    state = (h,) if c is None else (h, c)
+    grad_state = [grad[i] for i in range(len(state))]
+    found = ops.CELLS[kind].step_back(weight, *grad_state, *state, *returned)
+    grad_weight = ops.linear_backward_weight(found[-1], h) if needs[1] else None
+    grad_bias = ops.sum(found[-1], (0,), False) if needs[2] else None
+    grads = found[len(state)], grad_weight, grad_bias, *found[: len(state)]
+    return tuple(itertools.compress(grads, needs))
 
 
 @ops.Fused

@@ -8,7 +8,8 @@ import numpy as np
 from .elementary import clamp
 from .fused import Fused
 from .linalg import matmul
-from .pointwise import mask, relu, sigmoid
+from .movement import along, joined
+from .pointwise import mask, relu, sigmoid, sigmoid_backward
 from .primitives import Array, primitive
 from .reductions import amax, sum
 
@@ -143,6 +144,87 @@ def gelu(x: Array) -> tuple[Array, Array]:
 @gelu.gradient_of("x")
 def gelu_backward(grad: Array, needs: tuple[bool], x: Array, cdf: Array) -> tuple[Array]:
     return (grad * (cdf + x * normal_pdf(x)),)
+
+
+_CUBIC, _LINEAR = 0.044715 * 2 * math.sqrt(2 / math.pi), 2 * math.sqrt(2 / math.pi)
+
+
+@primitive
+def tanh_gelu(x: Array) -> Array:
+    return x * _nearly_normal_cdf(x)
+
+
+def _nearly_normal_cdf(x: Array) -> Array:
+    return sigmoid(x * (x * x * _CUBIC + _LINEAR))  # (1 + tanh u) / 2 is sigmoid(2u).
+
+
+@tanh_gelu.gradient("x")
+def tanh_gelu_backward(grad: Array, x: Array) -> Array:
+    cdf = _nearly_normal_cdf(x)
+    return grad * (cdf + sigmoid_backward(x, cdf) * (x * x * (3 * _CUBIC) + _LINEAR))
+
+
+@primitive
+def glu(x: Array, axis: int) -> Array:
+    value, gate = _halves(x, axis)
+    return value * sigmoid(gate)
+
+
+def _halves(x: Array, axis: int) -> tuple[Array, Array]:
+    middle = x.shape[axis] // 2
+    return x[along(axis, slice(middle))], x[along(axis, slice(middle, None))]
+
+
+@glu.gradient("x")
+def glu_backward(grad: Array, x: Array, axis: int) -> Array:
+    value, gate = _halves(x, axis)
+    opening = sigmoid(gate)
+    return joined([grad * opening, sigmoid_backward(grad * value, opening)], axis)
+
+
+@primitive
+def hardtanh(x: Array, low: float, high: float) -> Array:
+    return clamp(x, low, high)
+
+
+@hardtanh.gradient("x")
+def hardtanh_backward(grad: Array, x: Array, low: float, high: float) -> Array:
+    return mask(grad, ~((x <= low) | (x >= high)))
+
+
+@primitive
+def hardsigmoid(x: Array) -> Array:
+    return clamp(x + 3, 0, 6) / 6
+
+
+@hardsigmoid.gradient("x")
+def hardsigmoid_backward(grad: Array, x: Array) -> Array:
+    return hardtanh_backward(grad / 6, x, -3, 3)
+
+
+@primitive
+def hardswish(x: Array) -> Array:
+    return x * hardsigmoid(x)
+
+
+@hardswish.gradient("x")
+def hardswish_backward(grad: Array, x: Array) -> Array:
+    return grad * (hardsigmoid(x) + hardsigmoid_backward(x, x))
+
+
+@primitive
+def prelu(x: Array, slope: Array) -> Array:
+    return np.where(x > 0, x, x * slope)
+
+
+@prelu.gradient("x")
+def prelu_backward(grad: Array, x: Array, slope: Array) -> Array:
+    return np.where(x > 0, grad, grad * slope)
+
+
+@prelu.gradient("slope")
+def prelu_backward_slope(grad: Array, x: Array) -> Array:
+    return mask(grad * x, ~(x > 0))
 
 
 @primitive

@@ -42,6 +42,7 @@ from .formulas import (
 from .fusion import TaskList
 from .layout import Layout, NeedsCopy
 from .partition import divide
+from .pieces import find_mosaics
 from .plan import Call, Check, Kernel, Plan, Reduction, Shaped, Task
 from .products import Packer, last_axis
 
@@ -92,6 +93,11 @@ def _leave_to_caller(numbers: Iterable[int], results: list[Shaped], tasks: list[
             buffer.source = Source("result", number, contiguous_strides(buffer.shape))
 
 
+def _adds_up_windows(value: Value) -> bool:
+    """Windows of one element each, and with no gaps between them, are just their array."""
+    return value.op is ops.fold and (value.args[0].size != value.size or max(value.args[2]) > 1)
+
+
 def _literal(number: Any, dtype: np.dtype[Any]) -> Literal:
     return Literal(np.array(number, dtype).tobytes(), dtype)
 
@@ -106,10 +112,7 @@ class _Scheduler:
         self.offsets: dict[tuple[Value, int, int], Load] = {}
         self.uses = Counter([*program.results, *(value for _, value in program.stores)])
         self.row_major = set(self.uses)  # Any other value may lie in memory in any order.
-        folds = (x for x in program.values if x.op is ops.fold)
-        self.folded = {
-            x.args[0]: x.args[2] for x in folds if x.args[0].size != x.size or max(x.args[2]) > 1
-        }
+        self.folded = {x.args[0]: x.args[2] for x in program.values if _adds_up_windows(x)}
         for value in reversed(program.values):
             if value in self.row_major and value.op not in (np.transpose, *_PIECEWISE):
                 is_elementwise = value.op not in (np.matmul, ops.contract, *REDUCTIONS)
@@ -118,6 +121,7 @@ class _Scheduler:
                 }
             for operand in set(value.operands):
                 self.uses[operand] += self.uses[value] if value.op in VIEWS else 1
+        self.mosaics = find_mosaics(program.values, self.uses, generates) if generates else {}
 
     def add(self, value: Value) -> None:
         op, args = value.op, value.args
@@ -127,6 +131,9 @@ class _Scheduler:
             self.formulas[value] = _literal(args[0], value.dtype)
         elif op in VIEWS:
             pass
+        elif value in self.mosaics:
+            if mosaic := self.mosaics[value]:
+                self._place(value, None if mosaic.covered.all() else 0, mosaic.pieces)
         elif op is ops.require:
             self.list.append(Check(self._in_memory(args[0])))
         elif not (self.generates and self.generates(value)):
@@ -289,12 +296,9 @@ class _Scheduler:
         key = tuple(slice(before, before + n) for (before, _), n in zip(widths, x.shape))
         self._place(value, number, [(x, key)])
 
-    def _scatter(self, value: Value, x: Value, shape: Shape, key: Any, *rows: Value) -> None:
-        if not rows:
-            self._place(value, 0, [(x, key)])
-            return
+    def _scatter(self, value: Value, x: Value, shape: Shape, key: Any, rows: Value) -> None:
         table = self._new_buffer(value)
-        old = self._rows_of(table, shape, key, *rows)
+        old = self._rows_of(table, shape, key, rows)
         total = Apply(np.add, (old, self._formula(x)), value.dtype)
         self.list.append(Kernel(shape, [(table, _literal(0, value.dtype))]))
         self.list.append(Kernel(x.shape, [(loads(old)[0], total)]))

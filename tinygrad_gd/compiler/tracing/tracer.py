@@ -53,10 +53,8 @@ class Tracer(NDArrayOperatorsMixin):
         if method == "reduce" and ufunc.reduce in REDUCTIONS:
             return _reduce(ufunc, *args, **kwargs)
         in_place = kwargs.keys() == {"out"} and kwargs["out"][0] is self
-        if in_place and sum(sharer() is not None for sharer in self.sharers) == 1:
-            result = _cast(getattr(ufunc, method)(*args), self.dtype)
-            self.value = _broadcast(result, self.shape).value
-            return self
+        if in_place and self._is_alone():
+            return self._overwrite(getattr(ufunc, method)(*args))
         if method != "__call__":
             raise Untraceable(f"uses np.{ufunc.__name__}.{method}")
         if kwargs:
@@ -74,9 +72,20 @@ class Tracer(NDArrayOperatorsMixin):
         return _matmul(*operands) if ufunc is np.matmul else _elementwise(ufunc, operands, dtype)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        overwrites = function is np.copyto and len(args) == 2 and args[0] is self and not kwargs
+        if overwrites and self._is_alone():
+            self._overwrite(args[1])
+            return None
         if function not in _FUNCTIONS:
             raise Untraceable(f"uses np.{function.__name__}")
         return _FUNCTIONS[function](*args, **kwargs)
+
+    def _is_alone(self) -> bool:
+        return sum(sharer() is not None for sharer in self.sharers) == 1
+
+    def _overwrite(self, new: Any) -> Tracer:
+        self.value = _broadcast(_cast(new, self.dtype), self.shape).value
+        return self
 
     @staticmethod
     def __primitive__(op: Primitive, *args: Any) -> Any:

@@ -1,16 +1,16 @@
 """Activation functions."""
 
-import math
 import warnings
 from collections.abc import Callable
 from typing import Any
 
 from ... import ops
 from ...core import dtypes
+from ...core.arguments import axis_of
 from ...core.fused import apply_fused
 from ...core.inplace import in_place
-from ...core.tensor import apply
-from ...functions import Tensor, sigmoid, tanh, where
+from ...core.tensor import apply, promote
+from ...functions import Tensor, sigmoid, tanh
 from ...functions.promotion import floating
 from .arguments import dense_floats, input_shape
 
@@ -45,12 +45,10 @@ def hardtanh(
     """Like `clamp`, but a value exactly on a bound gets no gradient."""
     if min_val > max_val:
         raise ValueError(f"min_val={min_val} cannot be above max_val={max_val}.")
-    low, high = (b if input.is_floating_point() else int(b) for b in (min_val, max_val))
-
-    def clip(x: Tensor) -> Tensor:
-        return where(x <= low, low, where(x >= high, high, x))
-
-    return _activate_in_place(input, clip) if inplace else clip(input)
+    low, high = map(float if input.is_floating_point() else int, (min_val, max_val))
+    if inplace:
+        return _activate_in_place(input, ops.hardtanh, low, high)
+    return apply(ops.hardtanh, input, low, high)
 
 
 def relu6(input: Tensor, inplace: bool = False) -> Tensor:
@@ -71,16 +69,16 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
             f"{shape}, but the weight has shape {tuple(weight.shape)}."
         )
     slopes = weight.reshape((-1, *[1] * (len(shape) - 2)) if shape else ())
-    return where(input > 0, input, slopes * input)
+    return apply(ops.prelu, *promote(input, slopes))
 
 
 def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
     """Rise in a straight line from 0 at −3 to 1 at 3."""
-    return _activate(lambda x: relu6(x + 3) / 6, input, inplace)
+    return _activate(ops.hardsigmoid, input, inplace)
 
 
 def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
-    return _activate(lambda x: x * hardsigmoid(x), input, inplace)
+    return _activate(ops.hardswish, input, inplace)
 
 
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
@@ -100,8 +98,7 @@ def gelu(input: Tensor, approximate: str = "none") -> Tensor:
         return apply_fused(ops.gelu, x)[0]
     if approximate != "tanh":
         raise RuntimeError(f"approximate must be 'none' or 'tanh', not {approximate!r}.")
-    scale = 2 * math.sqrt(2 / math.pi)  # (1 + tanh u) / 2 is sigmoid(2u).
-    return x * sigmoid(x * (x * x * (0.044715 * scale) + scale))
+    return apply(ops.tanh_gelu, x)
 
 
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
@@ -144,8 +141,7 @@ def glu(input: Tensor, dim: int = -1) -> Tensor:
     """Return the first half along `dim`, gated by the sigmoid of the second."""
     if input.size(dim) % 2:
         raise RuntimeError(f"glu() halves dim={dim}, which is odd in shape {tuple(input.shape)}.")
-    value, gate = input.chunk(2, dim)
-    return value * sigmoid(gate)
+    return apply(ops.glu, floating(input), axis_of(dim, input.ndim))
 
 
 def gumbel_softmax(logits: Tensor, tau: float = 1, hard: bool = False, *, dim: int = -1) -> Tensor:
