@@ -9,6 +9,7 @@ import numpy as np
 
 from ..core import errors
 from ..core.anomaly import note_line
+from ..core.bundles import Bundle
 from ..core.modes import mode, set_grad_enabled
 from ..core.node import Node, Revive, Shares, Wanted
 from ..core.tensor import array_of, borrow, node_of, storage_of, wrap
@@ -77,15 +78,6 @@ class Saved(NamedTuple):
     tensor: Tensor
     version: int
     output: int | None  # A saved output is kept without its node, which would make a cycle.
-
-
-class Bundle(dict[int, Array]):
-    """The gradients of several outputs, by position. The engine adds them up like one array."""
-
-    shape, dtype = (), np.dtype(np.float64)
-
-    def __add__(self, other: Bundle) -> Bundle:
-        return Bundle(self | {i: self[i] + g if i in self else g for i, g in other.items()})
 
 
 class OutputNode(Node):

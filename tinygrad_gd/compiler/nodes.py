@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..autograd.nodes import Bundle
 from ..core import errors
+from ..core.bundles import Bundle
 from ..core.modes import mode
 from ..core.node import Node, Revive, Shares
 from ..core.tensor import Tensor, borrow, required_node, wrap

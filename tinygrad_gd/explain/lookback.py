@@ -15,7 +15,7 @@ import numpy as np
 
 from ..common.restoring import remember
 from ..core.anomaly import GONE, argument_names, last_seen
-from ..core.modes import QUIET
+from ..core.modes import QUIET, uncompiled
 from ..core.node import Edge, Node, OpNode, Shares
 from ..core.tensor import array_of, differentiate, required_node, storage_of, values
 from ..core.views import view_of
@@ -157,7 +157,8 @@ class Lookback:
         try:
             for node in freed:
                 self._refill(node, probe)
-            differentiate([(self.tensor, gradient)], None, True, False, note)
+            with uncompiled():  # No shortcut may pass a node by.
+                differentiate([(self.tensor, gradient)], None, True, False, note)
         finally:
             put_back()
         return turns

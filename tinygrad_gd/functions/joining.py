@@ -12,6 +12,9 @@ from .. import ops
 from ..common.trees import leaves
 from ..core.arguments import axes_of, axis_of, shape_of
 from ..core.errors import check_not_pytorch
+from ..core.kernels import LARGE
+from ..core.modes import is_watched, mode
+from ..core.pieces import cut
 from ..core.tensor import Tensor, apply, common_dtype, converted, values, wrap
 from .creation import Ints
 from .gathering import index_select
@@ -107,16 +110,17 @@ def _pieces(input: Tensor, axis: int, sizes: Sequence[int], squeeze: bool) -> li
     Each piece's gradient is padded with zeros to the size of what it was cut from. For n pieces
     that would cost n², so many pieces are cut from a few groups, and those from a few more.
     """
-    if len(sizes) > 8 and input._array.size > 16384 and input.requires_grad:
+    is_large = input._array.size > LARGE and input.requires_grad and mode.grad_enabled
+    if len(sizes) > 8 and is_large:
         step = -(-len(sizes) // 4)
         groups = [sizes[i : i + step] for i in range(0, len(sizes), step)]
         blocks = zip(_pieces(input, axis, [sum(group) for group in groups], False), groups)
         return [piece for block, group in blocks for piece in _pieces(block, axis, group, squeeze)]
-    before = (slice(None),) * axis
-    return [
-        apply(ops.select, input, (*before, start if squeeze else slice(start, stop), ...))
-        for start, stop in itertools.pairwise(itertools.accumulate(sizes, initial=0))
-    ]
+    starts = tuple(itertools.accumulate(sizes, initial=0))
+    keys = [ops.along(axis, a if squeeze else slice(a, b)) for a, b in itertools.pairwise(starts)]
+    if is_large and not is_watched():
+        return cut(input, axis, starts, keys)
+    return [apply(ops.select, input, key) for key in keys]
 
 
 @public
