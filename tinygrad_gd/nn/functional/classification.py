@@ -60,7 +60,7 @@ def _label_loss(
             "(rows,)."
         )
     if len(shape) != 2:
-        rows = log_p.movedim(axis, -1).reshape(labels.numel(), count)
+        rows = log_p.movedim(axis, -1).contiguous().reshape(labels.numel(), count)
         options = weight, ignore_index, reduction, smoothing, are_scores
         loss = _label_loss(rows, labels.reshape(-1), *options)
         return loss.reshape(expected) if reduction == "none" else loss
