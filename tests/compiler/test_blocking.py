@@ -4,37 +4,10 @@ import numpy as np
 import pytest
 
 import tinygrad_gd as tg
-from tinygrad_gd.common import cores
-from tinygrad_gd.common.machine import Target
-from tinygrad_gd.compiler.cpu import backends
-from tinygrad_gd.compiler.passes import fusion, partition, products, schedule
 from tinygrad_gd.nn import functional as F
 
 codegen = pytest.importorskip("tinygrad_gd.compiler.cpu.codegen")
-
-
-@pytest.fixture(autouse=True)
-def small_limits(monkeypatch):
-    monkeypatch.setattr(backends, "_plans", {})
-    monkeypatch.setattr(cores, "_threads", 8)
-    monkeypatch.setattr(schedule, "_LEAST_REPEATED", 0)
-    monkeypatch.setattr(Target, "tile_bytes", 64)
-    monkeypatch.setattr(partition, "_CACHED_ROWS_BYTES", 256)
-    monkeypatch.setattr(partition, "_LEAST_ROWS", 2)
-    monkeypatch.setattr(fusion, "LARGE_PRODUCT", 20_000)
-    for name, value in {"_LEAST_COST": 200, "_CHUNK_COST": 500, "_LONGEST_SUM": 40}.items():
-        monkeypatch.setattr(partition, name, value)
-    for name, value in {
-        "_SHORT_SUM": 1,
-        "_FAR_BYTES": 64,
-        "_LEAST_BUSY": 16,
-        "_WAY_BYTES": 256,
-        "_UNCACHED_BYTES": 4000,
-        "_LEAST_PANELLED_BYTES": 0,
-        "_LEAST_PANEL_REUSE": 2,
-        "LARGE_PRODUCT": 2000,
-    }.items():
-        monkeypatch.setattr(products, name, value)
+pytestmark = pytest.mark.usefixtures("small_limits")
 
 
 def product(pick):

@@ -213,6 +213,11 @@ def test_machine_code_is_freed_with_the_last_plan_that_uses_it():
     assert not any(key in tables._compiled for key in keys)
 
 
+def test_the_mean_of_millions_of_elements_compiles():
+    step, x = tg.compile(lambda x: x.square().mean() / 2), tg.full((2100, 2000), 3.0)
+    assert [step(x).item() for _ in range(3)] == [4.5] * 3 and step.backend == "native"
+
+
 def test_a_large_result_needs_no_copy():
     plan = backends.plan_for(traced(lambda x: x * 2, (200, 200)))
     replay = backends.bind(plan, [], [], [])

@@ -20,7 +20,7 @@ TARGETS = {
 }
 
 
-@pytest.fixture(params=["numpy", "host", "eight threads", *TARGETS])
+@pytest.fixture(params=["numpy", "host", "eight threads", "small limits", *TARGETS])
 def machine(request, monkeypatch):
     """Return the back end that is expected, having set the compiler up for one kind of machine."""
     monkeypatch.setattr(backends, "_plans", {})
@@ -36,6 +36,8 @@ def machine(request, monkeypatch):
     if request.param == "eight threads":
         monkeypatch.setattr(cores, "_threads", 8)
         monkeypatch.setattr(partition, "_LEAST_COST", 0)
+    if request.param == "small limits":
+        request.getfixturevalue("small_limits")
     return "native"
 
 
@@ -65,6 +67,9 @@ STEPS = [
     lambda a, b: a.flip(0), lambda a, b: tg.cat([a[:, 1:], b[:, :1]], 1),
     lambda a, b: F.pad(a, (1, 0, 0, 2), value=0.5)[2:, :-1], lambda a, b: a[tg.arange(len(a)) // 2],
     lambda a, b: a.double().mul(b.double()).to(a.dtype), lambda a, b: a.detach() * b,
+    lambda a, b: a[:, tg.arange(a.shape[1]) // 2], lambda a, b: a * b.square().mean() / 2,
+    lambda a, b: tg.cat(a.chunk(3, 1)[::-1], 1), lambda a, b: F.glu(tg.cat([a, b]), 0),
+    lambda a, b: F.pad(a[None], (1, 2, 2, 0), "replicate")[0, 1:-1, 3:],
     written_over, windowed,
 ]  # fmt: skip
 LAYOUTS = [np.array, np.asfortranarray, lambda x: np.repeat(x, 2, 1)[::-1, ::2]]

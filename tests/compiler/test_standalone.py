@@ -112,9 +112,9 @@ def test_kernels_give_numpys_values_gradients_and_layout(at_once, name):
         np.testing.assert_allclose(ours.numpy(), plain.numpy(), 2e-5, 5e-6)
 
 
-def test_a_kernel_that_writes_in_place_leaves_overlapping_memory_to_numpy(at_once):
+def test_a_kernel_writes_in_place_to_a_view_that_overlaps_its_source(at_once):
     for _ in range(3):
-        x = tg.arange(40.0)
+        x = tg.arange(40.0, requires_grad=True) * 1
         x[1:].copy_(x[:-1])
         x[1:].relu_()
         assert x.tolist() == [0, *range(39)]

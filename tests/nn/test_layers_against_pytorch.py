@@ -243,6 +243,8 @@ FUNCTIONS = [
     "cosine_similarity(x, y[:1], 2)",
     "rms_norm(x, (6,), y[0, 0, 0])",
     "hardtanh(x, -0.5, 0.7)",
+    "hardtanh((x.abs() * 3).byte(), -1, 300) * y",
+    "linear(x[0, 0, 0], y[0, 0], x[0, 0, :1, :5])",
     "pad(x, (1, 2, -1, 1), value=3)",
     "pad(x, (7, 2, -1, 1), 'replicate')",
     "pad(x, (6, 2, 1, 0), 'circular')",

@@ -92,6 +92,15 @@ def test_cell(torch, kind, options, batch):
     compare(torch, build, lambda lib, cell, new: cell(new(*batch, 3), cell(new(*batch, 3))))
 
 
+def test_each_part_of_a_cells_state_is_a_tensor_of_its_own():
+    cell, x = tg.nn.LSTMCell(3, 4), tg.ones(2, 3)
+    h, c = cell(x)
+    loss = (c * c).sum()
+    h.zero_()
+    loss.backward()
+    assert not c.detach_().requires_grad and cell.weight_ih.grad.any()
+
+
 @pytest.mark.parametrize("kind", ["RNN", "GRU", "LSTM"])
 def test_second_derivatives_of_recurrent_layers(torch, kind):
     def call(lib, layer, new):

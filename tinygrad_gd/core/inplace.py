@@ -61,7 +61,7 @@ def write(target: Tensor, result: Tensor) -> Tensor:
         whole = apply(ops.index_put, base.reshape(-1), result, (ops.SLOT,), places.clone())
         whole = whole.reshape(base.shape)
     shadows = [tool.get(whole) for tool in followers]
-    if target._array.size >= kernels.LARGE and not is_watched():
+    if in_graph and target._array.size >= kernels.LARGE and not is_watched():  # An activation.
         kernels.run(_copy, (writable(target), result._array), updates=True)
     else:
         _copy(writable(target), result._array)

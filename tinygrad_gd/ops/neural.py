@@ -189,7 +189,7 @@ def hardtanh(x: Array, low: float, high: float) -> Array:
 
 @hardtanh.gradient("x")
 def hardtanh_backward(grad: Array, x: Array, low: float, high: float) -> Array:
-    return mask(grad, ~((x <= low) | (x >= high)))
+    return mask(grad, (x > low) & (x < high))
 
 
 @primitive

@@ -91,8 +91,9 @@ class TaskList:
             return False
         if any(results.get(load.buffer, load) != load for load in loads(formula)):
             return False
-        last = max((axis for axis, n in enumerate(task.shape) if n > 1), default=0)
-        if is_large_sum and any(abs(x.at.strides[last]) > 3 for x in loads(target, formula)):
+        long = [axis for axis, n in enumerate(task.shape) if n > 1]
+        strides = [x.at.strides[long[-1]] for x in loads(target, formula) if long]
+        if is_large_sum and any(abs(stride) > 3 for stride in strides):
             return False  # A kernel of its own transposes in registers.
         task.stores.append((target, formula))
         return True

@@ -4,12 +4,14 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from ... import ops
 from ...core import dtypes
 from ...core.arguments import axis_of
 from ...core.fused import apply_fused
 from ...core.inplace import in_place
-from ...core.tensor import apply, promote
+from ...core.tensor import apply, array_of, promote
 from ...functions import Tensor, sigmoid, tanh
 from ...functions.promotion import floating
 from .arguments import dense_floats, input_shape
@@ -45,7 +47,10 @@ def hardtanh(
     """Like `clamp`, but a value exactly on a bound gets no gradient."""
     if min_val > max_val:
         raise ValueError(f"min_val={min_val} cannot be above max_val={max_val}.")
-    low, high = map(float if input.is_floating_point() else int, (min_val, max_val))
+    low, high = float(min_val), float(max_val)
+    if (dtype := array_of(input).dtype).kind in "iu":  # NumPy refuses a bound that does not fit.
+        limits = np.iinfo(dtype)
+        low, high = (int(min(max(bound, limits.min), limits.max)) for bound in (min_val, max_val))
     if inplace:
         return _activate_in_place(input, ops.hardtanh, low, high)
     return apply(ops.hardtanh, input, low, high)

@@ -23,6 +23,8 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         )
     if x.dtype is not w.dtype or (bias is not None and array_of(bias).dtype is not w.dtype):
         check_same_dtype("linear", input=input, weight=weight, bias=bias)
+    if x.ndim == 1 and bias is not None and array_of(bias).shape == (1, len(w)):
+        bias = bias[0]  # As in PyTorch, a vector gives a vector.
     if w.ndim == 2 and (x.ndim == 2 or bias is None or bias.ndim < 2):
         return apply(ops.linear, input, weight, bias)
     return input @ weight.t() if bias is None else input @ weight.t() + bias
