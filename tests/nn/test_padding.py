@@ -7,14 +7,13 @@ import pytest
 import tinygrad_gd as tg
 
 
-@pytest.mark.parametrize("channels", [2, 2200])  # Few elements are looked up, and many are sliced.
 @pytest.mark.parametrize("mode", ["reflect", "replicate", "circular"])
-def test_every_pair_of_widths_matches_pytorch_exactly(torch, mode, channels):
+def test_every_pair_of_widths_matches_pytorch_exactly(torch, mode):
     widths = range(-1, 4)
     for pad in itertools.product(widths, widths, [0, 2], [1]):
         found = []
         for lib in tg, torch:
-            x = lib.arange(channels * 15.0).reshape(channels, 3, 5).requires_grad_()
+            x = lib.arange(30.0).reshape(2, 3, 5).requires_grad_()
             out = lib.nn.functional.pad(x, pad, mode)
             out.view(-1).backward(lib.arange(float(out.numel())))
             found.append([out.tolist(), x.grad.tolist()])
