@@ -65,6 +65,28 @@ def log_sigmoid_backward(grad: Array, x: Array) -> Array:
 
 
 @primitive
+def logistic_loss(x: Array, target: Array, positive: Array) -> Array:
+    """Return −(1 − target) log σ(−x) − positive · log σ(x). `positive` is a weighted target."""
+    excess = np.log1p(np.exp(-np.abs(x)))  # The two logarithms have this in common.
+    return (1 - target) * (np.maximum(x, 0) + excess) + positive * (excess - np.minimum(x, 0))
+
+
+@logistic_loss.gradient("x")
+def logistic_loss_backward(grad: Array, x: Array, target: Array, positive: Array) -> Array:
+    return grad * ((1 - target) * sigmoid(x) - positive * sigmoid(-x))
+
+
+@logistic_loss.gradient("target")
+def logistic_loss_backward_target(grad: Array, x: Array) -> Array:
+    return grad * log_sigmoid(-x)
+
+
+@logistic_loss.gradient("positive")
+def logistic_loss_backward_positive(grad: Array, x: Array) -> Array:
+    return -grad * log_sigmoid(x)
+
+
+@primitive
 def huber(prediction: Array, target: Array, delta: float) -> Array:
     error = prediction - target
     slope = clamp(error, -delta, delta)

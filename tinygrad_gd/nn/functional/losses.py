@@ -178,5 +178,5 @@ def binary_cross_entropy_with_logits(
     """Return the binary cross-entropy of sigmoid(input), accurately even where that saturates."""
     x, target = paired(input, target)
     positive = target if pos_weight is None else pos_weight * target
-    losses = (target - 1) * apply(ops.log_sigmoid, -x) - positive * apply(ops.log_sigmoid, x)
+    losses = apply(ops.logistic_loss, x, target, positive)
     return reduced(losses, chosen_reduction(size_average, reduce, reduction), weight)
