@@ -2,7 +2,7 @@ import pytest
 
 from tinygrad_gd.common import cores
 from tinygrad_gd.common.machine import Target
-from tinygrad_gd.compiler.cpu import backends
+from tinygrad_gd.compiler.cpu import backends, tiling
 from tinygrad_gd.compiler.passes import fusion, partition, products, schedule
 
 
@@ -16,6 +16,8 @@ def small_limits(monkeypatch):
     monkeypatch.setattr(partition, "_CACHED_ROWS_BYTES", 256)
     monkeypatch.setattr(partition, "_LEAST_ROWS", 2)
     monkeypatch.setattr(fusion, "LARGE_PRODUCT", 300)
+    monkeypatch.setattr(tiling, "_LEAST_AWAITED", 0)
+    monkeypatch.setattr(tiling, "_MOST_CACHED_WEIGHTS", 2000)
     for name, value in {"_LEAST_COST": 200, "_CHUNK_COST": 500, "_LONGEST_SUM": 40}.items():
         monkeypatch.setattr(partition, name, value)
     for name, value in {

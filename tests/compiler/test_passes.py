@@ -148,6 +148,11 @@ def test_a_narrow_product_is_not_finished_lane_by_lane():
     assert "insertelement" not in code_of(Plan(products(plan), []), WIDE)
 
 
+def test_a_tall_product_is_cut_by_rows_and_not_along_its_sum():
+    plan = planned(tg.matmul, (768, 128), (128, 512))
+    assert [task.kernels[0].extent for task in products(plan)] == [(128,)]
+
+
 def test_a_row_of_seven_does_not_become_a_masked_vector():
     plan = planned(F.conv2d, (8, 512, 9, 9), (512, 512, 3, 3), target=NARROW)
     assert "masked.load.v8f32" not in code_of(Plan(products(plan), []), NARROW)

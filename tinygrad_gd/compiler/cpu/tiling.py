@@ -17,7 +17,7 @@ TURN = 4  # So many adjacent elements are loaded together, to be transposed in r
 _MOST_TURNED_EFFORT = 96  # Of a tile. The formula is written out for each of those elements.
 _SHORT_RUN, _LEAST_UNCACHED_TERMS = 5, 128  # As in a convolution over many channels that lie apart.
 _LONG_FORMULA, _LONG_ROW, _MOST_LANES = 25, 512, 32
-_LEAST_AWAITED = 2**11  # Results of one chunk.
+_LEAST_AWAITED = 2**20  # The cost of a chunk. Smaller products find their results in the cache.
 _MOST_CACHED_WEIGHTS = 2**18  # In bytes.
 _LATENCY = 8  # Additions that must be in flight to keep two pipelines of four cycles busy.
 
@@ -64,10 +64,9 @@ def loop_order(kernel: Kernel) -> list[int]:
     if axes and kernel.overlaps and all(kernel.overlaps[0].at.strides):  # These are windows.
         first = max(axes, key=lambda axis: kernel.overlaps[0].at.strides[axis])
         # Each row of results uses all the weights. If they are many, take them place by place.
-        still = [
-            x.footprint(sizes) * x.dtype.itemsize for x in factors_of(kernel) if not x.moves(first)
-        ]
-        first = first if max(still, default=0) <= _MOST_CACHED_WEIGHTS else -1
+        weights = [x for x in factors_of(kernel) if not x.moves(first)]
+        if any(x.footprint(sizes) * x.dtype.itemsize > _MOST_CACHED_WEIGHTS for x in weights):
+            first = -1
         return sorted(axes, key=lambda axis: (axis != first, axis not in kernel.window_axes))
     if not kernel.reduction or not kernel.hot_loads:
         return list(axes)
@@ -80,7 +79,7 @@ def loop_order(kernel: Kernel) -> list[int]:
 
 def awaited(kernel: Kernel, tiling: Tiling) -> list[Load]:
     """Return what a tile of a product touches at its end, and should ask for before its sum."""
-    is_large = math.prod(kernel.shape) >= _LEAST_AWAITED and not kernel.overlaps
+    is_large = kernel.cost >= _LEAST_AWAITED and not kernel.overlaps
     if not (is_large and factors_of(kernel) and 0 <= tiling.axis < len(kernel.shape)):
         return []
     accesses = dict.fromkeys(loads(*itertools.chain(*kernel.stores)))

@@ -16,7 +16,7 @@ from .products import Packer, Panels, factors_of
 _LEAST_COST = 30_000  # Handing work to another core and waiting for it must be worth it.
 _CHUNK_COST, _MOST_CHUNKS = 2**19, 32
 _ENOUGH_CHUNKS, _LEAST_TERMS = 8, 1024  # With so many chunks, sums are not cut shorter than that.
-_FEW_CHUNKS = 4
+_FEW_CHUNKS = 4  # Only to reach so many is a convolution cut into rows too short for its tiles.
 _LINE = 16  # Chunks end between cache lines, and so between vectors.
 _WIDEST_ROW = 256  # In bytes. No tile reads more of a factor's row at once.
 _LEAST_ROWS = 12  # Of a product's chunk, to fill some tiles of registers.

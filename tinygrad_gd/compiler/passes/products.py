@@ -26,7 +26,7 @@ _FAR_BYTES, _LEAST_BUSY = 1024, 160
 _WAYS, _WAY_BYTES = 8, 4096  # The nearest cache holds so many lines that lie so far apart.
 _NEXT_CACHE = 16  # And the next one holds so many times as many.
 _SHORT_SUM = 256
-_UNCACHED_BYTES = 2**22
+_UNCACHED_BYTES = 2**22  # A larger factor comes from main memory.
 _LEAST_REUSE = 4  # Of each element of a copy.
 _LEAST_PANELLED_BYTES, _LEAST_PANEL_REUSE = 2**17, 32
 
