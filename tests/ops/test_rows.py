@@ -19,6 +19,16 @@ def test_rows_are_added_in_their_order(seed):
     np.testing.assert_array_equal(ops.scatter_add(values, shape, (ops.SLOT, ...), rows), right)
 
 
+@pytest.mark.parametrize("key", [np.s_[:,], np.s_[:, :], np.s_[...,]], ids=str)
+def test_slices_along_a_later_axis_are_added_in_their_order(key):
+    rng, right = np.random.default_rng(0), np.zeros((6, 7, 8), np.float32)
+    places = rng.integers(-7, 7, (3, 5))
+    values = rng.normal(size=right[*key, places].shape).astype(np.float32)
+    np.add.at(right, (*key, places), values)
+    ours = ops.scatter_add(values, right.shape, (*key, ops.SLOT), places)
+    np.testing.assert_array_equal(ours, right)
+
+
 @pytest.mark.parametrize("axis", range(3))
 @pytest.mark.parametrize(("mode", "length"), [("bicubic", 111), ("linear", 90), ("area", 9)])
 def test_resampling_is_a_product_with_the_stencil(axis, mode, length):

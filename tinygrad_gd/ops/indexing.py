@@ -98,12 +98,16 @@ def _fill_rows(zeros: Array, rows: Array, values: Array) -> None:
 
 def _flattened(shape: Shape, key: Key, indices: tuple[Array, ...]) -> Array:
     """Return the place, in a flattened array of this shape, of each element that a key reads."""
-    if indexed_axis(key, indices, len(shape)) == 0:
+    if (axis := indexed_axis(key, indices, len(shape))) == 0:
         row = math.prod(shape[1:])
         if row == 1:
             return indices[0].reshape(*indices[0].shape, *shape[1:])
         starts = indices[0].astype(np.int64) * row
         return np.add.outer(starts, np.arange(row).reshape(shape[1:]))
+    if axis is not None:  # Each block along the earlier axes has the same places.
+        block = math.prod(shape[axis:])
+        starts = np.arange(math.prod(shape[:axis])).reshape(shape[:axis]) * block
+        return np.add.outer(starts, np.arange(block).reshape(shape[axis:])[indices[0]])
     return np.arange(math.prod(shape)).reshape(shape)[fill_slots(key, indices)]
 
 

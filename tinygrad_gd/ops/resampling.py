@@ -1,7 +1,5 @@
 """Resampling along one axis, where each new element is a weighted sum of a few old ones."""
 
-import functools
-
 import numpy as np
 
 from .indexing import SLOT, index
@@ -26,8 +24,11 @@ def resample(
     weights = np.astype(weights, x.dtype).reshape(*weights.shape, *[1] * (x.ndim - axis - 1))
     if not 0 < len(sources) <= _FEW_TERMS:
         return sum(index(x, key, sources) * weights, (axis,), False)
-    terms = (index(x, key, sources[t]) * weights[t] for t in range(len(sources)))
-    return functools.reduce(np.add, terms)
+    total = index(x, key, sources[0])
+    total *= weights[0]
+    for t in range(1, len(sources)):
+        total += index(x, key, sources[t]) * weights[t]
+    return total
 
 
 @resample.gradient("x")
