@@ -15,7 +15,7 @@ from . import pointwise
 
 def _arithmetic(function: Callable[..., Tensor], ufunc: np.ufunc) -> Callable[..., Tensor]:
     """Like `in_place`, but an optimiser's update goes straight into the parameter's memory."""
-    general: Callable[..., Tensor] = in_place(function, ufunc not in (np.add, np.subtract))
+    general: Callable[..., Tensor] = in_place(function, saves_x=ufunc not in (np.add, np.subtract))
 
     @functools.wraps(function, updated=())
     def method(target: Tensor, other: Operand, **options: Any) -> Tensor:

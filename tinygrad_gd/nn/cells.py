@@ -74,7 +74,6 @@ class Recurrent(Module):
         return state
 
     def _step(self, x: Tensor, state: State, weight: Tensor, bias: Tensor | None) -> State:
-        check_same_dtype(type(self).__name__, input=x, weight=weight, bias=bias)
         h, c = (*state, None)[:2]
         stacked = apply_as_one(advance, x, weight, bias, h, c, self._kind)
         return tuple(stacked[i].clone() for i in range(len(state)))  # A view has no detach_().
@@ -105,6 +104,7 @@ class _Cell(Recurrent):
         shapes = [(*input.shape[:-1], self.hidden_size)] * (2 if isinstance(self, LSTMCell) else 1)
         state = self._initial_state(hx, input, *shapes)
         x = F.linear(input, self.weight_ih, self.bias_ih)
+        check_same_dtype(type(self).__name__, input=x, weight=self.weight_hh, bias=self.bias_hh)
         if input.ndim == 1:
             x, state = x[None], tuple(part[None] for part in state)
         state = self._step(x, state, self.weight_hh, self.bias_hh)

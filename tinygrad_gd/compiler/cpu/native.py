@@ -96,7 +96,7 @@ class NativeReplay(Replay):
         self.completed = self._code.completed
 
     def _prepare(self) -> None:
-        numbers = {source: number for number, source in enumerate(self.plan.sources, 1)}
+        numbers = self.plan.pointer_numbers
         self._code.pointers[0] = address(self.arena)
         for source, array in self.arrays.items():
             self._code.pointers[numbers[source]] = address(array)

@@ -245,7 +245,7 @@ class Plan:
                 if self.last_use[buffer] == time:
                     arena.release(buffer)
         self.arena_bytes = arena.end
-        self._pointer_numbers = {source: number for number, source in enumerate(self.sources, 1)}
+        self.pointer_numbers = {source: number for number, source in enumerate(self.sources, 1)}
 
     def place(self, buffer: Buffer, element: int) -> tuple[int, int]:
         """Return which pointer an element is reached from, and at how many bytes.
@@ -255,7 +255,7 @@ class Plan:
         distance = element * buffer.dtype.itemsize
         if buffer.source is None:
             return 0, buffer.arena_offset + distance
-        return self._pointer_numbers[buffer.source], distance
+        return self.pointer_numbers[buffer.source], distance
 
 
 class _Arena:

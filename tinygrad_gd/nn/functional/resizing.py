@@ -65,7 +65,7 @@ def pad(
 
 @functools.lru_cache(maxsize=64)
 def _sources(size: ops.Shape, mode: str, widths: ops.Widths) -> Tensor:
-    """Pad the elements' places instead of the elements, to see where each one comes from."""
+    """Return where in the flattened plane each element of the padded one comes from."""
     along_each = [_sources_along(n, mode, *pair) for n, pair in zip(size, widths)]
     return wrap(np.asarray(np.ravel_multi_index(np.ix_(*along_each), size), np.int64))
 
