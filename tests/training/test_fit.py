@@ -239,7 +239,7 @@ def test_ctrl_c_stops_an_endless_run_between_steps(compile, backend):
 def test_second_fit_of_the_same_program_does_not_compile_again(monkeypatch):
     native = pytest.importorskip("tinygrad_gd.compiler.cpu.native")
     tg.fit(*problem(lr=0.01), epochs=3)
-    monkeypatch.setattr(native, "compile_text", None)
+    monkeypatch.setattr(native, "compile_symbols", None)
     monkeypatch.setattr(native.Tables, "link", None)
     history = tg.fit(*problem(regression_loader(rows=33), lr=0.02), epochs=3)
     assert re.search("3 epochs.*native", repr(history))

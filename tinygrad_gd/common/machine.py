@@ -19,8 +19,10 @@ _FIRST_FIELDS = ctypes.cast(object.__basicsize__, ctypes.POINTER(ctypes.c_size_t
 _WORD_BYTES = ctypes.sizeof(ctypes.c_size_t)
 _PYTHON_API = (
     "PyEval_SaveThread", "PyEval_RestoreThread", "PyObject_CallNoArgs", "Py_DecRef",
-    "PyThread_acquire_lock", "PyThread_release_lock",
+    "PyThread_acquire_lock", "PyThread_release_lock", "PyLong_AsVoidPtr", "PyLong_AsSsize_t",
+    "PyList_GetItem", "PyErr_Occurred", "PyBool_FromLong",
 )  # fmt: skip
+_METH_FASTCALL = 0x80
 
 
 class Target(NamedTuple):
@@ -80,15 +82,27 @@ class _Owner:
     """When this dies, a module's code is freed."""
 
 
-def compile_text(
-    text: str, target: Target, *signature: Any, optimise: bool = True, calls_python: bool = False
-) -> Any:
+def compile_text(text: str, target: Target, *signature: Any, optimise: bool = True) -> Any:
     """Return the function `run` of an LLVM module. Its code lives as long as it does."""
     (symbol,) = compile_symbols(text, target, ["run"], optimise)
-    prototype = ctypes.PYFUNCTYPE if calls_python else ctypes.CFUNCTYPE
-    function: Any = prototype(*signature)(symbol.address)
+    function: Any = ctypes.CFUNCTYPE(*signature)(symbol.address)
     function.symbol = symbol
     return function
+
+
+class _MethodDefinition(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p), ("code", POINTER), ("flags", ctypes.c_int), ("doc", POINTER),
+    )  # fmt: skip
+
+
+def compile_builtin(text: str, target: Target) -> Any:
+    """Return `run(self, args, count)` as a built-in function, which holds the GIL when called."""
+    (symbol,) = compile_symbols(text, target, ["run"], optimise=False)
+    definition = _MethodDefinition(b"run", symbol.address, _METH_FASTCALL)
+    prototype = ctypes.PYFUNCTYPE(ctypes.py_object, POINTER, ctypes.py_object, POINTER)
+    new = prototype(("PyCFunction_NewEx", ctypes.pythonapi))
+    return new(ctypes.addressof(definition), (definition, symbol), None)  # `self` keeps both alive.
 
 
 @_signals_held()

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from .. import ops
-from ..common.machine import address
 from ..ops import Array, ArrayFunction, Shape
 from .cpu import native
 from .cpu.replay import aligned
@@ -122,24 +121,23 @@ class Standalone:
     ) -> None:
         """It takes arguments like `args`, and writes to some or returns arrays like `likes`."""
         self.plan, self._in_numpy, self._written = plan, function, written
-        self._code = native.MachineCode(plan)
         self._results = [(x.shape, x.dtype, None, 0, x.strides) for x in likes]
-        self._numbers = [x.number + len(args) * (x.kind == "result") for x in plan.sources]
+        # The code is handed the arguments, then the results, and last the memory for temporaries.
+        places = [x.number + len(args) * (x.kind == "result") for x in plan.sources]
+        self._code = native.MachineCode(plan, list(enumerate([len(args) + len(likes), *places])))
         # Where a 0-d array stands now, a later call may have a NumPy scalar, which has no address.
-        self._scalars = [n for n in self._numbers if n < len(args) and not np.ndim(args[n])]
+        self._scalars = [n for n in places if n < len(args) and not np.ndim(args[n])]
 
     def __call__(self, args: Sequence[Any]) -> Array:
         if self._written and not self._can_write(args):
             return self._in_numpy(*args)
         results = [np.ndarray(*layout) for layout in self._results]
-        arrays, scratch = [*args, *results], _scratch.of_size(self.plan.arena_bytes)
+        arrays = [*args, *results, _scratch.of_size(self.plan.arena_bytes)]
         for number in self._scalars:
             arrays[number] = np.asarray(arrays[number])
-        self._code.pointers[:] = [address(scratch), *[address(arrays[n]) for n in self._numbers]]
         # One kernel's own time would mislead a pacer: run alone, it lets the helpers doze.
-        self._code.run(self._code.one_step, with_helpers=True)
-        if not self._code.completed[0]:  # A check has failed, and NumPy will say why.
-            return self._in_numpy(*args)
+        if not self._code.run(self._code.one_step, arrays, True):
+            return self._in_numpy(*args)  # A check has failed, and NumPy will say why.
         return results[0] if len(results) == 1 else tuple(results)
 
     def _can_write(self, args: Sequence[Any]) -> bool:

@@ -5,6 +5,7 @@ Only shapes and counts decide, never the clock, so two runs of a program give th
 
 import threading
 from collections.abc import Callable, Hashable, Sequence
+from types import EllipsisType, FunctionType, NoneType
 from typing import Any
 
 import numpy as np
@@ -36,7 +37,7 @@ _PASSES_OF_CONVOLUTION = 8  # It copies each element into every window that hold
 _LEAST_CALLS, _MANY_CALLS = 12, 500
 _MOST_VARIANTS = 256  # Of one function. Past that, they are all forgotten.
 
-_UNKNOWN = sentinel("_UNKNOWN")  # The form of an argument that could change unseen.
+_LITERALS = frozenset({int, bool, str, slice, NoneType, EllipsisType})
 
 _deterministic = False
 
@@ -120,10 +121,10 @@ def run(
     forms = [
         (x.dtype, x.shape, x.strides) if type(x) is np.ndarray else _form(x, updates) for x in args
     ]
-    if _UNKNOWN in forms:
-        return function(*args)
     variant = variants.get(key := (shape, *forms))
     if variant is None:
+        if not all(map(_shows_in_form, args)):
+            return function(*args)
         if len(variants) >= _MOST_VARIANTS:
             variants.clear()
         variant = variants[key] = _Variant()
@@ -152,18 +153,23 @@ def _work(function: ArrayFunction, values: Sequence[Any]) -> int:
     return passes * sum([x.size for x in values if type(x) is np.ndarray])
 
 
-def _form(arg: object, floats_vary: bool) -> Hashable:
+def _form(arg: Any, floats_vary: bool) -> Hashable:
     """Return all that a kernel may assume about an argument that is not an array."""
-    if type(arg) is float:
+    kind = type(arg)
+    if kind is float:
         return floats_vary or arg.hex()  # As numbers, −0.0 would equal 0.0.
-    if arg is None or type(arg) is bool or _is_literal(arg):
-        return (repr(arg),)  # So would True, 1 and 1.0.
+    if kind is tuple or kind in _LITERALS:
+        return kind, repr(arg)  # So would True, 1 and 1.0.
     if isinstance(arg, np.generic):
         return arg.dtype, (), ()
-    return (arg,) if isinstance(arg, np.dtype) or is_pure(arg) else _UNKNOWN
+    return (kind, arg) if isinstance(arg, FunctionType | np.ufunc | np.dtype) else None
+
+
+def _shows_in_form(arg: object) -> bool:
+    """Say whether an argument cannot change unseen."""
+    is_numpys = type(arg) is np.ndarray or isinstance(arg, np.generic | np.dtype)
+    return is_numpys or type(arg) is float or _is_literal(arg) or is_pure(arg)
 
 
 def _is_literal(arg: object) -> bool:
-    if type(arg) is tuple:
-        return {int}.issuperset(map(type, arg)) or all(map(_is_literal, arg))
-    return type(arg) in (int, bool, str, slice) or arg is None or arg is ...
+    return all(map(_is_literal, arg)) if type(arg) is tuple else type(arg) in _LITERALS

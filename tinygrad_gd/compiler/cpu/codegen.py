@@ -1,6 +1,5 @@
 """Writing a whole plan as one function, which runs the step for many batches in a row."""
 
-import ctypes
 import itertools
 import math
 import platform
@@ -9,12 +8,13 @@ from collections.abc import Callable
 import numpy as np
 
 from ... import ops
-from ...common.machine import INTEGER, POINTER, Target
+from ...common.machine import INTEGER, Target
 from ...ops import Primitive
 from ..passes.formulas import Buffer, Literal, Load, loads
 from ..passes.plan import Call, Check, Kernel, Plan, kernels_of
 from ..tracing.program import REDUCTIONS, Value
 from .elementary import FUNCTIONS
+from .entry import Request
 from .kernels import write_kernel
 from .llvm import C_FUNCTIONS, Builder, Module, Vector, can_emit, element_type
 from .prefetch import LINES_IN_FLIGHT, plan_fetches
@@ -30,22 +30,6 @@ _LARGEST_LOCAL = 64  # In bytes. A buffer this small goes on the stack, and so i
 _MOST_INLINED = 16
 _MOST_OPTIMISED = 100  # A longer list of calls takes LLVM long to optimise, and gains nothing.
 
-
-class Request(ctypes.Structure):
-    """What `run` is asked to do. ctypes takes as long over each argument as over a tiny step."""
-
-    _fields_ = (
-        ("pointers", POINTER),  # To the arena, and then to each of the plan's sources.
-        ("order", POINTER),  # The rows of each step's batch.
-        ("count", INTEGER),  # Of steps.
-        ("losses", POINTER),  # Takes each step's first result.
-        ("calls", POINTER),  # A Python function for each of the plan's calls.
-        ("runner", POINTER),  # From threads.py.
-        ("tasks", POINTER),  # From tables.py.
-        ("completed", POINTER),  # Takes the number of whole steps.
-    )
-
-
 _FIELDS = {name: "i64" if kind is INTEGER else "ptr" for name, kind, *_ in Request._fields_}
 _TEAM = "ptr %slots, i64 %threads"
 _PARAMETERS = ", ".join([*(f"{kind} %{name}" for name, kind in _FIELDS.items()), _TEAM])
@@ -54,7 +38,7 @@ _GIL = """
 declare ptr @PyEval_SaveThread()
 declare void @PyEval_RestoreThread(ptr)
 """
-# An exception stays set in the interpreter, and ctypes raises it when `run` returns. A ctypes
+# An exception stays set in the interpreter, and is raised when `run` returns. A ctypes
 # callback would not do: it swallows whatever a signal handler raises as the callback is entered.
 _PYTHON = """
 declare ptr @PyObject_CallNoArgs(ptr)
@@ -112,7 +96,7 @@ def write_module(plan: Plan, target: Target) -> str:
     """Return LLVM text that defines `run(request, slots, threads)`.
 
     It is entered with the GIL, and lets go of it except around the plan's calls. If one of those
-    raises, or a check fails, it stops.
+    raises, or a check fails, it stops and returns false.
 
     Unless the plan is one piece, it leaves the kernels to `runner`, and many plans share this text.
     """
@@ -159,7 +143,8 @@ class _Driver:
         completed = code.let(f"call i64 @steps({given}{rest}, ptr {thread})")
         code.do(f"store i64 {completed}, ptr %completed")
         code.do(f"call void @PyEval_RestoreThread(ptr {thread})")
-        self.module.define(f"void @run(ptr %request, {_TEAM})", code)
+        finished = code.let(f"icmp eq i64 {completed}, %count")
+        self.module.define(f"i1 @run(ptr %request, {_TEAM})", code, f"ret i1 {finished}")
         return self.module.text()
 
     def _write_step(self, code: Builder, start: Callable[[Buffer, int], str], step: str) -> None:

@@ -154,14 +154,15 @@ class Replay:
         self.run(NO_ROWS, _NO_LOSSES)
 
     def run(self, order: Array, results: Array) -> None:
-        """Run one step for each row of `order`, whose entries must be valid rows of the tables.
+        """Run one step for each row of `order`, whose entries must be valid rows of the tables."""
+        self._guarded(self._run, order, results)
 
-        A step that raises leaves no trace, random draws included.
-        """
+    def _guarded(self, steps: Callable[..., None], *args: Any) -> None:
+        """Run steps so that one that raises leaves no trace, random draws included."""
         self.completed[0] = 0
         rewind = remember_streams(self._generators)
         try:
-            QUIET.copy().run(self._run, order, results)
+            QUIET.copy().run(steps, *args)
         except BaseException:
             rewind()
             for draw in self._draws * self.completed[0]:

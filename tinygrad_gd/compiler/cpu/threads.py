@@ -235,10 +235,10 @@ def task_runner() -> Any:
 
 
 class Team:
-    """The helper threads. Whoever holds `lock` may post jobs to them."""
+    """The helper threads."""
 
     def __init__(self) -> None:
-        self.lock, self._size = threading.Lock(), 1
+        self._starting, self._size = threading.Lock(), 1
         self._wait_for_jobs = _compiled(_HELPER, POINTER, INTEGER)
         memory = np.zeros((MOST_THREADS + 1) * _SLOT_WORDS, np.uintp)
         self._slots = memory[-memory.ctypes.data // memory.itemsize % _SLOT_WORDS :]
@@ -246,14 +246,20 @@ class Team:
 
     def slots_for(self, threads: int) -> int:
         """Return the address of the slots, having started any helper that is missing."""
-        while (number := self._size) < threads:
-            self._size += 1
-            bell = ctypes.PYFUNCTYPE(POINTER)(("PyThread_allocate_lock", ctypes.pythonapi))()
-            ctypes.pythonapi.PyThread_acquire_lock(POINTER(bell), 1)
-            self._slots[number * _SLOT_WORDS + _BELL] = bell
-            args = self._address, number
-            threading.Thread(target=self._serve, args=args, name="tinygrad_gd", daemon=True).start()
+        if self._size < threads:
+            with self._starting:
+                while self._size < threads:
+                    self._start_helper()
         return self._address
+
+    def _start_helper(self) -> None:
+        number = self._size
+        bell = ctypes.PYFUNCTYPE(POINTER)(("PyThread_allocate_lock", ctypes.pythonapi))()
+        ctypes.pythonapi.PyThread_acquire_lock(POINTER(bell), 1)
+        self._slots[number * _SLOT_WORDS + _BELL] = bell
+        self._size += 1
+        args = self._address, number
+        threading.Thread(target=self._serve, args=args, name="tinygrad_gd", daemon=True).start()
 
     def _serve(self, slots: int, number: int) -> None:
         self._wait_for_jobs(slots, number)  # This frame keeps the slots and the code alive.
