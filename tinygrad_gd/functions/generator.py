@@ -1,5 +1,6 @@
 """PyTorch's CPU random stream, reproduced from NumPy's Mersenne Twister."""
 
+import ctypes
 import math
 import secrets
 from collections.abc import Callable, Iterable
@@ -12,6 +13,7 @@ from ..common.extras import Deferred
 from ..core import dtypes
 from ..core.modes import unreplayable
 from ..core.tensor import Tensor, values, wrap
+from ..ops import Array
 
 __all__ = [
     "Generator", "default_generator", "manual_seed", "initial_seed", "seed", "get_rng_state",
@@ -27,7 +29,8 @@ STATE = np.dtype(
         "itemsize": 5056,
     }
 )
-_LEAST_NATIVE_DRAWS = 2**14  # Fewer do not repay taking the state from NumPy and handing it back.
+_NUMPYS_STATE = ctypes.c_uint32 * 625  # Its `mt19937_state`: 624 words, and how many are used.
+_LEAST_NATIVE_DRAWS = 2**11
 _native = Deferred(".functions.twister", 3e-9)
 
 
@@ -76,26 +79,40 @@ class Generator:
         self.spare_normal = float(state["spare"]) if state["has_spare"] else None
         return self
 
-    def words(self, count: int) -> NDArray[np.uint64]:
-        """Return the next 32-bit draws."""
-        if count >= _LEAST_NATIVE_DRAWS and (native := _native.for_items(count)):
-            return np.asarray(native.draw(self.twister, count, np.dtype(np.uint64)))
-        return self.twister.random_raw(count)
+    def memory(self) -> NDArray[np.uint32]:
+        """Return the twister's state where it lies. `twister.state` takes fifty times as long."""
+        return np.frombuffer(_NUMPYS_STATE.from_address(self.twister.ctypes.state_address), "u4")
 
-    def long_words(self, count: int) -> NDArray[Any]:
+    def _from_machine_code(self, count: int, dtype: DTypeLike, chance: float = 0) -> Array:
+        if count < _LEAST_NATIVE_DRAWS or not (native := _native.for_items(count)):
+            return None
+        with self.twister.lock:
+            return native.draw(self.memory(), count, np.dtype(dtype), chance)
+
+    def words(self, count: int) -> Array:
+        """Return the next 32-bit draws, as uint64."""
+        drawn = self._from_machine_code(count, np.uint64)
+        return self.twister.random_raw(count) if drawn is None else drawn
+
+    def long_words(self, count: int) -> Array:
         words = self.words(2 * count)
         return words[0::2] << 32 | words[1::2]
 
-    def uniform(self, count: int, dtype: DTypeLike) -> NDArray[Any]:
+    def uniform(self, count: int, dtype: DTypeLike) -> Array:
         """Return numbers in [0, 1), from as many random bits as the dtype has digits."""
-        if count >= _LEAST_NATIVE_DRAWS and (native := _native.for_items(count)):
-            kind = np.dtype(np.float32 if dtype == np.float32 else np.float64)
-            return np.asarray(native.draw(self.twister, count, kind))
+        kind = np.float32 if dtype == np.float32 else np.float64
+        if (drawn := self._from_machine_code(count, kind)) is not None:
+            return drawn
         if dtype == np.float32:
             return (self.words(count) & (2**24 - 1)).astype(np.float32) * 2.0**-24
-        return np.asarray((self.long_words(count) & (2**53 - 1)) * 2.0**-53)
+        return (self.long_words(count) & (2**53 - 1)) * 2.0**-53
 
-    def normal(self, count: int, dtype: DTypeLike) -> NDArray[Any]:
+    def coins(self, count: int, chance: float) -> Array:
+        """Say which of so many uniform float64s are below `chance`."""
+        drawn = self._from_machine_code(count, bool, chance)
+        return self.uniform(count, np.float64) < chance if drawn is None else drawn
+
+    def normal(self, count: int, dtype: DTypeLike) -> Array:
         """Return standard normals by Box and Muller's method, which makes two from two uniforms."""
         if count < 16:
             return self.normal_singly(count, dtype)
@@ -117,7 +134,7 @@ class Generator:
         self.spare_normal = float(normals[-1]) if len(normals) > count else None
         return normals[:count].astype(dtype)
 
-    def integers(self, count: int, low: int, high: int, itemsize: int = 0) -> NDArray[np.int64]:
+    def integers(self, count: int, low: int, high: int, itemsize: int = 0) -> Array:
         """Return numbers in [low, high). Wide ranges, and 8-byte types, take two words each."""
         wide = itemsize == 8 if itemsize else high - low >= 2**28
         draws = self.long_words(count) if wide else self.words(count)
@@ -129,11 +146,11 @@ class Generator:
 
 def remember_streams(generators: Iterable[Generator]) -> Callable[[], None]:
     """Return a function that takes some generators back to where they are now."""
-    states = [(g, g.twister.state, g.spare_normal, g._seed) for g in generators]
+    states = [(g, g.memory().copy(), g.spare_normal, g._seed) for g in generators]
 
     def rewind() -> None:
         for g, words, spare, seed in states:
-            g.twister.state, g.spare_normal, g._seed = words, spare, seed
+            g.memory()[:], g.spare_normal, g._seed = words, spare, seed
 
     return rewind
 

@@ -1,6 +1,7 @@
 """The Mersenne Twister in machine code, sixteen words at a time. It continues NumPy's stream."""
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ _PIECE = 64 * _STATE  # Words that are made, and used up, while they are in the 
 # The state is the last 624 words of a sequence in which x[k + 624] follows from x[k], x[k + 1] and
 # x[k + 397]. Extend `x` by `new` words. Then scramble those in `words`, and turn them into results.
 _TEXT = """
-define void @run(ptr %x, i64 %new, ptr %words, i64 %count, ptr %out) nounwind {
+define void @run(ptr %x, i64 %new, ptr %words, i64 %count, ptr %out, i64 %limit) nounwind {
 entry:
   br label %twist
 twist:
@@ -61,7 +62,15 @@ done:
   ret void
 }
 """
-# As `Generator.words` and `Generator.uniform` make them.
+_DOUBLES = """
+  %pairs = bitcast WORDS %y to <8 x i64>
+  %first = shl <8 x i64> %pairs, splat (i64 32)
+  %second = lshr <8 x i64> %pairs, splat (i64 32)
+  %long = or <8 x i64> %first, %second
+  %bits = and <8 x i64> %long, splat (i64 u0x1fffffffffffff)
+  %place = lshr i64 %i, 1
+"""
+# As `Generator.words`, `Generator.uniform` and `Generator.coins` make them.
 _RESULTS = {
     "uint64": """
   %result = zext WORDS %y to <16 x i64>
@@ -73,41 +82,45 @@ _RESULTS = {
   %result = fdiv <16 x float> %whole, splat (float 16777216.0)
   %to = getelementptr i32, ptr %out, i64 %i
   store <16 x float> %result, ptr %to, align 4""",
-    "float64": """
-  %pairs = bitcast WORDS %y to <8 x i64>
-  %first = shl <8 x i64> %pairs, splat (i64 32)
-  %second = lshr <8 x i64> %pairs, splat (i64 32)
-  %long = or <8 x i64> %first, %second
-  %bits = and <8 x i64> %long, splat (i64 u0x1fffffffffffff)
+    "float64": f"""{_DOUBLES}
   %whole = sitofp <8 x i64> %bits to <8 x double>
   %result = fdiv <8 x double> %whole, splat (double 9007199254740992.0)
-  %to = getelementptr i32, ptr %out, i64 %i
+  %to = getelementptr double, ptr %out, i64 %place
   store <8 x double> %result, ptr %to, align 8""",
+    "bool": f"""{_DOUBLES}
+  %one = insertelement <8 x i64> poison, i64 %limit, i32 0
+  %limits = shufflevector <8 x i64> %one, <8 x i64> poison, <8 x i32> zeroinitializer
+  %below = icmp slt <8 x i64> %bits, %limits
+  %result = zext <8 x i1> %below to <8 x i8>
+  %to = getelementptr i8, ptr %out, i64 %place
+  store <8 x i8> %result, ptr %to, align 1""",
 }
 
 
 @functools.cache
 def _function(dtype: np.dtype[Any]) -> Any:
     text = _TEXT.replace("RESULT", _RESULTS[dtype.name]).replace("WORDS", "<16 x i32>")
-    return compile_text(text, host(), None, POINTER, INTEGER, POINTER, INTEGER, POINTER)
+    return compile_text(text, host(), None, *[POINTER, INTEGER] * 3)
 
 
-def draw(twister: np.random.MT19937, count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
-    """Return the next words as uint64, or uniform numbers of a float type."""
-    function, each = _function(dtype), 2 if dtype == np.float64 else 1  # Words for one result.
+def draw(state: NDArray[Any], count: int, dtype: np.dtype[Any], chance: float) -> NDArray[Any]:
+    """Return the next words as uint64, uniform floats, or truth values that have some chance.
+
+    `state` has the 624 words, and then how many of them are used. It is moved on.
+    """
+    function, limit = _function(dtype), math.ceil(chance * 2**53)
+    each = 2 if dtype in (np.float64, np.bool_) else 1  # Words for one result.
     results = np.empty(count + _LANES, dtype)  # The last vector may run over.
-    sequence = np.zeros(_STATE + _PIECE + _LANES, np.uint32)
-    with twister.lock:
-        state = twister.state["state"]
-        sequence[:_STATE], used = state["key"], state["pos"]
-        for done in range(0, count, _PIECE // each):
-            words = min(count - done, _PIECE // each) * each
-            new = (used + words - 1) // _STATE * _STATE
-            function(
-                address(sequence), new, address(sequence[used:]), words, address(results[done:])
-            )
-            sequence[:_STATE], used = sequence[new : new + _STATE], used + words - new
-        moved: Any = {"key": sequence[:_STATE].tolist(), "pos": used}  # A list is read sooner.
-        twister.state = {"bit_generator": "MT19937", "state": moved}
+    sequence = np.empty(_STATE + _PIECE + _LANES, np.uint32)
+    first, out = address(sequence), address(results)
+    sequence[:_STATE], used = state[:_STATE], int(state[_STATE])
+    for done in range(0, count, _PIECE // each):
+        words = min(count - done, _PIECE // each) * each
+        new = (used + words - 1) // _STATE * _STATE
+        start = first + used * sequence.itemsize
+        function(first, new, start, words, out + done * dtype.itemsize, limit)
+        sequence[:_STATE], used = sequence[new : new + _STATE], used + words - new
+    sequence[_STATE] = used
+    state[:] = sequence[: _STATE + 1]
     results.resize(count, refcheck=False)
     return results

@@ -2,8 +2,6 @@
 
 from collections.abc import Callable
 
-import numpy as np
-
 from ... import ops
 from ...core.tensor import array_of, converted
 from ...functions import Tensor
@@ -28,10 +26,10 @@ def _drop(input: Tensor, p: float, training: bool, inplace: bool, shape: ops.Sha
     noise: Tensor | float = 0.0
     if p < 1:
         if shape == array_of(input).shape:
-            uniform = draw_for(input, None, "uniform", np.dtype(np.float64))
+            kept = draw_for(input, None, "coins", float(1 - p))
         else:
-            uniform = draw(None, "uniform", shape, np.dtype(np.float64))
-        noise = converted(uniform < 1 - p, array_of(input).dtype) / (1 - p)
+            kept = draw(None, "coins", shape, float(1 - p))
+        noise = converted(kept, array_of(input).dtype) / (1 - p)
     return input.mul_(noise) if inplace else input * noise
 
 
