@@ -7,12 +7,14 @@ import math
 
 import numpy as np
 
-from .elementary import clamp
+from .elementary import clamp, remainder
 from .linalg import matmul
 from .movement import expand, row_major
 from .pointwise import mask, relu
 from .primitives import Array, ArrayFunction, Shape
 from .reductions import SHORT_SUM, amax, reduced_shape, sum
+from .resampling import resample
+from .scans import argsort
 
 __all__: list[str] = []
 
@@ -105,3 +107,48 @@ def product_of_small_matrices(a: Array, b: Array) -> Array:
     if is_transposed and a.shape[-1] > 1 and b.shape[-1] * b.shape[-2] <= 4096 < b.size:
         return a @ np.ascontiguousarray(b)
     return None
+
+
+@resample.shortcut(above=4096)
+def resample_by_dense_matrix(x: Array, sources: Array, weights: Array, *rest: Array) -> Array:
+    """Along a short axis, BLAS multiplies by all the zeros sooner than NumPy can skip them."""
+    axis = rest[-1]
+    n, after = x.shape[axis], math.prod(x.shape[axis + 1 :])
+    is_short = n <= 64 * len(sources) * (4 if after == 1 else 1)
+    is_reused = sources.size >= 2 * n and x.size >= 4 * n * sources.shape[1]
+    if weights is None or not (is_short and is_reused):
+        return None
+    if not np.isfinite(_sum(x, None)):  # Zero times infinity would spread NaN along the axis.
+        return None
+    matrix = np.zeros((sources.shape[1], n), x.dtype)
+    np.add.at(matrix, (np.arange(len(matrix)), sources), weights)
+    result = x.reshape(-1, n) @ matrix.T if after == 1 else matrix @ x.reshape(-1, n, after)
+    return result.reshape(*x.shape[:axis], len(matrix), *x.shape[axis + 1 :])
+
+
+@argsort.shortcut(above=1024)
+def argsort_of_packed_keys(x: Array, axis: int, descending: bool) -> Array:
+    """NumPy's stable argsort has no vector loop. Sort int64s that hold a rank, and then a place."""
+    if x.dtype != np.float32 or not 32 < x.shape[axis] < 2**31:
+        return None
+    bits = np.moveaxis(x, axis, -1).view(np.int32)
+    # A float's bits are a sign and a size. Both zeros rank alike, and so do all NaNs, at the top.
+    sizes, nan = bits & (2**31 - 1), np.float32(np.inf).view(np.int32) + 1
+    ranks = sizes * ((bits >> 31) | 1)
+    ranks[sizes >= nan] = nan
+    keys = np.multiply(ranks, -(2**32) if descending else 2**32, dtype=np.int64, order="C")
+    keys += np.arange(x.shape[axis])
+    keys.sort()
+    return row_major(np.moveaxis(keys & (2**32 - 1), -1, axis))
+
+
+@remainder.shortcut(above=1024)
+def remainder_in_double_precision(a: Array, b: Array, how: np.ufunc) -> Array:
+    """C's fmod works bit by bit. For float32, a − q·b is exact in float64 while q has 29 bits."""
+    if how is not np.remainder or np.result_type(a, b) != np.float32:
+        return None
+    wide, divisor = np.astype(a, np.float64), np.float64(np.float32(b))
+    quotient = np.floor(wide / divisor)
+    if not ((np.abs(quotient) < 2**28).all() and np.isfinite(divisor).all()):
+        return None
+    return np.copysign(np.astype(wide - quotient * divisor, np.float32), np.float32(b))

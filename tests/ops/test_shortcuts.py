@@ -1,0 +1,56 @@
+"""Each shortcut gives what its primitive's own function gives, or stands aside."""
+
+import numpy as np
+import pytest
+
+from tinygrad_gd import ops
+from tinygrad_gd.core.tensor import array_of
+from tinygrad_gd.nn.functional.resizing import resizing_stencil
+from tinygrad_gd.ops import shortcuts
+
+ODDITIES = np.array([0.0, -0.0, np.inf, -np.inf, np.nan, -np.nan, 1e-45, -1e-45, 3e38], np.float32)
+
+
+@pytest.mark.parametrize("descending", [False, True])
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_argsort_keeps_the_order_of_ties_zeros_and_nans(axis, descending):
+    rng = np.random.default_rng(axis)
+    pool = np.concatenate([ODDITIES, rng.standard_normal(40, np.float32)])
+    x = rng.choice(pool, (40, 66, 35))[::-1, ::2].transpose(1, 0, 2)
+    found = shortcuts.argsort_of_packed_keys(x, axis, descending)
+    np.testing.assert_array_equal(found, ops.argsort.forward(x, axis, descending), strict=True)
+    assert found.flags.c_contiguous
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_remainder_gives_the_same_bits(seed):
+    rng = np.random.default_rng(seed)
+    b = (rng.uniform(1, 2, 3000) * rng.choice([-1, 1], 3000) * 9.0 ** (seed - 3)).astype(np.float32)
+    near_multiples = b * rng.integers(-(2**26), 2**26, (3, 3000)) // [[1], [1], [2**14]]
+    anything = b * rng.standard_normal(3000) * 10.0 ** rng.uniform(-30, 6, 3000)
+    a = np.vstack([near_multiples, anything, b * 8, b * -0.0]).astype(np.float32)
+    for divisor in b, float(b[0]):
+        found = shortcuts.remainder_in_double_precision(a, divisor, np.remainder)
+        assert found.tobytes() == np.remainder(a, divisor).tobytes()
+
+
+@pytest.mark.parametrize("oddity", [0.0, np.inf, np.nan, 1e-20])
+def test_remainder_stands_aside_for_quotients_that_it_cannot_hold(oddity):
+    a = np.linspace(-5, 5, 2000, dtype=np.float32)
+    with np.errstate(all="ignore"):
+        found = ops.remainder(a, oddity, np.remainder)
+        np.testing.assert_array_equal(found, np.remainder(a, oddity), strict=True)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("axis", [2, 3])
+@pytest.mark.parametrize(("mode", "length"), [("bilinear", 41), ("bicubic", 50), ("area", 27)])
+def test_resampling_by_a_dense_matrix(mode, length, axis, dtype):
+    x = np.random.default_rng(0).standard_normal((5, 4, 20, 20)).astype(dtype).swapaxes(2, 3)
+    tables = [array_of(table) for table in resizing_stencil(mode, 20, length, length / 20)._tables]
+    found = shortcuts.resample_by_dense_matrix(x, *tables, axis)
+    expected = ops.resample.forward(x, *tables, axis)
+    np.testing.assert_allclose(found, expected, 0, 16 * np.finfo(dtype).eps, strict=True)
+    x[0, 0, 3, 3] = np.inf
+    found, expected = ops.resample(x, *tables, axis), ops.resample.forward(x, *tables, axis)
+    np.testing.assert_array_equal(found, expected)
