@@ -53,6 +53,26 @@ def test_elementwise_work_joins_the_product_before_it():
     assert plan.arena_bytes == 8 * 16 * 4  # Only the result reaches memory.
 
 
+def test_two_averages_and_the_update_that_reads_both_take_one_pass():
+    def update(mean, squares, grad):
+        mean, squares = mean * 0.9 + grad.exp(), squares * 0.9 + grad.tanh()
+        return mean * squares + (mean + 1) * squares.sum(1, keepdim=True)
+
+    def alone(mean, squares, grad):
+        mean, squares = mean * 0.9 + grad.exp(), squares * 0.9 + grad.tanh()
+        return mean * squares + mean / squares
+
+    assert len(planned(alone, *[(300, 300)] * 3).tasks) == 1
+    # The sum needs all of `squares` first, so only `mean` can wait for the last pass.
+    assert len(planned(update, *[(300, 300)] * 3).tasks) == 3
+
+
+@pytest.mark.parametrize(("shape", "asks"), [((30, 30), False), ((600, 600), True)])
+def test_a_long_pass_asks_for_memory_ahead(shape, asks):
+    for function in tg.exp, lambda x: x.amax(0), lambda x: x.T.contiguous():
+        assert ("llvm.prefetch" in code_of(planned(function, shape), WIDE)) == asks
+
+
 def test_the_gradients_of_pieces_are_written_into_their_places():
     def gradient(x, w):
         x = x.detach().requires_grad_()

@@ -1,5 +1,6 @@
 """Eager code, the NumPy replay and native code agree on random programs, for any processor."""
 
+import math
 import platform
 
 import numpy as np
@@ -129,7 +130,7 @@ def test_elementary_functions_are_right_to_the_last_digits_everywhere(machine, d
 
     @tg.compile
     def functions(x):
-        return x.exp(), x.expm1(), x.tanh(), x.log(), x.log1p()
+        return x.exp(), x.expm1(), x.tanh(), x.log(), x.log1p(), x.sin(), x.cos()
 
     expected, found = functions(x), functions(x)
     assert functions.backend == machine
@@ -137,6 +138,33 @@ def test_elementary_functions_are_right_to_the_last_digits_everywhere(machine, d
         np.testing.assert_allclose(
             ours.numpy(), theirs.numpy(), 4 * info.eps, 2 * info.smallest_subnormal
         )
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_sines_keep_their_digits_beside_every_zero(machine, dtype):
+    quarters = np.concatenate([np.arange(3000), np.geomspace(3000, 1e9, 3000).round()])
+    x = np.concatenate([quarters, -quarters]).astype(dtype) * dtype(np.pi / 2)
+    x = np.concatenate([x, np.nextafter(x, np.inf), np.nextafter(x, -np.inf)])
+    waves = tg.compile(lambda x: (x.sin(), x.cos()))
+    found = [waves(tg.tensor(x)) for _ in range(2)][-1]
+    assert waves.backend == machine
+    for ours, exact in zip(found, (math.sin, math.cos)):
+        expected = np.array([exact(number) for number in x.tolist()])
+        np.testing.assert_allclose(ours.numpy(), expected, 2 * np.finfo(dtype).eps)
+        assert np.array_equal(np.signbit(ours.numpy()), np.signbit(expected))
+        assert ours.abs().max() == 1
+
+
+@pytest.mark.parametrize("dtype", [tg.float32, tg.float64, tg.int64, tg.bool])
+@pytest.mark.parametrize("shape", [(3, 5), (70, 1030), (40_000, 3)])
+def test_products_along_either_axis(machine, dtype, shape):
+    tg.manual_seed(0)
+    x = ((1 + tg.randn(shape) / 1000) * tg.randn(shape).sign()).double()
+    x = x.to(dtype) if dtype.is_floating_point else (x.round() + (x > 1.002)).to(dtype)
+    products = tg.compile(lambda x: (x.prod(0), x.prod(1), x.prod()))
+    expected, found = products(x), products(x)
+    assert products.backend == machine and "prod" not in products.report()
+    tg.testing.assert_close(found, expected, rtol=1e-4 if dtype == tg.float32 else 1e-11, atol=0)
 
 
 @pytest.mark.parametrize("dtype", [tg.bool, tg.uint8, tg.int32, tg.int64])

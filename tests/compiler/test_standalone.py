@@ -11,6 +11,7 @@ import tinygrad_gd as tg
 from tinygrad_gd import nn, ops
 from tinygrad_gd.core import kernels, modes
 from tinygrad_gd.core.fused import apply_fused
+from tinygrad_gd.functions import inplace
 from tinygrad_gd.nn import functional as F
 from tinygrad_gd.nn.functional import classification
 from tinygrad_gd.nn.scan import advance, scan
@@ -110,6 +111,28 @@ def test_kernels_give_numpys_values_gradients_and_layout(at_once, name):
     for ours, plain in zip(native, passes(5), strict=True):
         assert (ours.stride(), ours.dtype) == (plain.stride(), plain.dtype)
         np.testing.assert_allclose(ours.numpy(), plain.numpy(), 2e-5, 5e-6)
+
+
+def test_writes_in_place_outside_the_graph_keep_every_bit(at_once, monkeypatch):
+    def written():
+        x, y = random(40, 37), random(40, 37, seed=1)
+        for step in range(1, 4):
+            x.add_(y, alpha=0.1 * step).mul_(1.5 / step).sub_(y).relu_().div_(y)
+            x.T[3:].mul_(x.T[:-3].detach()).add_(y.T[3:], alpha=2)
+            x.add_(x)
+        return x.numpy().tobytes(), x._storage.version
+
+    expected = written()
+    monkeypatch.setattr(inplace, "_LARGE", 2)
+    at_once.clear()
+    assert written() == expected and {"_combine", "_rectify"} <= set(at_once)
+
+
+def test_a_tuple_that_holds_an_array_gets_no_kernel(at_once):
+    x = np.arange(6.0)
+    for rows in [0, 1], [0, 1], [0, 1], [4, 5]:
+        assert kernels.run(ops.select, (x, (np.array(rows),))).tolist() == rows
+    assert not at_once
 
 
 def test_a_kernel_writes_in_place_to_a_view_that_overlaps_its_source(at_once):

@@ -6,7 +6,7 @@ import functools
 import signal
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -96,13 +96,15 @@ class _MethodDefinition(ctypes.Structure):
     )  # fmt: skip
 
 
-def compile_builtin(text: str, target: Target) -> Any:
+def compile_builtin(text: str, target: Target) -> Callable[..., bool]:
     """Return `run(self, args, count)` as a built-in function, which holds the GIL when called."""
     (symbol,) = compile_symbols(text, target, ["run"], optimise=False)
     definition = _MethodDefinition(b"run", symbol.address, _METH_FASTCALL)
     prototype = ctypes.PYFUNCTYPE(ctypes.py_object, POINTER, ctypes.py_object, POINTER)
     new = prototype(("PyCFunction_NewEx", ctypes.pythonapi))
-    return new(ctypes.addressof(definition), (definition, symbol), None)  # `self` keeps both alive.
+    kept_alive = definition, symbol  # As its `self`.
+    builtin: Callable[..., bool] = new(ctypes.addressof(definition), kept_alive, None)
+    return builtin
 
 
 @_signals_held()

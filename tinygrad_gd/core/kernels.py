@@ -155,7 +155,7 @@ def _work(function: ArrayFunction, values: Sequence[Any]) -> int:
 
 def _form(arg: Any, floats_vary: bool) -> Hashable:
     """Return all that a kernel may assume about an argument that is not an array."""
-    kind = type(arg)
+    kind: Any = type(arg)
     if kind is float:
         return floats_vary or arg.hex()  # As numbers, −0.0 would equal 0.0.
     if kind is tuple or kind in _LITERALS:

@@ -25,6 +25,7 @@ _OPERATORS: dict[Any, tuple[str, int]] = {
 }  # fmt: skip
 REDUCTIONS: dict[object, str] = {
     np.add.reduce: "sum",
+    np.multiply.reduce: "prod",
     np.maximum.reduce: "max",
     np.minimum.reduce: "min",
 }
@@ -139,7 +140,7 @@ def operands(value: Value) -> list[Value]:
 def _reduction(value: Value, code: Callable[[Value], Code]) -> str:
     x, axes = value.args
     options = f", axis={axes[0] if len(axes) == 1 else axes}" if value.shape else ""
-    if value.op == np.add.reduce and np.zeros(1, x.dtype).sum().dtype != value.dtype:
+    if REDUCTIONS[value.op] in ("sum", "prod") and np.zeros(1, x.dtype).sum().dtype != value.dtype:
         options += f", dtype={constant(value.dtype)}"
     return f"np.{REDUCTIONS[value.op]}({code(x).text}{options})"
 

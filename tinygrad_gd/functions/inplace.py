@@ -7,10 +7,26 @@ from typing import Any
 import numpy as np
 
 from .. import ops
+from ..core import kernels
 from ..core.inplace import in_place, is_recorded, writable
-from ..core.modes import QUIET
+from ..core.modes import QUIET, is_watched
 from ..core.tensor import Operand, Tensor
 from . import pointwise
+
+_LARGE = 4 * kernels.LARGE  # These take NumPy only one pass, so a kernel gains later.
+
+
+def _overwrite(update: ops.ArrayFunction, target: Tensor, *operands: Any) -> Tensor:
+    array = writable(target)
+    if array.size < _LARGE:
+        QUIET.copy().run(update, array, *operands)
+    else:
+        QUIET.copy().run(kernels.run, update, (array, *operands), updates=True)
+    return target
+
+
+def _combine(array: ops.Array, ufunc: np.ufunc, value: ops.Array, alpha: float | None) -> None:
+    ufunc(array, value if alpha is None else value * alpha, array)
 
 
 def _arithmetic(function: Callable[..., Tensor], ufunc: np.ufunc) -> Callable[..., Tensor]:
@@ -27,11 +43,7 @@ def _arithmetic(function: Callable[..., Tensor], ufunc: np.ufunc) -> Callable[..
         plain = len(options) == ("alpha" in options) and type(alpha) in (int, float)
         if not (plain and alike and array.dtype.kind == "f") or is_recorded(target, other):
             return general(target, other, **options)
-        QUIET.copy().run(update, writable(target), value, alpha)
-        return target
-
-    def update(array: ops.Array, value: ops.Array, alpha: float) -> None:
-        ufunc(array, value if alpha == 1 else value * alpha, array)
+        return _overwrite(_combine, target, ufunc, value, None if alpha == 1 else alpha)
 
     return method
 
@@ -40,3 +52,16 @@ add_ = _arithmetic(pointwise.add, np.add)
 sub_ = _arithmetic(pointwise.sub, np.subtract)
 mul_ = _arithmetic(pointwise.mul, np.multiply)
 div_ = _arithmetic(pointwise.div, np.divide)
+
+_general_relu = in_place(pointwise.relu, saves_x=False)
+
+
+def _rectify(array: ops.Array) -> None:
+    np.copyto(array, ops.relu(array))
+
+
+def relu_(input: Tensor) -> Tensor:
+    """Set the negative elements to 0."""
+    if input._array.dtype.kind != "f" or is_watched() or is_recorded(input):
+        return _general_relu(input)
+    return _overwrite(_rectify, input)

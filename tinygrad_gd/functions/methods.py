@@ -91,7 +91,7 @@ class Methods(UnaryMethods):
     subtract, multiply, divide, true_divide = sub, mul, div, div
 
     square, square_ = pointwise.square, in_place(pointwise.square)
-    relu, relu_ = pointwise.relu, in_place(pointwise.relu, saves_x=False)
+    relu, relu_ = pointwise.relu, inplace.relu_
     sign, sign_ = pointwise.sign, in_place(pointwise.sign)
     reciprocal, reciprocal_ = pointwise.reciprocal, in_place(pointwise.reciprocal)
     fmod, fmod_ = pointwise.fmod, in_place(pointwise.fmod)

@@ -16,7 +16,7 @@ from ..tracing.program import REDUCTIONS, Value
 from .elementary import FUNCTIONS
 from .entry import Request
 from .kernels import write_kernel
-from .llvm import C_FUNCTIONS, Builder, Module, Vector, can_emit, element_type
+from .llvm import Builder, Module, Vector, can_emit, element_type
 from .prefetch import LINES_IN_FLIGHT, plan_fetches
 from .routines import Routine, use_of
 from .tables import TASK_WORDS
@@ -25,7 +25,7 @@ from .tables import TASK_WORDS
 _HAS_MATRIX_UNIT = (platform.system(), platform.machine()) == ("Darwin", "arm64")
 _LARGEST_FACTOR = 2**20  # In bytes.
 _LONGEST_SUM = 2**16  # Beyond it, NumPy's pairwise summation keeps more digits.
-_MOST_C_CALLS = 256  # Beyond it, NumPy's vectorised sin and cos repay the call to Python.
+_MOST_C_CALLS = 256  # Beyond it, NumPy's vectorised power repays the call to Python.
 _LARGEST_LOCAL = 64  # In bytes. A buffer this small goes on the stack, and so into registers.
 _MOST_INLINED = 16
 _MOST_OPTIMISED = 100  # A longer list of calls takes LLVM long to optimise, and gains nothing.
@@ -80,7 +80,7 @@ def generates(value: Value) -> bool:
             or is_widened
             or operands[0].size // value.size <= _LONGEST_SUM
         )
-    if op in C_FUNCTIONS and value.size > _MOST_C_CALLS:
+    if op is np.power and value.size > _MOST_C_CALLS:
         return False
     return (
         value.dtype.kind == "f" if op in FUNCTIONS else can_emit(op, operands[0].dtype, value.dtype)

@@ -1,9 +1,11 @@
-"""exp, log and their kin from plain arithmetic, so that they run on whole vectors.
+"""exp, log, sin and their kin from plain arithmetic, so that they run on whole vectors.
 
 Each is accurate to a few units in the last place, and treats NaN and infinity as NumPy does.
 """
 
+import functools
 import math
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from .llvm import BOOL, Builder, Vector, constant
 # ln 2 in two parts. The first has so few digits that multiplying it by an exponent is exact.
 _LN2_HIGH = 0.693359375
 _LN2_LOW = -2.1219444005469058277e-4
+_HALF_PI = Fraction("3.14159265358979323846264338327950288419716939937510582") / 2
 
 
 class _Number:
@@ -148,8 +151,38 @@ def _log1p(x: _Number) -> _Number:
     return result.unless(lost.apply(np.isfinite, dtype=BOOL), result + lost)
 
 
+def _half_pi_in_parts(bits: int) -> list[float]:
+    """Return four numbers that add up to π/2. The first three have at most so many bits."""
+    parts, rest = [], _HALF_PI
+    for _ in range(3):
+        unit = Fraction(2) ** (math.frexp(rest)[1] - bits)
+        parts.append(float(rest // unit * unit))
+        rest %= unit
+    return [*parts, float(rest)]
+
+
+def _wave(op: np.ufunc, x: _Number) -> _Number:
+    """Write x = k π/2 + r with |r| ≤ π/4. Each quarter turn takes sin to cos, and cos to −sin."""
+    info = np.finfo(x.dtype)
+    magic, bits = 1.5 * 2.0**info.nmant, (info.nmant + 1) // 2
+    pushed = x.times_plus(2 / math.pi, magic)
+    k, r = pushed - magic, x
+    for part in _half_pi_in_parts(bits):  # While k has as few bits, these products are exact.
+        r = k.times_plus(-part, r)
+    terms = range(10 if x.dtype.itemsize == 4 else 18)
+    series = [(-1) ** (n // 2) / math.factorial(n) for n in terms]
+    sine, cosine = r * (r * r).polynomial(series[1::2]), (r * r).polynomial(series[::2])
+    quarters = pushed.reinterpreted() + int(op is np.cos)
+    wave = sine.unless(quarters.apply(np.bitwise_and, 1) > 0, cosine)
+    wave = wave.unless(quarters.apply(np.bitwise_and, 2) > 0, wave.apply(np.negative))
+    is_far = x.apply(np.absolute) > 2.0**bits  # Only the C library knows π well enough for those.
+    result = x.code.unless_any(is_far.vector, wave.vector, lambda: x.apply(op).vector)
+    return _Number(x.code, result)
+
+
 FUNCTIONS: dict[Any, Any] = {
     np.exp: _exp, np.expm1: _expm1, np.tanh: _tanh, np.log: _log, np.log1p: _log1p,
+    np.sin: functools.partial(_wave, np.sin), np.cos: functools.partial(_wave, np.cos),
 }  # fmt: skip
 
 

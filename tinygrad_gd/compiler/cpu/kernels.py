@@ -10,11 +10,11 @@ import numpy as np
 from ...common.machine import Target
 from ..passes.formulas import SHIFTED, Apply, Expr, Literal, Load, Total, loads, parts
 from ..passes.layout import Layout
-from ..passes.plan import Kernel, Reduction
+from ..passes.plan import ALIGNMENT, Kernel, Reduction
 from .elementary import FUNCTIONS, elementary
 from .llvm import Builder, Vector, constant, element_type
 from .routines import Routine
-from .tiling import SHORT_STRIDES, TURN, Block, awaited, choose_tiling, loop_order
+from .tiling import SHORT_STRIDES, TURN, Block, awaited, choose_tiling, loop_order, streams
 
 
 class Position(NamedTuple):
@@ -39,6 +39,8 @@ def write_kernel(routine: Routine, target: Target) -> tuple[list[str], Builder]:
 def _identity(combine: np.ufunc, dtype: np.dtype[Any]) -> Any:
     if combine is np.add:
         return -0.0  # Unlike 0.0, adding it changes nothing, so LLVM drops the addition.
+    if combine is np.multiply:
+        return 1
     limits = (-np.inf, np.inf) if dtype.kind == "f" else (0, 1)
     low, high = (np.iinfo(dtype).min, np.iinfo(dtype).max) if dtype.kind in "iu" else limits
     return low if combine is np.maximum else high
@@ -53,6 +55,7 @@ class _Writer:
         self.code = Builder(not routine.inlined, target.has_mask_registers)
         self.pointers = {buffer: f"%x{i}" for i, buffer in enumerate(routine.operands)}
         self.awaited = [x for x in awaited(kernel, self.tiling) if x.buffer in self.pointers]
+        self.streams = streams(kernel, self.tiling)
         self.each_turn: Callable[[], None] = lambda: None
         if routine.fetch:
             turns = math.prod(sum(block.count for block in axis) for axis in self.blocks)
@@ -85,6 +88,7 @@ class _Writer:
         totals = self._totals(reduction, points) if reduction else None
         if not reduction:
             self.each_turn()
+            self._ask_ahead(points)
         for number, point in enumerate(points):
             known: dict[Expr, Vector] = {Total(totals[0].dtype): totals[number]} if totals else {}
             for target, formula in self.kernel.stores:
@@ -98,6 +102,20 @@ class _Writer:
             if self.kernel.overlaps:
                 self.code.forget_loads()
         return []
+
+    def _ask_ahead(self, points: list[Point]) -> None:
+        """Ask for the lines that a later turn will need, as this one needs those of `points`."""
+        for load, ahead in self.streams.items():
+            if load.buffer not in self.pointers:
+                continue
+            later = load._replace(at=load.at._replace(offset=load.at.offset + ahead))
+            per_line = ALIGNMENT // load.dtype.itemsize
+            lines: dict[int, Point] = {}
+            for single in itertools.chain(*map(self._split, points)):
+                place = load.at.position(tuple(position.offset for position in single))
+                lines.setdefault(place // per_line, single)
+            for single in lines.values():
+                self.code.prefetch(self._address(later, single), level=1)
 
     def _totals(self, reduction: Reduction, points: list[Point]) -> list[Vector]:
         code, (combine, term, extent), dtype = self.code, reduction, reduction.term.dtype
@@ -121,6 +139,7 @@ class _Writer:
 
         def accumulate(inner: list[Point], sums: list[Vector]) -> list[Vector]:
             self.each_turn()
+            self._ask_ahead([point + rest for point in points for rest in inner])
             for way, rest in enumerate(inner):
                 for number, point in in_turn:
                     slot = number * ways + way % ways

@@ -162,6 +162,19 @@ class Builder:
         self.do(f"ret i64 {result}")
         self.begin(onward)
 
+    def unless_any(self, mask: Vector, usual: Vector, rare: Callable[[], Vector]) -> Vector:
+        """Return `rare()` in the mask's lanes. It is computed only if there are any."""
+        before, aside, after, outer = self.block, self.fresh(), self.fresh(), self.known.copy()
+        some = self.let(self.call("i1", f"llvm.vector.reduce.or.v{mask.lanes}i1", mask))
+        self.do(f"br i1 {some}, label %{aside}, label %{after}")
+        self.begin(aside)
+        mixed = self.apply(np.where, [mask, rare(), usual], usual.dtype)
+        self.do(f"br label %{after}")
+        choices = f"[{usual.name}, %{before}], [{mixed.name}, %{self.block}]"
+        self.begin(after)
+        self.known = outer
+        return usual._replace(name=self.let(f"phi {usual.type} {choices}"))
+
     def shuffle(self, a: Vector, lanes: Sequence[int], b: Vector | None = None) -> Vector:
         """Pick lanes from a, or beyond its length from b."""
         if list(lanes) == list(range(a.lanes)):
@@ -180,9 +193,9 @@ class Builder:
         )
         return self.shuffle(a, range(2 * a.lanes), b)
 
-    def prefetch(self, pointer: str) -> None:
-        """Ask for a cache line. Any address is harmless."""
-        hints = "i32 0", "i32 2", "i32 1"  # To be read, into the second-level cache, as data.
+    def prefetch(self, pointer: str, level: int = 2) -> None:
+        """Ask for a line to be brought into the first or second cache. Any address is harmless."""
+        hints = "i32 0", f"i32 {4 - level}", "i32 1"  # To be read, how near, and as data.
         self.do(self.call("void", "llvm.prefetch.p0", f"ptr {pointer}", *hints))
 
     def widen(self, x: Vector, lanes: int, filler: Any) -> Vector:

@@ -22,7 +22,7 @@ from ...functions.generator import remember_streams
 from ...ops import Array, Primitive
 from ..passes.formulas import Literal
 from ..passes.plan import ALIGNMENT, Call, Check, Plan, Shaped
-from ..tracing.program import REDUCTIONS, Source
+from ..tracing.program import Source
 
 NO_ROWS, _NO_LOSSES = np.empty((1, 0), np.int64), np.empty(1)
 _call: Callable[[Callable[[], object]], object] = operator.call
@@ -129,7 +129,7 @@ class Replay:
             return partial(operator.setitem, out, ..., args[0])
         if task.runs_in_c:
             return partial(op, *args, out=out)
-        if op in REDUCTIONS:
+        if op == np.add.reduce:
             return partial(_call_into, out, ops.sum.compute, [*args, False])
         if isinstance(op, Primitive) and op.has_effect:
             return lambda: np.copyto(out, op.compute(*args))

@@ -18,6 +18,7 @@ _MOST_TURNED_EFFORT = 96  # Of a tile. The formula is written out for each of th
 _SHORT_RUN, _LEAST_UNCACHED_TERMS = 5, 128  # As in a convolution over many channels that lie apart.
 _LONG_FORMULA, _LONG_ROW, _MOST_LANES = 25, 512, 32
 _LEAST_AWAITED = 2**20  # The cost of a chunk. Smaller products find their results in the cache.
+_LEAST_STREAM, _AHEAD = 2**13, 512  # In elements.
 _MOST_CACHED_WEIGHTS = 2**18  # In bytes.
 _LATENCY = 8  # Additions that must be in flight to keep two pipelines of four cycles busy.
 
@@ -84,6 +85,30 @@ def awaited(kernel: Kernel, tiling: Tiling) -> list[Load]:
         return []
     accesses = dict.fromkeys(loads(*itertools.chain(*kernel.stores)))
     return [x for x in accesses if x.at.strides[tiling.axis] == 1 and all(x.at.strides)]
+
+
+def streams(kernel: Kernel, tiling: Tiling) -> dict[Load, int]:
+    """Return what a long loop passes over once, each with how many elements ahead to ask for it.
+
+    The processor's own prefetching stops at each page, and does not follow long strides.
+    """
+    sizes = kernel.shape + kernel.extent
+    if factors_of(kernel) or kernel.overlaps or tiling.axis < 0 or math.prod(sizes) < _LEAST_STREAM:
+        return {}
+    spans = [n * (tiling.lanes if a == tiling.axis else 1) for a, n in enumerate(tiling.tile)]
+    for axis in reversed(range(len(sizes))):  # Find the innermost loop that is long enough.
+        each_turn = math.prod([*spans[: axis + 1], *sizes[axis + 1 :]])
+        ahead = -(-_AHEAD // each_turn) * spans[axis]
+        if 4 * ahead <= sizes[axis]:
+            break
+    else:
+        return {}
+    adjacent = {tiling.axis, tiling.turned} - {-1}
+    return {
+        x: ahead * x.at.strides[axis]
+        for x in kernel.hot_loads
+        if not x.row and all(x.at.strides) and any(x.at.strides[a] == 1 for a in adjacent)
+    }
 
 
 def choose_tiling(kernel: Kernel, target: Target) -> Tiling:

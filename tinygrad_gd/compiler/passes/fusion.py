@@ -1,5 +1,6 @@
 """A growing list of tasks, in which a new loop joins an earlier one wherever it can."""
 
+import itertools
 import math
 from collections import defaultdict
 
@@ -13,7 +14,8 @@ from .products import LARGE_PRODUCT
 
 _MOST_EPILOGUE = 24  # The work after a reduction is written out for every element of its tile.
 _MOST_FUSED = 400
-_MOST_LARGE_EPILOGUE = 6  # A large product's tile would also wait for memory, row by row.
+_MOST_GATHERED = 100
+_MOST_LARGE_EPILOGUE = 2  # A large product's tile would also wait for memory, row by row.
 
 Rank = tuple[int, ...]  # Tasks run in the order of their ranks, so a new one moves no other.
 _START: Rank = (-1, -1, 0)
@@ -24,6 +26,7 @@ class TaskList:
         self.native = native
         self.ranks: dict[Task, Rank] = {}
         self.producer: dict[Buffer, Task] = {}  # The last task to write each temporary.
+        self._serial = itertools.count()
         self.pieced: set[Buffer] = set()  # Those that several tasks write.
 
     @property
@@ -31,7 +34,7 @@ class TaskList:
         return sorted(self.ranks, key=self.ranks.__getitem__)
 
     def append(self, task: Task, rank: Rank | None = None) -> None:
-        self.ranks[task] = rank or (len(self.ranks), 0, 0)
+        self.ranks[task] = rank or (next(self._serial), 0, 0)
         for buffer in task.writes:
             self._note(buffer, task)
 
@@ -55,7 +58,7 @@ class TaskList:
             self._note(target.buffer, latest)
         else:
             kernel = Kernel(shape, [(target, formula)]).reordered(memory_order(shape, target))
-            self.append(kernel, (self.ranks[latest][0] if latest else -1, len(self.ranks), 0))
+            self.append(kernel, (self.ranks[latest][0] if latest else -1, next(self._serial), 0))
 
     def fill_before(self, target: Buffer, value: Expr, later: Expr) -> None:
         """Fill a buffer, just ahead of the task with which `later` could be fused."""
@@ -96,6 +99,37 @@ class TaskList:
         if is_large_sum and any(abs(stride) > 3 for stride in strides):
             return False  # A kernel of its own transposes in registers.
         task.stores.append((target, formula))
+        return True
+
+    def gather_elementwise(self) -> None:
+        """Let each elementwise kernel join its first reader, as Adam's averages do the update.
+
+        `store` can join only the latest of a formula's producers.
+        """
+        first_reader: dict[Buffer, Task] = {}
+        for task in reversed(self.tasks):
+            readers = [first_reader[x] for x in task.writes if x in first_reader]
+            host = min(readers, key=self.ranks.__getitem__, default=task)
+            if host is task or not self._prepend(task, host):
+                host = task
+            for load in task.reads:
+                earlier = first_reader.get(load.buffer, host)
+                if load.buffer not in host.writes:
+                    first_reader[load.buffer] = min(earlier, host, key=self.ranks.__getitem__)
+
+    def _prepend(self, task: Task, host: Task) -> bool:
+        if not (isinstance(task, Kernel) and isinstance(host, Kernel)) or task.shape != host.shape:
+            return False
+        if task.reduction or host.reduction or self.pieced & {*task.writes, *host.writes}:
+            return False
+        results = {target.buffer: target for target, _ in task.stores}
+        if any(results.get(load.buffer, load) != load for load in host.reads):
+            return False
+        if effort(*task.hot, *host.hot) > _MOST_GATHERED:
+            return False
+        host.stores[:0] = task.stores
+        self.producer |= dict.fromkeys(results, host)
+        del self.ranks[task]
         return True
 
     def write_state(self, moves: list[tuple[Load, Load, Shape]]) -> None:

@@ -71,6 +71,7 @@ def schedule(
     moves = [
         (scheduler.input(old), scheduler.own_buffer(new), new.shape) for old, new in program.stores
     ]
+    scheduler.list.gather_elementwise()
     scheduler.list.write_state(moves)
     tasks = scheduler.list.tasks
     if generator is None:

@@ -12,7 +12,9 @@ from ...ops import Shape
 
 INPUT, LITERAL = "input", "literal"
 VIEWS = (np.reshape, np.transpose, np.broadcast_to, operator.getitem, ops.windows)
-REDUCTIONS: dict[object, np.ufunc] = {x.reduce: x for x in (np.add, np.maximum, np.minimum)}
+REDUCTIONS: dict[object, np.ufunc] = {
+    x.reduce: x for x in (np.add, np.multiply, np.maximum, np.minimum)
+}
 
 
 class Source(NamedTuple):
