@@ -8,6 +8,7 @@ from support import assert_same
 import tinygrad_gd as tg
 from tinygrad_gd.functions.generator import fisher_yates
 from tinygrad_gd.utils.data import DataLoader, Subset, TensorDataset
+from tinygrad_gd.utils.data import rows as gathering
 
 X = np.arange(24, dtype=np.float32).reshape(8, 3)
 
@@ -92,30 +93,37 @@ def test_shuffle_equals_the_swaps_done_one_by_one(n):
     assert native.shuffled(np.array([words, words], np.uint32)).tolist() == [expected] * 2
 
 
-@pytest.mark.parametrize("shape", [(50,), (50, 3), (50, 7, 11), (50, 5000)])
-@pytest.mark.parametrize("dtype", [np.uint8, np.float64])
-def test_native_gather_takes_the_rows_that_numpy_does(shape, dtype):
-    native = pytest.importorskip("tinygrad_gd.utils.data.native")
-    table = np.random.default_rng(0).integers(256, size=shape).astype(dtype)
+@pytest.mark.parametrize("shape", [(50, 3), (50, 7, 11), (50, 5000)])
+@pytest.mark.parametrize("dtype", [np.uint8, np.float64, np.float16, np.bool_])
+def test_a_kernel_gathers_the_rows_that_numpy_does(shape, dtype, monkeypatch):
+    pytest.importorskip("llvmlite")
+    for limit in "_CACHE_BYTES", "_LEAST_ROW_BYTES", "_LEAST_ROWS":
+        monkeypatch.setattr(gathering, limit, 0)
+    monkeypatch.setattr(gathering._compiler, "seconds_lost", 1.0)
+    monkeypatch.setattr(gathering, "_kernels", {})
+    table = np.random.default_rng(0).integers(3, size=shape).astype(dtype)
     table.flags.writeable = dtype is np.uint8
-    for rows in [49], [3, 3, 0, 49, 7, 8, 20], [5, -1, 2]:
-        np.testing.assert_array_equal(native.taken(table, np.array(rows)), table[rows], strict=True)
+    for rows in [1, 2, 3, 4, 5, 6], [3, 3, 0, 49, 7, 8], [5, -1, 2, -50, 0, 0]:
+        found = gathering.taken(table, np.array(rows))
+        np.testing.assert_array_equal(found, table[rows], strict=True)
+    assert any(gathering._kernels.values()) == (dtype is not np.float16)
     for stray in 50, -51, 2**62:
         with pytest.raises(IndexError):
-            native.taken(table, np.array([1, 2, 3, 4, 5, stray]))
+            gathering.taken(table, np.array([1, 2, 3, 4, 5, stray]))
 
 
 def test_batches_are_the_same_before_and_after_the_switch_to_machine_code(monkeypatch):
-    native = pytest.importorskip("tinygrad_gd.utils.data.native")
+    pytest.importorskip("llvmlite")
     table = np.random.default_rng(0).random((9000, 300), np.float32)
-    loader, epochs, used = DataLoader(TensorDataset(table), 64, shuffle=True), [], []
-    monkeypatch.setattr(tg.common.extras, "with_llvm", lambda _: used.append(1) or native)
+    loader, epochs = DataLoader(TensorDataset(table), 64, shuffle=True), []
+    monkeypatch.setattr(gathering, "_kernels", {})
     for lost in -1.0, 1.0:
-        assert not used
-        monkeypatch.setattr(tg.utils.data.rows._native, "seconds_lost", lost)
+        assert not gathering._kernels
+        for deferred in gathering._native, gathering._compiler:
+            monkeypatch.setattr(deferred, "seconds_lost", lost)
         tg.manual_seed(0)
         epochs.append(tg.cat([batch for (batch,) in loader]))
-    assert len(used) > len(loader) and tg.equal(*epochs)
+    assert any(gathering._kernels.values()) and tg.equal(*epochs)
 
 
 def test_classes_are_also_in_pytorch_s_submodules():

@@ -5,6 +5,7 @@ Laying them side by side gives the same in one pass. Tools that follow the walk 
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -45,10 +46,10 @@ class Piece(OpNode):
 def cut(whole: Tensor, axis: int, starts: ops.Shape, keys: Sequence[ops.Key]) -> list[Tensor]:
     """Return whole[key] for keys that each take an axis from one of `starts` to the next."""
     joining, pieces = Joining(required_node(whole), axis, starts), []
-    recipe = ops.select.recipe_for(True, None)
     for position, key in enumerate(keys):
         piece = apply(ops.select, whole, key)
-        piece._node = node = Piece(ops.select, recipe, (whole, key), piece)
+        node: Any = piece._node
+        node.__class__ = Piece
         node.joining, node.position = joining, position
         pieces.append(piece)
     return pieces

@@ -105,22 +105,39 @@ def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
 
 
 def _pieces(input: Tensor, axis: int, sizes: Sequence[int], squeeze: bool) -> list[Tensor]:
-    """Cut an axis into pieces of the given sizes.
-
-    Each piece's gradient is padded with zeros to the size of what it was cut from. For n pieces
-    that would cost n², so many pieces are cut from a few groups, and those from a few more.
-    """
+    """Cut an axis into pieces of the given sizes."""
     is_large = input._array.size > LARGE and input.requires_grad and mode.grad_enabled
-    if len(sizes) > 8 and is_large:
-        step = -(-len(sizes) // 4)
-        groups = [sizes[i : i + step] for i in range(0, len(sizes), step)]
-        blocks = zip(_pieces(input, axis, [sum(group) for group in groups], False), groups)
-        return [piece for block, group in blocks for piece in _pieces(block, axis, group, squeeze)]
+    return (_pieces_by_groups if is_large else _slices)(input, axis, sizes, squeeze)
+
+
+def _slices(
+    input: Tensor, axis: int, sizes: Sequence[int], squeeze: bool, joins: bool = False
+) -> list[Tensor]:
     starts = tuple(itertools.accumulate(sizes, initial=0))
     keys = [ops.along(axis, a if squeeze else slice(a, b)) for a, b in itertools.pairwise(starts)]
-    if is_large and not is_watched():
+    if joins:
         return cut(input, axis, starts, keys)
     return [apply(ops.select, input, key) for key in keys]
+
+
+def _pieces_by_groups(
+    input: Tensor, axis: int, sizes: Sequence[int], squeeze: bool
+) -> list[Tensor]:
+    """By its rule, each piece's gradient is padded with zeros to the size of what it was cut from.
+
+    For n pieces that would cost n², so many pieces are cut from a few groups, and those from a few
+    more.
+    """
+    if len(sizes) <= 8:
+        return _slices(input, axis, sizes, squeeze, joins=not is_watched())
+    step = -(-len(sizes) // 4)
+    groups = [sizes[i : i + step] for i in range(0, len(sizes), step)]
+    blocks = _pieces_by_groups(input, axis, [sum(group) for group in groups], False)
+    return [
+        piece
+        for block, group in zip(blocks, groups)
+        for piece in _pieces_by_groups(block, axis, group, squeeze)
+    ]
 
 
 @public

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from ...core.tensor import constant_array, wrap
 from ...functions import Generator, Tensor, as_tensor, randperm
 from .frames import Names, names_of, split_frame
-from .rows import CACHE_BYTES, taken
+from .rows import taken
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -206,10 +206,8 @@ class Table(NamedTuple):
             array = constant_array(tensor)
             if array is None or not array.flags.c_contiguous:
                 batch.append(tensor[rows].contiguous())
-            elif array.nbytes > CACHE_BYTES:
-                batch.append(wrap(taken(array, rows)))
             else:
-                batch.append(wrap(array.take(rows, 0)))
+                batch.append(wrap(taken(array, rows)))
         return batch
 
 
