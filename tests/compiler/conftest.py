@@ -17,6 +17,8 @@ def small_limits(monkeypatch):
     monkeypatch.setattr(partition, "_LEAST_ROWS", 2)
     monkeypatch.setattr(fusion, "LARGE_PRODUCT", 300)
     monkeypatch.setattr(tiling, "_LEAST_AWAITED", 0)
+    monkeypatch.setattr(tiling, "_LEAST_STREAM", 0)
+    monkeypatch.setattr(tiling, "_AHEAD", 4)
     monkeypatch.setattr(tiling, "_MOST_CACHED_WEIGHTS", 2000)
     for name, value in {"_LEAST_COST": 200, "_CHUNK_COST": 500, "_LONGEST_SUM": 40}.items():
         monkeypatch.setattr(partition, name, value)

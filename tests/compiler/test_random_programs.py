@@ -71,6 +71,7 @@ STEPS = [
     lambda a, b: a[:, tg.arange(a.shape[1]) // 2], lambda a, b: a * b.square().mean() / 2,
     lambda a, b: tg.cat(a.chunk(3, 1)[::-1], 1), lambda a, b: F.glu(tg.cat([a, b]), 0),
     lambda a, b: F.pad(a[None], (1, 2, 2, 0), "replicate")[0, 1:-1, 3:],
+    lambda a, b: (a * 3).cos() * b.sin(), lambda a, b: a * (1 + b.tanh() / len(b)).prod(0),
     written_over, windowed,
 ]  # fmt: skip
 LAYOUTS = [np.array, np.asfortranarray, lambda x: np.repeat(x, 2, 1)[::-1, ::2]]

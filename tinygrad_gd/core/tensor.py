@@ -169,8 +169,7 @@ class Tensor(Methods):
     def dtype(self) -> dtypes.dtype:
         return dtypes.DTYPES[self._array.dtype]
 
-    def __hash__(self) -> int:
-        return id(self)
+    __hash__ = object.__hash__  # By identity, although == compares the elements.
 
 
 type Operand = Tensor | float | np.number[Any] | NDArray[Any]
