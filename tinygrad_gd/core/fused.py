@@ -37,9 +37,9 @@ def fused_node(
     return node
 
 
-def results_of(function: ArrayFunction, values: list[Any]) -> tuple[Array, ...]:
+def results_of(function: ArrayFunction, values: list[Any], steps: int = 1) -> tuple[Array, ...]:
     """Call a function of arrays, which may have a kernel. It always gives a tuple."""
-    results = kernels.run_fused(function, values)
+    results = kernels.run_fused(function, values, steps)
     return results if type(results) is tuple else (results,)  # A kernel unwraps a single one.
 
 

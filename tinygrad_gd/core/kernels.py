@@ -95,9 +95,9 @@ def is_worth_counting(function: ArrayFunction, args: Sequence[Any], size: int) -
     return size >= LARGE or function in _CONVOLUTIONS
 
 
-def run_fused(function: ArrayFunction, args: Sequence[Any]) -> Array:
+def run_fused(function: ArrayFunction, args: Sequence[Any], steps: int) -> Array:
     """`run` a function of so many NumPy calls that a kernel gains even on small arrays."""
-    _tally.work += _WORK_OF_FUSED
+    _tally.work += _WORK_OF_FUSED * steps
     return run(function, args)
 
 

@@ -1,16 +1,19 @@
 """A whole sequence, or one time step, as one node of the graph: backpropagation through time.
 
-Each step can run as a kernel, which then serves sequences of any length. The weight's gradient is
-one product for all the steps.
+A few steps at a time can run as a kernel, which then serves sequences of any length. The weight's
+gradient is one product for all the steps.
 """
 
 import itertools
+from collections.abc import Sequence
 
 import numpy as np
 
 from .. import ops
 from ..core.fused import results_of
-from ..ops import Array, Cell
+from ..ops import Array, ArrayFunction, Cell
+
+_BLOCK = 8  # The steps of one kernel share its copy of the weight, laid out for the cache.
 
 
 @ops.Fused
@@ -44,6 +47,44 @@ def advance_backward(
     return tuple(itertools.compress(grads, needs))
 
 
+def _blocks[T](steps: Sequence[T]) -> list[tuple[T, ...]]:
+    """Return whole blocks, and then single steps, so that two kernels serve every length."""
+    whole = len(steps) - len(steps) % _BLOCK
+    return [*_groups(steps[:whole], _BLOCK), *_groups(steps[whole:], 1)]
+
+
+def _groups[T](items: Sequence[T], size: int) -> list[tuple[T, ...]]:
+    return list(itertools.batched(items, size, strict=True))
+
+
+def _steps(
+    step: ArrayFunction, parts: int, weight: Array, bias: Array, *arrays: Array
+) -> tuple[Array, ...]:
+    """`arrays` has the parts of the state, and then each step's x. Return all that they return."""
+    state, history = arrays[:parts], []
+    for x in arrays[parts:]:
+        returned = step(x, weight, bias, *state)
+        state = returned[:parts]
+        history += returned
+    return tuple(history)
+
+
+def _steps_back(
+    step_back: ArrayFunction, parts: int, count: int, weight: Array, *arrays: Array
+) -> tuple[Array, ...]:
+    """`arrays` has the state's gradient, then for each step its output's and what it kept.
+
+    Return the gradient of the state before these steps, and then the rest of what each returns.
+    """
+    grad_state, shares = arrays[:parts], []
+    for direct, *kept in _groups(arrays[parts:], (len(arrays) - parts) // count):
+        grad_h = grad_state[0] + direct  # Each h is both an output and the next state.
+        found = step_back(weight, grad_h, *grad_state[1:], *kept)
+        grad_state = found[:parts]
+        shares += found[parts:]
+    return *grad_state, *shares
+
+
 @ops.Fused
 def scan(
     x: Array, weight: Array, bias: Array, h: Array, c: Array, cell: Cell, way: int
@@ -54,9 +95,12 @@ def scan(
     """
     weight = ops.clone(weight.T).T  # Each step multiplies by the transpose, so store that.
     state = (h,) if c is None else (h, c)
-    history = []
-    for row in list(x)[::way]:
-        history.append(results_of(cell.step, [row, weight, bias, *state]))
+    history: list[tuple[Array, ...]] = []
+    for rows in _blocks(list(x)[::way]):
+        returned = results_of(
+            _steps, [cell.step, len(state), weight, bias, *state, *rows], len(rows)
+        )
+        history += _groups(returned, len(returned) // len(rows))
         state = history[-1][: len(state)]
     outputs = [returned[0] for returned in history[::way]]
     return ops.stack(0, *outputs, *state[1:]), *itertools.chain(*history)
@@ -76,15 +120,19 @@ def scan_backward(
     *kept: Array,
 ) -> tuple[Array, ...]:
     steps, first = len(x), (h,) if c is None else (h, c)
-    history = list(itertools.batched(kept, len(kept) // steps, strict=True))
-    states = [first, *(returned[: len(first)] for returned in history[:-1])]
+    history, parts = _groups(kept, len(kept) // steps), len(first)
+    states = [first, *(returned[:parts] for returned in history[:-1])]
     rows = list(grad)
-    grad_state, shares = [np.zeros_like(h), *rows[steps:]], []
-    for direct, state, returned in reversed(list(zip(rows[:steps][::way], states, history))):
-        grad_state[0] = grad_state[0] + direct  # Each h is both an output and the next state.
-        found = results_of(cell.step_back, [weight, *grad_state, *state, *returned])
-        grad_state = list(found[: len(first)])
-        shares.append(found[len(first) :])
+    records = [
+        (direct, *state, *returned)
+        for direct, state, returned in zip(rows[:steps][::way], states, history)
+    ]
+    grad_state, shares = (np.zeros_like(h), *rows[steps:]), []
+    for block in _blocks(records[::-1]):
+        arrays = [weight, *grad_state, *itertools.chain(*block)]
+        found = results_of(_steps_back, [cell.step_back, parts, len(block), *arrays], len(block))
+        grad_state = found[:parts]
+        shares += _groups(found[parts:], (len(found) - parts) // len(block))
     by_time = [ops.joined(list(column), 0) for column in zip(*shares[::-way])]
     grad_x, grad_recurrent = by_time[0], by_time[-1]
     grad_weight = grad_bias = None
