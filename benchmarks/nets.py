@@ -1,9 +1,11 @@
 """Time a training step of networks that courses train, with the same source on each library.
 
-Each contestant runs in a process of its own, and its first losses must agree with PyTorch's.
+Each contestant runs in a process of its own, and its first losses must agree with PyTorch's. They
+take turns, so that a slow spell of the machine hits them all.
 """
 
 import argparse
+import contextlib
 import importlib
 import itertools
 import json
@@ -14,6 +16,7 @@ import time
 
 from timing import figure, print_table, seconds
 
+TURN_SECONDS = 0.4
 CONTESTANTS = {  # name: (heading, library, what is compiled)
     "torch": ("PyTorch", "torch", None),
     "torch.compile": ("`torch.compile`", "torch", "model"),
@@ -208,7 +211,8 @@ NETS = {
 NETS["dcgan"] = dcgan
 
 
-def measure(net, contestant, warm_up, duration):
+def serve(net, contestant, warm_up):
+    """Report on the first steps, and then on a turn for each duration that is read."""
     _, library, compiled = CONTESTANTS[contestant]
     torch = importlib.import_module(library)
     torch.manual_seed(0)
@@ -216,16 +220,32 @@ def measure(net, contestant, warm_up, duration):
     call = torch.compile(step) if compiled == "step" else step
     started = time.perf_counter()
     losses = [call(*data).item() for _ in range(warm_up)]
-    warming, turns = time.perf_counter() - started, []
-    while sum(turns) < duration or len(turns) < 5:
-        turns.append(seconds(lambda: call(*data).item()))
-    each = statistics.median(turns)
-    return {
-        "ms": each * 1e3,
-        "start": max(0, warming - warm_up * each),
-        "mb": peak_megabytes(),
-        "losses": losses[:3],
-    }
+    print(json.dumps({"warming": time.perf_counter() - started, "losses": losses[:3]}), flush=True)
+    for duration in sys.stdin:
+        steps = []
+        while sum(steps) < float(duration) or len(steps) < 2:
+            steps.append(seconds(lambda: call(*data).item()))
+        print(json.dumps({"steps": steps, "mb": peak_megabytes()}), flush=True)
+
+
+def contest(net, names, warm_up, rounds):
+    """Return each contestant's figures."""
+    workers, found, steps = {}, {}, {name: [] for name in names}
+    command = [sys.executable, __file__, net, f"--warm-up={warm_up}", "--worker"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with contextlib.ExitStack() as stack:
+        for name in names:
+            workers[name] = stack.enter_context(subprocess.Popen([*command, name], **pipes))
+            found[name] = json.loads(workers[name].stdout.readline())
+        for _, (name, worker) in itertools.product(range(rounds), workers.items()):
+            time.sleep(0.15)  # Let the last contestant's threads stop spinning.
+            print(TURN_SECONDS, file=worker.stdin, flush=True)
+            found[name] |= json.loads(worker.stdout.readline())
+            steps[name] += found[name]["steps"]
+    for name, figures in found.items():
+        each = statistics.median(steps[name])
+        figures |= {"ms": each * 1e3, "start": max(0, figures["warming"] - warm_up * each)}
+    return found
 
 
 def peak_megabytes():
@@ -250,36 +270,22 @@ def main():
     ours = [name for name in CONTESTANTS if name not in PEERS]
     parser.add_argument("--modes", nargs="+", choices=ours, default=ours)
     parser.add_argument("--warm-up", type=int, default=30, help="steps before the timing")
-    parser.add_argument("--seconds", type=float, default=2, help="of timing for each cell")
+    parser.add_argument("--rounds", type=int, default=12, help="turns for each contestant")
     parser.add_argument("--worker", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if unknown := set(options.nets) - NETS.keys():
         parser.error(f"no net is called {unknown.pop()}")
     if options.worker:
-        print(
-            json.dumps(measure(options.nets[0], options.worker, options.warm_up, options.seconds))
-        )
-        return
+        return serve(options.nets[0], options.worker, options.warm_up)
     names, times, costs = list(dict.fromkeys(["torch", *options.peers, *options.modes])), [], []
     for net in options.nets or NETS:
-        command = [
-            sys.executable,
-            __file__,
-            net,
-            f"--warm-up={options.warm_up}",
-            f"--seconds={options.seconds}",
-            "--worker",
-        ]
-        found = {
-            name: json.loads(subprocess.check_output([*command, name]).splitlines()[-1])
-            for name in names
-        }
+        found = contest(net, names, options.warm_up, options.rounds)
         for name in options.modes:  # torch.compile has a random stream of its own.
             pairs = zip(found[name]["losses"], found["torch"]["losses"])
             if not all(abs(loss - right) <= 0.01 * abs(right) for loss, right in pairs):
                 sys.exit(f"{net}, {name}: the losses differ from PyTorch's. {found}")
         best = min(found[name]["ms"] for name in names if name in PEERS)
-        ratios = {name: f" ({best / found[name]['ms']:.1f}x)" for name in options.modes}
+        ratios = {name: f" ({best / found[name]['ms']:.1f}×)" for name in options.modes}
         times.append(
             [f"`{net}`", *(figure(x["ms"]) + ratios.get(name, "") for name, x in found.items())]
         )
