@@ -1,6 +1,7 @@
 """Each pass shows in the plan that it makes. Results alone would not miss one that did nothing."""
 
 import math
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -18,7 +19,7 @@ from tinygrad_gd.nn import functional as F
 
 pytest.importorskip("llvmlite")
 from tinygrad_gd.common.machine import Target, host
-from tinygrad_gd.compiler.cpu import codegen, prefetch, tables, tiling
+from tinygrad_gd.compiler.cpu import codegen, prefetch, tables, threads, tiling
 
 WIDE, NARROW = Target("any", "", 64, 32), Target("any", "", 32, 16)
 
@@ -310,3 +311,21 @@ def test_no_two_chunks_add_into_one_element():
         places = offset + np.tensordot(strides, np.indices(kernel.shape), 1)
         written += map(np.unique, places.reshape(math.prod(kernel.shape[: task.depth]), -1))
     assert len(written) > 1 and sum(map(len, written)) == 2 * 4 * 2008
+
+
+def test_callers_share_the_helpers_and_a_failed_step_gives_them_back(monkeypatch):
+    monkeypatch.setattr(cores, "_threads", 4)
+
+    def work(scale):
+        step = tg.compile(lambda x, a: ((x * scale).exp().sum(1), tg.linalg.inv(a)))
+        x = tg.full((600, 600), 0.5)
+        for _ in range(40):
+            np.testing.assert_allclose(step(x, tg.eye(2))[0], 600 * math.exp(scale / 2), 1e-5)
+        backend = step.backend
+        with pytest.raises(tg.linalg.LinAlgError):
+            step(x, tg.zeros(2, 2))
+        return backend
+
+    with ThreadPoolExecutor(3) as pool:
+        assert list(pool.map(work, [1, 2, 3])) == ["native"] * 3
+    assert threads.team()._slots[0] == 0
