@@ -212,7 +212,7 @@ NETS["dcgan"] = dcgan
 
 
 def serve(net, contestant, warm_up):
-    """Report on the first steps, and then on a turn for each duration that is read."""
+    """Report on the first steps, and then on a turn for each line that is read."""
     _, library, compiled = CONTESTANTS[contestant]
     torch = importlib.import_module(library)
     torch.manual_seed(0)
@@ -221,9 +221,9 @@ def serve(net, contestant, warm_up):
     started = time.perf_counter()
     losses = [call(*data).item() for _ in range(warm_up)]
     print(json.dumps({"warming": time.perf_counter() - started, "losses": losses[:3]}), flush=True)
-    for duration in sys.stdin:
+    for _ in sys.stdin:
         steps = []
-        while sum(steps) < float(duration) or len(steps) < 2:
+        while sum(steps) < TURN_SECONDS or len(steps) < 2:
             steps.append(seconds(lambda: call(*data).item()))
         print(json.dumps({"steps": steps, "mb": peak_megabytes()}), flush=True)
 
@@ -239,7 +239,7 @@ def contest(net, names, warm_up, rounds):
             found[name] = json.loads(workers[name].stdout.readline())
         for _, (name, worker) in itertools.product(range(rounds), workers.items()):
             time.sleep(0.15)  # Let the last contestant's threads stop spinning.
-            print(TURN_SECONDS, file=worker.stdin, flush=True)
+            print(file=worker.stdin, flush=True)
             found[name] |= json.loads(worker.stdout.readline())
             steps[name] += found[name]["steps"]
     for name, figures in found.items():

@@ -14,8 +14,9 @@ from numpy.typing import NDArray
 lazy import llvmlite.binding as llvm
 
 POINTER, INTEGER = ctypes.c_void_p, ctypes.c_int64
-# Indexed by an object's address, this gives the first word after that object's header.
-_FIRST_FIELDS = ctypes.cast(object.__basicsize__, ctypes.POINTER(ctypes.c_size_t))
+DATA_FIELD = object.__basicsize__  # NumPy's C interface puts an array's address after this header.
+# Indexed by an array's own address, in words, this gives that field.
+_DATA_FIELDS = ctypes.cast(DATA_FIELD, ctypes.POINTER(ctypes.c_size_t))
 _WORD_BYTES = ctypes.sizeof(ctypes.c_size_t)
 _PYTHON_API = (
     "PyEval_SaveThread", "PyEval_RestoreThread", "PyObject_CallNoArgs", "Py_DecRef",
@@ -140,6 +141,6 @@ def _dispose(engine: Any, context: Any) -> None:
 
 
 def address(array: NDArray[Any]) -> int:
-    """Return `array.ctypes.data` several times as fast: NumPy's C interface puts it first."""
-    data: int = _FIRST_FIELDS[id(array) // _WORD_BYTES]
+    """Return `array.ctypes.data` several times as fast."""
+    data: int = _DATA_FIELDS[id(array) // _WORD_BYTES]
     return data

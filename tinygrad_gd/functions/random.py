@@ -204,8 +204,9 @@ def bernoulli_(target: Tensor, p: Operand = 0.5, *, generator: Generator | None 
     """Fill with 1 at probability p, and otherwise 0."""
     p = operand(p)
     _require((p >= 0) & (p <= 1), "bernoulli() needs probabilities between 0 and 1")
-    dtype = p.dtype if isinstance(p, Tensor) else dtypes.float64
-    return copy_(target, draw_for(target, generator, "uniform", _float_dtype(dtype)) < p)
+    if not isinstance(p, Tensor):
+        return copy_(target, draw_for(target, generator, "coins", float(p)))
+    return copy_(target, draw_for(target, generator, "uniform", _float_dtype(p.dtype)) < p)
 
 
 @public

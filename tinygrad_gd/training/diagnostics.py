@@ -16,11 +16,16 @@ from ..utils.data.sampler import positive_integer
 from .feeds import LossFunction, batch_loss
 from .probing import Batch, on_copies, shuffled_rows, some_batches, trainable
 
-_MOST_DIRECTIONS = 32
+_MOST_PASSES = 32
 
 
 def max_stable_lr(
-    model: Module, loss_fn: LossFunction, loader: Iterable[Any], *, max_batches: int = 512
+    model: Module,
+    loss_fn: LossFunction,
+    loader: Iterable[Any],
+    *,
+    max_batches: int = 512,
+    max_passes: int = _MOST_PASSES,
 ) -> float:
     """Return the largest learning rate at which plain SGD on these batches is stable.
 
@@ -29,9 +34,10 @@ def max_stable_lr(
     loss does not curve upwards at all, the answer is infinity.
     """
     positive_integer("max_batches", max_batches)
+    positive_integer("max_passes", max_passes)
     with on_copies(model, loader):
         batches = some_batches(loader, 16 * max_batches, max_batches)
-        return stable_step(model, loss_fn, trainable(model), batches)
+        return stable_step(model, loss_fn, trainable(model), batches, passes=max_passes)
 
 
 def stable_step(
@@ -40,6 +46,7 @@ def stable_step(
     trained: list[Tensor],
     batches: Sequence[Batch],
     seconds: float = math.inf,
+    passes: int = _MOST_PASSES,
 ) -> float:
     """A step on a batch with Hessian B turns the error v into (I − lr·B)v. On average,
 
@@ -61,19 +68,19 @@ def stable_step(
         return _finite(total / len(batches))
 
     count = sum(x.numel() for x in trained)
-    ratio = _worst_ratio(products, count, len(batches) > 1, time.perf_counter() + seconds)
+    ratio = _worst_ratio(products, count, len(batches) > 1, passes, time.perf_counter() + seconds)
     return 2 / ratio if ratio > 0 else math.inf
 
 
 def _worst_ratio(
-    products: Callable[[Array], Array], count: int, noisy: bool, deadline: float
+    products: Callable[[Array], Array], count: int, noisy: bool, passes: int, deadline: float
 ) -> float:
     """Return the maximum of vᵀMv / vᵀHv, or without noise the top eigenvalue of H.
 
     Solve the problem exactly within a few directions, add the direction in which that solution
     most wants to move, and repeat. Without noise, this is Lanczos's method.
     """
-    store = np.empty((3, min(count, _MOST_DIRECTIONS), count))
+    store = np.empty((3, min(count, passes), count))
     direction = np.random.default_rng(0).standard_normal(count)
     for known in range(store.shape[1]):
         basis, H, M = store[:, : known + 1]  # Rows of H and M are products with rows of the basis.

@@ -85,17 +85,21 @@ class _Number:
         return total
 
 
+def _nearest_integer(x: _Number, factor: float) -> tuple[_Number, _Number]:
+    """Round x · factor. Return it as a float, and as an integer."""
+    # Adding this pushes the fraction out of the mantissa, and leaves the rest in its low bits.
+    magic = np.array(1.5 * 2.0 ** np.finfo(x.dtype).nmant, x.dtype)
+    pushed = x.times_plus(factor, magic)
+    return pushed - magic, pushed.reinterpreted() - magic.view(f"i{x.dtype.itemsize}")
+
+
 def _split_exp(x: _Number, low: float, high: float) -> tuple[_Number, _Number]:
     """Return the integer k and eʳ − 1, where x = k ln 2 + r once x is clamped to [low, high]."""
     x = x.unless(x < low, low).unless(x > high, high)
-    # Adding this pushes the fraction out of the mantissa, and leaves k in its low bits.
-    magic = 1.5 * 2.0 ** np.finfo(x.dtype).nmant
-    pushed = x.times_plus(math.log2(math.e), magic)
-    k = pushed - magic
+    k, exponent = _nearest_integer(x, math.log2(math.e))
     # |r| ≤ 0.35, so Taylor's series converges quickly.
     r = k.times_plus(-_LN2_LOW, k.times_plus(-_LN2_HIGH, x))
     terms = range(2, 8 if x.dtype.itemsize == 4 else 14)
-    exponent = pushed.reinterpreted() - np.array(magic, x.dtype).view(f"i{x.dtype.itemsize}")
     return exponent, (r * r).times_plus(r.polynomial([1 / math.factorial(n) for n in terms]), r)
 
 
@@ -151,6 +155,7 @@ def _log1p(x: _Number) -> _Number:
     return result.unless(lost.apply(np.isfinite, dtype=BOOL), result + lost)
 
 
+@functools.cache
 def _half_pi_in_parts(bits: int) -> list[float]:
     """Return four numbers that add up to π/2. The first three have at most so many bits."""
     parts, rest = [], _HALF_PI
@@ -163,16 +168,15 @@ def _half_pi_in_parts(bits: int) -> list[float]:
 
 def _wave(op: np.ufunc, x: _Number) -> _Number:
     """Write x = k π/2 + r with |r| ≤ π/4. Each quarter turn takes sin to cos, and cos to −sin."""
-    info = np.finfo(x.dtype)
-    magic, bits = 1.5 * 2.0**info.nmant, (info.nmant + 1) // 2
-    pushed = x.times_plus(2 / math.pi, magic)
-    k, r = pushed - magic, x
+    bits = (np.finfo(x.dtype).nmant + 1) // 2
+    k, quarters = _nearest_integer(x, 2 / math.pi)
+    r = x
     for part in _half_pi_in_parts(bits):  # While k has as few bits, these products are exact.
         r = k.times_plus(-part, r)
     terms = range(10 if x.dtype.itemsize == 4 else 18)
     series = [(-1) ** (n // 2) / math.factorial(n) for n in terms]
     sine, cosine = r * (r * r).polynomial(series[1::2]), (r * r).polynomial(series[::2])
-    quarters = pushed.reinterpreted() + int(op is np.cos)
+    quarters = quarters + int(op is np.cos)
     wave = sine.unless(quarters.apply(np.bitwise_and, 1) > 0, cosine)
     wave = wave.unless(quarters.apply(np.bitwise_and, 2) > 0, wave.apply(np.negative))
     is_far = x.apply(np.absolute) > 2.0**bits  # Only the C library knows π well enough for those.

@@ -9,7 +9,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from ...common.machine import INTEGER, POINTER, compile_builtin, host
+from ...common.machine import DATA_FIELD, INTEGER, POINTER, compile_builtin, host
 
 
 class Request(ctypes.Structure):
@@ -64,7 +64,7 @@ bind:
   %pointer.number = extractvalue [2 x i64] %pair, 0
   %array.number = extractvalue [2 x i64] %pair, 1
   %array = call ptr @PyList_GetItem(ptr %arrays, i64 %array.number)
-  %data.at = getelementptr i8, ptr %array, i64 HEADER
+  %data.at = getelementptr i8, ptr %array, i64 DATA_FIELD
   %data = load ptr, ptr %data.at
   %pointer = getelementptr ptr, ptr %pointers, i64 %pointer.number
   store ptr %data, ptr %pointer
@@ -99,4 +99,4 @@ done:
 @functools.cache
 def entry() -> Callable[[int, list[Any], int, int], bool]:
     """Return `enter(request, arrays, slots, threads)`, which says whether every step was done."""
-    return compile_builtin(_ENTER.replace("HEADER", str(object.__basicsize__)), host())
+    return compile_builtin(_ENTER.replace("DATA_FIELD", str(DATA_FIELD)), host())

@@ -21,6 +21,12 @@ Rank = tuple[int, ...]  # Tasks run in the order of their ranks, so a new one mo
 _START: Rank = (-1, -1, 0)
 
 
+def _reads_where_written(reads: list[Load], kernel: Kernel) -> bool:
+    """Say whether each read of a kernel's results is at the index where that element arises."""
+    results = {target.buffer: target for target, _ in kernel.stores}
+    return all(results.get(load.buffer, load) == load for load in reads)
+
+
 class TaskList:
     def __init__(self, native: bool) -> None:
         self.native = native
@@ -77,7 +83,7 @@ class TaskList:
         )
         if work > (_MOST_LARGE_EPILOGUE if is_large_sum else most):
             return False
-        results = {stored.buffer: stored for stored, _ in task.stores}
+        results = task.writes
         shared = [load for load in loads(formula) if load.buffer in results]
         if not shared or target.buffer in results or not self.pieced.isdisjoint(results):
             return False
@@ -92,7 +98,7 @@ class TaskList:
             target, formula = moved(target), moved(formula)
         except NeedsCopy:
             return False
-        if any(results.get(load.buffer, load) != load for load in loads(formula)):
+        if not _reads_where_written(loads(formula), task):
             return False
         long = [axis for axis, n in enumerate(task.shape) if n > 1]
         strides = [x.at.strides[long[-1]] for x in loads(target, formula) if long]
@@ -122,13 +128,12 @@ class TaskList:
             return False
         if task.reduction or host.reduction or self.pieced & {*task.writes, *host.writes}:
             return False
-        results = {target.buffer: target for target, _ in task.stores}
-        if any(results.get(load.buffer, load) != load for load in host.reads):
+        if not _reads_where_written(host.reads, task):
             return False
         if effort(*task.hot, *host.hot) > _MOST_GATHERED:
             return False
         host.stores[:0] = task.stores
-        self.producer |= dict.fromkeys(results, host)
+        self.producer |= dict.fromkeys(task.writes, host)
         del self.ranks[task]
         return True
 
