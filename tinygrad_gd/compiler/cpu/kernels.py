@@ -60,7 +60,8 @@ class _Writer:
         if routine.fetch:
             turns = math.prod(sum(block.count for block in axis) for axis in self.blocks)
             self.each_turn = routine.fetch.spread(self.code, "%table", "%later", turns)
-        self._nest(range(len(kernel.shape)), [], self._tile, [])
+        tile = self._tile if self.tiling.turned < 0 else self._tile_by_fours
+        self._nest(range(len(kernel.shape)), [], tile, [])
 
     def _nest(
         self,
@@ -80,6 +81,20 @@ class _Writer:
 
             carried = self.code.loop(block.count, turn, carried)
         return carried
+
+    def _tile_by_fours(self, points: list[Point], _: list[Vector]) -> list[Vector]:
+        """Loop over a transposing tile. Written out whole, it takes LLVM three times as long."""
+        code, turned, fours = self.code, self.tiling.turned, len(points) // TURN
+        whole = points[0][turned]
+
+        def four(index: str, _: list[Vector]) -> list[Vector]:
+            turn = code.let(f"add i64 {index}, {code.let(f'mul i64 {whole.turn}, {fours}')}")
+            places = [Position(turn, TURN, whole.offset + at, 1) for at in range(TURN)]
+            return self._tile([_moved(points[0], turned, place) for place in places], [])
+
+        if fours:
+            code.loop(fours, four)
+        return self._tile(points[fours * TURN :], []) if len(points) % TURN else []
 
     def _tile(self, points: list[Point], _: list[Vector]) -> list[Vector]:
         reduction = self.kernel.reduction
@@ -211,7 +226,7 @@ class _Writer:
         code, turned, lanes = self.code, self.tiling.turned, _lanes(point)
         column = point[turned].offset % TURN
         first = point[turned]._replace(offset=point[turned].offset - column)
-        corner = (*point[:turned], first, *point[turned + 1 :])
+        corner = _moved(point, turned, first)
         fours = [code.load(self._address(load, p), load.dtype, TURN) for p in self._split(corner)]
         a, b, c, d = (code.concatenate(fours[row::TURN]) for row in range(TURN))
 
@@ -243,7 +258,7 @@ class _Writer:
         axis = self.tiling.axis
         turn, span, offset, lanes = point[axis]
         singles = [Position(turn, span, offset + lane, 1) for lane in range(lanes)]
-        return [(*point[:axis], single, *point[axis + 1 :]) for single in singles]
+        return [_moved(point, axis, single) for single in singles]
 
     def _address(self, load: Load, point: Point, shift: str | None = None) -> str:
         kind, pointer = element_type(load.dtype, stored=True), self.pointers[load.buffer]
@@ -269,6 +284,10 @@ def _offsets_of(target: Load, formula: Expr) -> Load | None:
     """A formula that adds to a shifted element of its own target is stored back to that element."""
     shifted = (loads(x) for x in parts(formula) if isinstance(x, Apply) and x.op is SHIFTED)
     return next((offsets for table, offsets in shifted if table == target), None)
+
+
+def _moved(point: Point, axis: int, position: Position) -> Point:
+    return (*point[:axis], position, *point[axis + 1 :])
 
 
 def _lanes(point: Point) -> int:

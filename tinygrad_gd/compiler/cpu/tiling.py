@@ -14,7 +14,7 @@ from ..passes.products import factors_of
 
 SHORT_STRIDES = (1, 2, 3)  # A vector with such gaps is loaded whole, and then shuffled.
 TURN = 4  # So many adjacent elements are loaded together, to be transposed in registers.
-_MOST_TURNED_EFFORT = 96  # Of a tile. The formula is written out for each of those elements.
+_MOST_TURNED_EFFORT = 24  # The formula is written out for each of those elements.
 _SHORT_RUN, _LEAST_UNCACHED_TERMS = 5, 128  # As in a convolution over many channels that lie apart.
 _LONG_FORMULA, _LONG_ROW, _MOST_LANES = 25, 512, 32
 _LEAST_AWAITED = 2**20  # The cost of a chunk. Smaller products find their results in the cache.
@@ -123,7 +123,7 @@ def choose_tiling(kernel: Kernel, target: Target) -> Tiling:
     widest = max(part.dtype.itemsize for expr in terms for part in parts(expr))
     lanes = target.vector_bytes // widest
     arithmetic, reads = effort(*kernel.hot) or 1, list(set(kernel.hot_loads))
-    if tiling := _transposing(kernel, lanes, _MOST_TURNED_EFFORT // arithmetic):
+    if arithmetic <= _MOST_TURNED_EFFORT and (tiling := _transposing(kernel, lanes)):
         return tiling
     if arithmetic >= _LONG_FORMULA and sizes[-1] >= _LONG_ROW:
         # Each instruction waits for the one before. LLVM interleaves the parts of a wider vector.
@@ -145,7 +145,7 @@ def choose_tiling(kernel: Kernel, target: Target) -> Tiling:
     return min(candidates, key=lambda tiling: _cost(tiling, kernel, reads, arithmetic))
 
 
-def _transposing(kernel: Kernel, lanes: int, most: int) -> Tiling | None:
+def _transposing(kernel: Kernel, lanes: int) -> Tiling | None:
     """Return a tiling for a kernel that reads along one axis and writes along another.
 
     It uses up whole cache lines if it may: by the next visit to a row, its line would be gone.
@@ -157,7 +157,7 @@ def _transposing(kernel: Kernel, lanes: int, most: int) -> Tiling | None:
     for load in kernel.reads:
         if not load.row and load.at.strides[axis] > max(SHORT_STRIDES) and 1 in load.at.strides:
             turned = load.at.strides.index(1)
-            span = min(ALIGNMENT // load.dtype.itemsize, 4 * TURN, most, kernel.shape[turned])
+            span = min(ALIGNMENT // load.dtype.itemsize, 4 * TURN, kernel.shape[turned])
             if kernel.shape[axis] >= lanes and span >= TURN:
                 tile = tuple(span - span % TURN if a == turned else 1 for a in range(len(written)))
                 return Tiling(axis, lanes, tile, turned)

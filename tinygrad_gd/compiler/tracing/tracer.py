@@ -158,7 +158,7 @@ def _cast(x: Any, dtype: Any) -> Tracer:
 
 
 def _broadcast(x: Tracer, shape: Shape) -> Tracer:
-    return x._view(np.broadcast_to, shape)
+    return x if x.shape == shape else x._view(np.broadcast_to, shape)
 
 
 def _elementwise(op: Any, operands: list[Tracer], dtype: np.dtype[Any]) -> Tracer:
