@@ -54,3 +54,17 @@ def test_resampling_by_a_dense_matrix(mode, length, axis, dtype):
     x[0, 0, 3, 3] = np.inf
     found, expected = ops.resample(x, *tables, axis), ops.resample.forward(x, *tables, axis)
     np.testing.assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_pooling_one_axis_at_a_time(seed):
+    rng, rank = np.random.default_rng(seed), seed % 3 + 1
+    kernel, stride, dilation = (tuple(rng.integers(1, 4, rank).tolist()) for _ in range(3))
+    countdown = np.ones((*kernel[:-1], kernel[-1] + 1), np.uint8)
+    pool = np.concatenate([ODDITIES, rng.standard_normal(400, np.float32)])
+    x = rng.choice(pool, (3, 2, *rng.integers(10, 14, rank)))
+    x = np.asfortranarray(x) if seed % 2 else x
+    found = shortcuts.max_pool_by_axes(x, countdown, stride, dilation)
+    expected = ops.max_pool.forward(x, countdown, stride, dilation)
+    np.testing.assert_array_equal(found, expected, strict=True)
+    assert found.flags.c_contiguous and not np.shares_memory(found, x)

@@ -3,18 +3,21 @@
 A shortcut returns None where it does not apply, and then the primitive's own function runs.
 """
 
+import functools
 import math
 
 import numpy as np
 
 from .elementary import clamp, remainder
 from .linalg import matmul
-from .movement import expand, row_major
+from .movement import along, expand, row_major
 from .pointwise import mask, relu
+from .pooling import max_pool
 from .primitives import Array, ArrayFunction, Shape
 from .reductions import SHORT_SUM, amax, reduced_shape, sum
 from .resampling import resample
 from .scans import argsort
+from .sliding import window_positions
 
 __all__: list[str] = []
 
@@ -59,8 +62,8 @@ def _sum_of_rows(rows: Array) -> Array:
     if len(rows) <= SHORT_SUM:
         return rows[0] if len(rows) == 1 else np.ones(len(rows), rows.dtype) @ rows
     whole, ones = len(rows) // 64 * 64, np.ones(64, rows.dtype)
-    totals = ones @ rows[:whole].reshape(-1, 64, rows.shape[1])
-    return _sum_of_rows(totals) + ones[: len(rows) - whole] @ rows[whole:]
+    total = _sum_of_rows((ones @ rows[:whole].reshape(64, -1)).reshape(-1, rows.shape[1]))
+    return total if whole == len(rows) else total + _sum_of_rows(rows[whole:])
 
 
 @amax.shortcut(above=4096)
@@ -69,6 +72,19 @@ def maximum_of_short_rows(x: Array, axes: Shape, keepdims: bool) -> Array:
         columns = blocks.transpose(0, 2, 1).copy()  # A few long loops, instead of many short ones.
         return np.maximum.reduce(columns, (0, 1)).reshape(reduced_shape(x.shape, axes, keepdims))
     return None
+
+
+@max_pool.shortcut()
+def max_pool_by_axes(x: Array, countdown: Array, stride: Shape, dilation: Shape) -> Array:
+    """A window's maximum is the maximum of its rows' maxima, so no window need be copied out."""
+    kernel, lead = countdown.shape, x.ndim - countdown.ndim
+    if not 1 < max(kernel) <= 8:
+        return None
+    counts = window_positions(x.shape[lead:], kernel, stride, dilation)
+    for axis, (count, k, s, d) in enumerate(zip(counts, kernel, stride, dilation), lead):
+        places = (slice(i * d, i * d + count * s, s) for i in range(k))
+        x = functools.reduce(np.maximum, [x[along(axis, place)] for place in places])
+    return np.ascontiguousarray(x)
 
 
 @expand.shortcut()
