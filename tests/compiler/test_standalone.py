@@ -157,18 +157,21 @@ def test_a_kernel_writes_in_place_to_a_view_that_overlaps_its_source(at_once):
 )
 def test_updates_keep_every_bit_while_the_rate_changes(at_once, name, options, dtype):
     """Processes that train together stay equal, even if one of them changes over earlier."""
+    shapes = [(7, 11), (5,), ()] * 6  # More than one kernel takes.
 
     def trained():
-        weights = random(7, 11, dtype=dtype).requires_grad_()
-        optimizer = getattr(tg.optim, name)([weights], **options)
+        params = [random(*shape, dtype=dtype).requires_grad_() for shape in shapes]
+        optimizer = getattr(tg.optim, name)(params, **options)
         for step in range(6):
-            weights.grad = random(7, 11, seed=step + 1, dtype=dtype)
+            for param in params:
+                param.grad = random(*param.shape, seed=step + 1, dtype=dtype)
+            params[1].grad = params[1].grad if step else None  # Its count of steps lags behind.
             optimizer.param_groups[0]["lr"] = 0.1 / (1 + step)
             optimizer.step()
-        return weights.tolist()
+        return [param.tolist() for param in params]
 
     native = trained()
-    assert 1 <= at_once.count("descend") <= 2
+    assert 2 <= at_once.count("descend_each") <= 5
     kernels.use_deterministic_algorithms(True)
     assert native == trained()
 
@@ -262,12 +265,12 @@ def test_heavy_calls_take_over_sooner_but_not_while_shapes_keep_changing(made, m
 
 def test_the_update_of_a_compiled_model_does_not_wait_for_a_long_run(made, monkeypatch):
     monkeypatch.setattr(kernels, "_WORK_BEFORE_LLVM", 2**30)
-    model = nn.Linear(200, 200)
+    model = nn.Linear(256, 200)
     optimizer = tg.optim.SGD(model.parameters())
-    for forward, expected in (model, []), (tg.compile(model), ["descend"]):
+    for forward, expected in (model, []), (tg.compile(model), ["descend_each"]):
         for _ in range(30):
             optimizer.zero_grad()
-            forward(tg.ones(2, 200)).sum().backward()
+            forward(tg.ones(2, 256)).sum().backward()
             optimizer.step()
         assert made == expected
 

@@ -25,6 +25,8 @@ _CONVOLUTIONS = {
     ops.convolve, ops.convolve_backward_x, ops.convolve_backward_weight, ops.convolve_transposed,
     ops.convolve_transposed_backward_y, ops.convolve_transposed_backward_weight,
 }  # fmt: skip
+# NumPy takes about eight passes' time over these. A convolution copies each element into windows.
+_SLOW = {*_CONVOLUTIONS, ops.index_backward, ops.cross_entropy.whole, ops.cross_entropy_backward}
 
 # Work is counted in the elements that calls touch: NumPy gets through a few billion a second.
 _WORK_BEFORE_COUNTING = 2**28  # In all. Until then, not even the forms of the calls are noted.
@@ -33,11 +35,12 @@ _WORK_BEFORE_KERNEL = 2**23  # By the one function.
 _WORK_OF_COMPILING = 2**25  # Takes NumPy at least as long as one kernel takes LLVM.
 _WORK_OF_FUSED = 2**17  # What it costs to start the NumPy calls in a fused op, at any size.
 _PASSES_OF_UPDATE = 4  # About how often NumPy goes over each array of an optimiser's formula.
-_PASSES_OF_CONVOLUTION = 8  # It copies each element into every window that holds it.
+_PASSES_OF_SLOW = 8
 _LEAST_CALLS, _MANY_CALLS = 12, 500
 _MOST_VARIANTS = 256  # Of one function. Past that, they are all forgotten.
 
 _LITERALS = frozenset({int, bool, str, slice, NoneType, EllipsisType})
+_SIMPLE = _LITERALS - {slice} | {FunctionType, np.ufunc}
 
 _deterministic = False
 
@@ -149,7 +152,7 @@ def run(
 
 
 def _work(function: ArrayFunction, values: Sequence[Any]) -> int:
-    passes = _PASSES_OF_CONVOLUTION if function in _CONVOLUTIONS else 1
+    passes = _PASSES_OF_SLOW if function in _SLOW else 1
     return passes * sum([x.size for x in values if type(x) is np.ndarray])
 
 
@@ -158,11 +161,13 @@ def _form(arg: Any, floats_vary: bool) -> Hashable:
     kind: Any = type(arg)
     if kind is float:
         return floats_vary or arg.hex()  # As numbers, −0.0 would equal 0.0.
-    if kind is tuple or kind in _LITERALS:
-        return kind, repr(arg)  # So would True, 1 and 1.0.
+    if kind in _SIMPLE:
+        return kind, arg  # So would True, 1 and 1.0.
+    if kind is tuple or kind is slice:
+        return repr(arg)
     if isinstance(arg, np.generic):
         return arg.dtype, (), ()
-    return (kind, arg) if isinstance(arg, FunctionType | np.ufunc | np.dtype) else None
+    return (kind, arg) if isinstance(arg, np.dtype) else None
 
 
 def _shows_in_form(arg: object) -> bool:

@@ -4,6 +4,7 @@ Like a derivative rule, the formula is plain NumPy, and reads nothing but its ar
 handed bare arrays and Python floats, except while the compiler watches: then it is given tensors.
 """
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,8 @@ from ..core.tensor import array_of
 from ..functions import Tensor, full_like, zeros
 from ..ops import Array, ArrayFunction
 from .optimizer import Group, Optimizer, require_non_negative, setting
+
+_TOGETHER = 16  # Parameters that share a kernel, and so the cost of calling it.
 
 
 def for_writing(tensor: Tensor) -> Array:
@@ -38,6 +41,12 @@ def descend(
     if decay is not None:
         grad = grad + weights * decay
     weights -= change(grad, *operands)
+
+
+def descend_each(count: int, *args: Any) -> None:
+    """Move several parameters, whose arguments to `descend` are laid end to end."""
+    for own in itertools.batched(args, len(args) // count, strict=True):
+        descend(*own)
 
 
 class FirstOrder(Optimizer):
@@ -74,15 +83,18 @@ class FirstOrder(Optimizer):
             if decay is not None and group.get("decoupled_weight_decay"):
                 decay, shrink = None, 1 - setting(group, "lr") * decay
             options = group["maximize"], shrink, decay
-            for param in group["params"]:
-                if (grad := param.grad) is None:
-                    continue
-                pair = (param, grad) if on_tensors else (writable(param), array_of(grad))
-                args = pair + options + self.formula(param, group)
-                if on_tensors or args[0].size < large:
-                    descend(*args)
+            for params in itertools.batched(group["params"], _TOGETHER, strict=False):
+                moves, size = [], 0
+                for param in params:
+                    if (grad := param.grad) is not None:
+                        pair = (param, grad) if on_tensors else (writable(param), array_of(grad))
+                        moves.append(pair + options + self.formula(param, group))
+                        size += array_of(grad).size
+                if on_tensors or size < large * (1 + len(moves) / 8):  # Each adds to the call.
+                    for args in moves:
+                        descend(*args)
                 else:
-                    kernels.run(descend, args, updates=True)
+                    kernels.run(descend_each, [len(moves), *itertools.chain(*moves)], updates=True)
 
     def formula(self, param: Tensor, group: Group) -> tuple[Any, ...]:
         """Return the function that says how much to subtract, then its arguments after `grad`."""
