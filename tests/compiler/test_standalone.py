@@ -64,6 +64,8 @@ ROWS = tg.tensor([[3, 0, -1, 3, 3], [4, -5, 1, 1, 3]])
 CASES = {
     "broadcast": (lambda a, b: (a * b + b).relu(), [(5, 7, 19), (7, 1)]),
     "transposed": (lambda a, b: (a.T / 3 - b.T).tanh(), [(9, 35), (9, 35)]),
+    "stacked vectors": (lambda a, b: a @ b, [(5, 1, 19), (5, 19, 7)]),
+    "logsumexp": (lambda a: a.logsumexp(1), [(5, 7, 19)]),
     "strided": (lambda a: a[1::2, ::3].exp().sum(0), [(9, 35)]),
     "linear": (F.linear, [(3, 5, 19), (21, 19), (21,)]),
     "convolution": (lambda x, w, b: F.conv2d(x, w, b, 2, 1), [(3, 4, 9, 8), (5, 4, 3, 3), (5,)]),
@@ -280,6 +282,13 @@ def test_a_vector_times_a_matrix_stays_with_numpy(made):
     for _ in range(50):
         layer(x)
     assert not made
+
+
+def test_a_batch_of_single_time_steps_is_no_vector(made):
+    layer, x = nn.Linear(200, 100), tg.ones(8, 1, 200)
+    for _ in range(50):
+        layer(x)
+    assert made == ["linear"]
 
 
 def test_another_threads_calls_do_not_count(made):

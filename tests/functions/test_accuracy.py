@@ -135,3 +135,27 @@ def test_the_gradient_of_a_large_singular_determinant_is_its_cofactors():
     cofactors = [(-1) ** i * np.linalg.det(np.delete(a, i, 0)[:, 1:]) for i in range(20)]
     ratios = grad.detach().numpy()[:, 0] / cofactors
     assert_allclose(ratios, np.random.default_rng(0).normal(), 1e-8)
+
+
+@pytest.mark.parametrize(
+    ("shape", "dim", "own", "reach"),
+    [
+        ((50, 8, 8), 0, (300, 1, 1), (300, 8, 8)),
+        ((6, 40, 70), 1, (5, 60, 1), (5, 60, 70)),
+        ((50, 8, 1, 9), -4, (300, 8, 1, 1), (300, 8, 1, 9)),
+        ((50, 80), 0, (300, 1), (300, 70)),  # Not whole rows.
+        ((80, 50), 1, (80, 1), (80, 300)),  # Expanded along the axis that it indexes.
+    ],
+)
+def test_an_expanded_index_gives_what_its_copy_gives(shape, dim, own, reach):
+    index = tg.tensor(np.random.default_rng(0).integers(shape[dim], size=own)).expand(reach)
+
+    def results(index):
+        def both(lib, x, source):
+            return x.scatter_add(dim, index, source).gather(dim, index)
+
+        return values_and_gradients(tg, both, [np.float64(noise(*s)) for s in (shape, reach)], 1)
+
+    assert_same(results(index), results(index.contiguous()))
+    with pytest.raises(RuntimeError, match="index -1 is out of bounds"):
+        tg.zeros(shape).gather(dim, tg.full(own, -1).expand(reach))

@@ -68,3 +68,35 @@ def test_pooling_one_axis_at_a_time(seed):
     expected = ops.max_pool.forward(x, countdown, stride, dilation)
     np.testing.assert_array_equal(found, expected, strict=True)
     assert found.flags.c_contiguous and not np.shares_memory(found, x)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("axis", [0, 1, -2])
+def test_running_totals_slice_by_slice_give_the_same_bits(axis, dtype):
+    rng = np.random.default_rng(0)
+    pool = np.concatenate([ODDITIES[:4], rng.standard_normal(200, np.float32)])
+    x = rng.choice(pool, (5, 7, 500)).astype(dtype)[:, ::-1]
+    with np.errstate(all="ignore"):
+        found, expected = shortcuts.cumsum_by_slices(x, axis), ops.cumsum.forward(x, axis)
+    np.testing.assert_array_equal(found, expected, strict=True)
+    assert (np.signbit(found) == np.signbit(expected))[~np.isnan(found)].all()
+
+
+@pytest.mark.parametrize("offset", [0, 30, 1e4])
+@pytest.mark.parametrize("stack", [(), (2, 3)])
+def test_distances_by_a_product_keep_every_digit_of_near_points(stack, offset, monkeypatch):
+    monkeypatch.setattr(shortcuts, "MOST_DIFFERENCES", 2**11)
+    rng = np.random.default_rng(1)
+    a = np.float32(rng.standard_normal((*stack, 60, 4)) + offset)
+    b = np.float32(a[..., :50, :] + 10.0 ** rng.uniform(-9, 1, (50, 1)))
+    a[..., 55, 0], a[..., 56, 1], b[..., 7, 0] = np.inf, np.nan, np.inf
+    with np.errstate(all="ignore"):
+        found = shortcuts.distances_by_one_product(a, b, 2.0)
+        expected = ops.distances.forward(np.float64(a), np.float64(b), 2.0)
+    assert (expected == 0).any()
+    np.testing.assert_allclose(found, expected, rtol=np.finfo(np.float32).eps)
+
+
+def test_distances_stand_aside_when_most_points_are_near():
+    a = np.random.default_rng(0).standard_normal((300, 64), np.float32) + 1e5
+    assert shortcuts.distances_by_one_product(a, a, 2.0) is None

@@ -21,12 +21,13 @@ _PRODUCTS = {
     ops.linear, ops.linear_backward_x, ops.linear_backward_weight,
     ops.matmul, ops.matmul_backward_a, ops.matmul_backward_b,
 }  # fmt: skip
-_CONVOLUTIONS = {
+# NumPy takes about eight passes' time over these. A convolution copies each element into windows.
+_SLOW = {
     ops.convolve, ops.convolve_backward_x, ops.convolve_backward_weight, ops.convolve_transposed,
     ops.convolve_transposed_backward_y, ops.convolve_transposed_backward_weight,
+    ops.cross_entropy.whole, ops.cross_entropy_backward, ops.index_backward,
+    ops.logsumexp, ops.logsumexp_backward, ops.softmax, ops.masked_softmax, ops.log_softmax,
 }  # fmt: skip
-# NumPy takes about eight passes' time over these. A convolution copies each element into windows.
-_SLOW = {*_CONVOLUTIONS, ops.index_backward, ops.cross_entropy.whole, ops.cross_entropy_backward}
 
 # Work is counted in the elements that calls touch: NumPy gets through a few billion a second.
 _WORK_BEFORE_COUNTING = 2**28  # In all. Until then, not even the forms of the calls are noted.
@@ -89,13 +90,12 @@ def expect_long_run() -> None:
 def is_worth_counting(function: ArrayFunction, args: Sequence[Any], size: int) -> bool:
     """Say whether a kernel could gain on a call that has an argument of this size."""
     if function in _PRODUCTS:  # A vector reads its matrix once, and BLAS does that as fast as we.
-        sides = args[0].shape[-2:] + args[1].shape[-2:]
-        return len(sides) == 4 and 1 not in sides
+        return all(x.size > max(x.shape, default=1) for x in args[:2])
     if function is ops.index:  # A few rows of a large table are little work.
         x, key, *indices = args
         axis = ops.indexed_axis(key, tuple(indices), x.ndim)
         size = 0 if axis is None else indices[0].size * (x.size // max(1, x.shape[axis]))
-    return size >= LARGE or function in _CONVOLUTIONS
+    return size >= LARGE or function in _SLOW
 
 
 def run_fused(function: ArrayFunction, args: Sequence[Any], steps: int) -> Array:

@@ -1,5 +1,6 @@
 """Reading and writing at the places that an index tensor names along one axis."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from .. import ops
 from ..core.arguments import axis_of
 from ..core.errors import check_same_dtype
+from ..core.kernels import LARGE
 from ..core.tensor import Operand, Tensor, apply, values, wrap
 from .pointwise import scaled
 from .public import public
@@ -26,8 +28,8 @@ def _integers(index: Tensor) -> Tensor:
     return index
 
 
-def _places(input: Tensor, dim: int, index: Tensor) -> Tensor:
-    """Return the places in the flattened input that `gather` reads and `scatter` writes."""
+def _places(input: Tensor, dim: int, index: Tensor, row: ops.Shape = ()) -> Tensor:
+    """Return the places that `index` names in a flat list of the input's elements or rows."""
     shape, reach = input._array.shape or (1,), index._array.shape or (1,)
     axis = axis_of(dim, len(shape))
     too_long = [other for other, (n, m) in enumerate(zip(shape, reach)) if m > n and other != axis]
@@ -36,12 +38,27 @@ def _places(input: Tensor, dim: int, index: Tensor) -> Tensor:
             f"An index of shape {tuple(index.shape)} does not fit shape {tuple(input.shape)}: it "
             f"needs as many dimensions, each no longer except for dim={dim}."
         )
+    if row:
+        index, shape = index[..., *[0] * len(row)], shape[: -len(row)]
     return apply(ops.flat_places, _integers(index), shape, axis)
+
+
+def _row_of(input: Tensor, dim: int, index: Tensor) -> ops.Shape:
+    """Return the last sizes, along which a large index was expanded, as for a graph's edges."""
+    shape, numbers = input._array.shape, index._array
+    if numbers.size < LARGE or numbers.ndim != len(shape) or 0 in shape:
+        return ()
+    for axis in range(len(shape) - 1, axis_of(dim, len(shape)), -1):
+        if numbers.shape[axis] != shape[axis] or (numbers.strides[axis] and shape[axis] > 1):
+            return shape[axis + 1 :]
+    return shape[axis_of(dim, len(shape)) + 1 :]
 
 
 @public
 def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """For dim=1, return the matrix of input[i, index[i, j]]; and likewise for others."""
+    if row := _row_of(input, dim, index):
+        return input.reshape(-1, *row)[_places(input, dim, index, row)]
     return apply(ops.take, input, _places(input, dim, index))
 
 
@@ -84,9 +101,10 @@ def scatter(
 
 @public
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
-    places, new = _places(input, dim, index), _source(input, index, src)
-    new = new if new.ndim == places.ndim else new.reshape(places.shape)
-    added = apply(ops.scatter_add, new, (input._array.size,), FLAT, places)
+    row = _row_of(input, dim, index)
+    places, new = _places(input, dim, index, row), _source(input, index, src)
+    new = new if new.ndim == index.ndim else new.reshape(index.shape)
+    added = apply(ops.scatter_add, new, (input._array.size // math.prod(row), *row), FLAT, places)
     return input + apply(ops.reshape, added, input._array.shape)
 
 

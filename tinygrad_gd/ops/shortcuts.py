@@ -8,6 +8,7 @@ import math
 
 import numpy as np
 
+from .distances import MOST_DIFFERENCES, distances
 from .elementary import clamp, remainder
 from .linalg import matmul
 from .movement import along, expand, row_major
@@ -16,7 +17,7 @@ from .pooling import max_pool
 from .primitives import Array, ArrayFunction, Shape
 from .reductions import SHORT_SUM, amax, reduced_shape, sum
 from .resampling import resample
-from .scans import argsort
+from .scans import argsort, cumsum
 from .sliding import window_positions
 
 __all__: list[str] = []
@@ -140,6 +141,41 @@ def resample_by_dense_matrix(x: Array, sources: Array, weights: Array, *rest: Ar
     np.add.at(matrix, (np.arange(len(matrix)), sources), weights)
     result = x.reshape(-1, n) @ matrix.T if after == 1 else matrix @ x.reshape(-1, n, after)
     return result.reshape(*x.shape[:axis], len(matrix), *x.shape[axis + 1 :])
+
+
+@distances.shortcut()
+def distances_by_one_product(a: Array, b: Array, p: float) -> Array:
+    """|a − b|² = |a|² + |b|² − 2 a·b. In float64 that loses no float32 digit, unless a ≈ b."""
+    if p != 2 or a.dtype != np.float32 or a.shape[-1] < 4:
+        return None
+    left, right = np.astype(a, np.float64), np.astype(b, np.float64)
+    left_sizes, right_sizes = np.vecdot(left, left), np.vecdot(right, right)
+    result = np.empty((*a.shape[:-1], b.shape[-2]), a.dtype)
+    step = max(1, MOST_DIFFERENCES // right_sizes.size)
+    for start in range(0, a.shape[-2], step):
+        rows = slice(start, start + step)
+        part, both = left[..., rows, :], left_sizes[..., rows, None] + right_sizes[..., None, :]
+        squares = both - 2 * (part @ right.mT)
+        *stack, i, j = unsure = np.nonzero(~(squares > 1e-5 * both))  # Or not finite.
+        if len(i) * a.shape[-1] > 4 * MOST_DIFFERENCES:
+            return None
+        squares[unsure] = _sum(np.square(part[*stack, i] - right[*stack, j]), -1)
+        result[..., rows, :] = np.sqrt(squares)
+    return result
+
+
+@cumsum.shortcut(above=4096)
+def cumsum_by_slices(x: Array, axis: int) -> Array:
+    """NumPy runs along the axis for one element at a time, even if that jumps through memory."""
+    is_wide = x.size >= 2048 * x.shape[axis] and math.prod(x.shape[axis:][1:]) >= 16
+    if not is_wide or x.dtype not in (np.float32, np.float64):
+        return None
+    result, slices = np.empty(x.shape, x.dtype), np.moveaxis(x, axis, 0)
+    total = np.full(slices.shape[1:], -0.0)  # Unlike 0.0, it keeps the sign of a first zero.
+    for term, place in zip(slices, np.moveaxis(result, axis, 0)):
+        total += term
+        place[...] = total
+    return result
 
 
 @argsort.shortcut(above=1024)
