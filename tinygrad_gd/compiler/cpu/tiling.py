@@ -8,7 +8,7 @@ import numpy as np
 
 from ...common.machine import Target
 from ...ops import Shape
-from ..passes.formulas import Apply, Load, effort, loads, parts
+from ..passes.formulas import SHIFTED, Apply, Load, effort, loads, parts
 from ..passes.plan import ALIGNMENT, Kernel
 from ..passes.products import factors_of
 
@@ -19,6 +19,7 @@ _SHORT_RUN, _LEAST_UNCACHED_TERMS = 5, 128  # As in a convolution over many chan
 _LONG_FORMULA, _LONG_ROW, _MOST_LANES = 25, 512, 32
 _LEAST_AWAITED = 2**20  # The cost of a chunk. Smaller products find their results in the cache.
 _LEAST_STREAM, _AHEAD = 2**13, 512  # In elements.
+_ROWS_AHEAD, _WIDE_ROW = 10, 1024  # The second is in bytes.
 _MOST_CACHED_WEIGHTS = 2**18  # In bytes.
 _LATENCY = 8  # Additions that must be in flight to keep two pipelines of four cycles busy.
 
@@ -93,8 +94,12 @@ def streams(kernel: Kernel, tiling: Tiling) -> dict[Load, int]:
     The processor's own prefetching stops at each page, and does not follow long strides.
     """
     sizes = kernel.shape + kernel.extent
-    if factors_of(kernel) or kernel.overlaps or tiling.axis < 0 or math.prod(sizes) < _LEAST_STREAM:
+    if kernel.overlaps or tiling.axis < 0 or math.prod(sizes) < _LEAST_STREAM:
         return {}
+    if factors := factors_of(kernel):  # Only a long sum down the columns of a wide matrix.
+        goes_down = tiling.axis < len(kernel.shape) < len(sizes) and sizes[-1] >= 4 * _ROWS_AHEAD
+        pitches = {x: x.at.strides[-1] for x in factors if goes_down and not x.row}
+        return {x: _ROWS_AHEAD * n for x, n in pitches.items() if n * x.dtype.itemsize >= _WIDE_ROW}
     spans = [n * (tiling.lanes if a == tiling.axis else 1) for a, n in enumerate(tiling.tile)]
     for axis in reversed(range(len(sizes))):  # Find the innermost loop that is long enough.
         each_turn = math.prod([*spans[: axis + 1], *sizes[axis + 1 :]])
@@ -120,9 +125,12 @@ def choose_tiling(kernel: Kernel, target: Target) -> Tiling:
     match terms:
         case [Apply(np.astype, (term,))] if kernel.reduction and term.dtype == np.float32:
             terms, registers = [term], registers // 2  # Each total in float64 takes two.
-    widest = max(part.dtype.itemsize for expr in terms for part in parts(expr))
+    parts_of_all = [part for expr in terms for part in parts(expr)]
+    widest = max(part.dtype.itemsize for part in parts_of_all)
     lanes = target.vector_bytes // widest
     arithmetic, reads = effort(*kernel.hot) or 1, list(set(kernel.hot_loads))
+    shifted = {x.args for x in parts_of_all if isinstance(x, Apply) and x.op is SHIFTED}
+    reads += [table._replace(row=offsets.at) for table, offsets in shifted]  # It picks the rows.
     if arithmetic <= _MOST_TURNED_EFFORT and (tiling := _transposing(kernel, lanes)):
         return tiling
     if arithmetic >= _LONG_FORMULA and sizes[-1] >= _LONG_ROW:

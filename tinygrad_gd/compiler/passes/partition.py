@@ -140,6 +140,9 @@ def _cheapest_cut(
         if factors and axis >= rank and chunks >= _ENOUGH_CHUNKS:
             least = max(least, -(-_LEAST_TERMS * n // math.prod(sizes[rank:])))
         parts = min(count, n if is_first else n // least)
+        for target in kernel.overlaps if axis < rank else ():  # Threads must not share its lines.
+            adjacent |= target.at.strides[axis] == 1
+            parts = min(parts, n * abs(target.at.strides[axis]) // _LINE)
         if parts < 2 or (panels and axis == panels.axis) or not kernel.can_cut(axis):
             continue
         length = _chunk_length(n, parts, _LINE if adjacent and n >= row * parts else 1)
