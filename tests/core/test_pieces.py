@@ -24,8 +24,9 @@ def gradients(seed):
     used = [pieces[0], *(piece for piece in pieces if rng.random() < 0.7), whole]
     loss = sum((part**3 * whole_numbers(rng, part.shape)).sum() for part in used)
     (first,) = tg.autograd.grad(loss, x, create_graph=True)
+    (again,) = tg.autograd.grad(loss, whole, retain_graph=True)
     (loss + (first * first).sum()).backward()
-    return first.tolist(), x.grad.tolist(), pieces[0].grad.tolist()
+    return first.tolist(), again.tolist(), x.grad.tolist(), pieces[0].grad.tolist()
 
 
 @pytest.mark.parametrize("seed", range(30))

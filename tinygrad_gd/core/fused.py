@@ -29,12 +29,17 @@ def fused_node(
     op: Fused, args: tuple[Any, ...], result: Tensor, kept: list[Tensor]
 ) -> FusedNode | None:
     """Return the result's node, if it needs a gradient."""
-    needs_grad = [node_of(arg) is not None if isinstance(arg, Tensor) else None for arg in args]
+    needs_grad = needing_grad(args)
     if True not in needs_grad or not mode.grad_enabled:
         return None
     node = FusedNode(op, op.recipe_for(*needs_grad), args, result)
     node.kept = kept
     return node
+
+
+def needing_grad(args: tuple[Any, ...]) -> list[bool | None]:
+    """Describe some arguments as `Primitive.recipe_for` takes them."""
+    return [node_of(arg) is not None if isinstance(arg, Tensor) else None for arg in args]
 
 
 def results_of(function: ArrayFunction, values: list[Any], steps: int = 1) -> tuple[Array, ...]:

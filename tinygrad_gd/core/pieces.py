@@ -24,6 +24,10 @@ class Joining(Node):
         super().__init__(Bundle.shape, Bundle.dtype)
         self.whole, self.axis, self.starts = whole, axis, starts
 
+    @property
+    def parents(self) -> Sequence[Node]:
+        return [self.whole]
+
     def backward(self, grad: Array, wanted: Wanted, revive: Revive | None) -> Shares:
         shape, parts = list(self.whole.shape), []
         for position in range(len(self.starts) - 1):
@@ -38,7 +42,7 @@ class Piece(OpNode):
     position: int
 
     def backward(self, grad: Array, wanted: Wanted, revive: Revive | None) -> Shares:
-        if wanted is not None or revive or is_watched() or mode.tool.onlooker:
+        if revive or is_watched() or mode.tool.onlooker:
             return super().backward(grad, wanted, revive)
         return [(self.joining, Bundle({self.position: grad}))]
 

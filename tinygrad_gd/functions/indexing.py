@@ -8,9 +8,12 @@ import numpy as np
 
 from .. import ops
 from ..core.arrays import to_array
+from ..core.fused import needing_grad
 from ..core.inplace import is_recorded, writable, write
-from ..core.modes import QUIET, unreplayable
+from ..core.modes import QUIET, is_watched, unreplayable
+from ..core.node import OpNode
 from ..core.tensor import Operand, Tensor, apply, operand, wrap
+from ..core.views import move_to_node
 
 _PARTS = (Tensor, np.ndarray, list, tuple, slice)
 
@@ -67,15 +70,27 @@ def getitem(input: Tensor, key: Any) -> Tensor:
 def setitem(target: Tensor, key: Any, value: Operand) -> None:
     target, key, indices = split_key(target, key)
     new = operand(value)
+    args, node = (target, new, key, *indices), None
     if is_recorded(target, new):
-        write(target, apply(ops.index_put, target, new, key, *indices))
-        return
+        if not _can_skip_copy(target):
+            write(target, apply(ops.index_put, *args))
+            return
+        recipe = ops.index_put.recipe_for(*needing_grad(args))
+        node = OpNode(ops.index_put, recipe, args, target) if recipe.rules else None
     places = ops.fill_slots(key, tuple(index._array for index in indices))
     try:
         array = new._array if isinstance(new, Tensor) else new
         QUIET.copy().run(operator.setitem, writable(target), places, array)
     except ValueError as error:
         raise RuntimeError(f"The value does not fit the indexed part: {error}") from None
+    if node is not None:
+        move_to_node(target, node)
+
+
+def _can_skip_copy(target: Tensor) -> bool:
+    """No rule of `index_put` reads the old values, so only a tool needs them to stay apart."""
+    is_plain = target._view is None and not (target.requires_grad and target.is_leaf)
+    return is_plain and target.is_floating_point() and not is_watched()
 
 
 def length(input: Tensor) -> int:

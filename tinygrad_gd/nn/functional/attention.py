@@ -1,7 +1,9 @@
 """Attention: each query takes an average of the values, weighted by how well their keys match."""
 
 import functools
+import itertools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,10 +12,14 @@ from ... import ops
 from ...core.errors import check_same_dtype
 from ...core.fused import apply_fused
 from ...core.tensor import apply, array_of, converted, wrap
-from ...functions import Tensor, where
+from ...functions import Tensor, broadcast_shapes, cat, where
 from .dropout import dropout
 
 __all__ = ["scaled_dot_product_attention"]
+
+_MOST_SCORES = 2**20  # Of a piece. Smaller ones would cost more Python than they save.
+_LEAST_CUT = 3 * _MOST_SCORES
+_BANDS, _LEAST_QUERIES = 4, 128  # Each band of causal queries needs kernels of its own.
 
 
 def scaled_dot_product_attention(
@@ -43,14 +49,63 @@ def scaled_dot_product_attention(
     dtype = array_of(query).dtype
     causal = wrap(_causal_mask(q[-2], k[-2], dtype)) if is_causal else None
     scale = 1 / math.sqrt(q[-1] or 1) if scale is None else float(scale)
-    (scores,) = apply_fused(ops.attention_scores, query, key, causal, scale)
     if attn_mask is not None:
-        if array_of(attn_mask).dtype == bool:
-            attn_mask = where(attn_mask, 0.0, -math.inf)
-        elif not attn_mask.is_floating_point():
-            raise RuntimeError(f"attn_mask must be bool or floating point, not {attn_mask.dtype}.")
-        scores = scores + converted(attn_mask, dtype).expand(scores.shape)
+        attn_mask = _additive(attn_mask, dtype, query, key)
+    if math.prod(q[:-1]) * k[-2] <= _LEAST_CUT:
+        return _attend(scale, dropout_p, query, key, value, causal, attn_mask)
+    attend = functools.partial(_in_pieces, functools.partial(_attend, scale, dropout_p))
+    if causal is None or dropout_p or attn_mask is not None or q[-2] < 2 * _LEAST_QUERIES:
+        return attend(query, key, value, causal, attn_mask)
+    # Early queries look at no late key, so those scores need not be computed at all.
+    step, outputs = max(_LEAST_QUERIES, -(-q[-2] // _BANDS)), []
+    for start, queries in zip(range(0, q[-2], step), query.split(step, -2)):
+        seen, rows = slice(start + step), slice(start, start + step)
+        keys, values = key[..., seen, :], value[..., seen, :]
+        outputs.append(attend(queries, keys, values, causal[rows, seen], None))
+    return cat(outputs, -2)
+
+
+def _attend(
+    scale: float,
+    dropout_p: float,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    causal: Tensor | None,
+    mask: Tensor | None,
+) -> Tensor:
+    (scores,) = apply_fused(ops.attention_scores, query, key, causal, scale)
+    scores = scores if mask is None else scores + mask
     return dropout(apply(ops.masked_softmax, scores, -1), dropout_p) @ value
+
+
+def _in_pieces(attend: Callable[..., Tensor], *operands: Any) -> Tensor:
+    """Cut the batch, and then the heads, until a piece's scores stay in the cache between ops."""
+    query, key, value = operands[:3]
+    *stack, queries, _ = shape = array_of(query).shape
+    count = math.prod(stack) * queries * key.shape[-2]
+    is_stacked_alike = key.shape[:-2] == value.shape[:-2] == shape[:-2]
+    if count <= _MOST_SCORES or math.prod(stack) == 1 or not is_stacked_alike:
+        return attend(*operands)
+    axis = next(axis for axis, n in enumerate(shape, -len(shape)) if n > 1)
+    step = max(1, shape[axis] * _MOST_SCORES // count)
+    pieces = [
+        x.split(step, axis)
+        if x is not None and x.ndim >= -axis and x.shape[axis] > 1
+        else itertools.repeat(x)
+        for x in operands
+    ]
+    return cat([_in_pieces(attend, *piece) for piece in zip(*pieces)], axis)
+
+
+def _additive(mask: Tensor, dtype: np.dtype[Any], query: Tensor, key: Tensor) -> Tensor:
+    """Return what to add to each score."""
+    if array_of(mask).dtype == bool:
+        mask = where(mask, 0.0, -math.inf)
+    elif not mask.is_floating_point():
+        raise RuntimeError(f"attn_mask must be bool or floating point, not {mask.dtype}.")
+    stack = broadcast_shapes(query.shape[:-2], key.shape[:-2])
+    return converted(mask, dtype).expand(*stack, query.shape[-2], key.shape[-2])
 
 
 @functools.lru_cache(maxsize=4)
