@@ -1,3 +1,4 @@
+import signal
 from pathlib import Path
 
 import matplotlib
@@ -9,6 +10,8 @@ from tinygrad_gd.compiler.cpu import backends
 from tinygrad_gd.core import kernels
 
 matplotlib.use("Agg")
+# A shell starts its background jobs with Ctrl-C ignored, and some tests wait for one.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 settings.register_profile(
     "seeded",
     derandomize=True,

@@ -80,7 +80,7 @@ class Generator:
         return self
 
     def memory(self) -> NDArray[np.uint32]:
-        """Return the twister's state where it lies. `twister.state` takes fifty times as long."""
+        """Return the twister's state where it lies. `twister.state` copies it, far more slowly."""
         return np.frombuffer(_NUMPYS_STATE.from_address(self.twister.ctypes.state_address), "u4")
 
     def _from_machine_code(self, count: int, dtype: DTypeLike, chance: float = 0) -> Array:
