@@ -37,7 +37,7 @@ def matmul_backward_a(grad: Array, b: Array, a_shape: Shape) -> Array:
 
 @matmul.gradient("b")
 def matmul_backward_b(grad: Array, a: Array) -> Array:
-    return matmul(a.mT, grad)
+    return a.mT @ grad
 
 
 def product(a: Array, b: Array) -> Array:
