@@ -129,7 +129,7 @@ def choose_tiling(kernel: Kernel, target: Target) -> Tiling:
     widest = max(part.dtype.itemsize for part in parts_of_all)
     lanes = target.vector_bytes // widest
     arithmetic, reads = effort(*kernel.hot) or 1, list(set(kernel.hot_loads))
-    shifted = {x.args for x in parts_of_all if isinstance(x, Apply) and x.op is SHIFTED}
+    shifted = [loads(x) for x in parts_of_all if isinstance(x, Apply) and x.op is SHIFTED]
     reads += [table._replace(row=offsets.at) for table, offsets in shifted]  # It picks the rows.
     if arithmetic <= _MOST_TURNED_EFFORT and (tiling := _transposing(kernel, lanes)):
         return tiling
