@@ -2,6 +2,7 @@
 
 import argparse
 import itertools
+from functools import partial
 
 import numpy as np
 import torch
@@ -19,6 +20,7 @@ CODES = (2, 100, 1, 1), (32, 100, 1, 1)
 VOLUMES = (2, 2, 4, 4, 4), (4, 16, 16, 16, 16)
 STATES = (4, 16), (128, 256)
 HEADS = (2, 2, 8, 8), (16, 4, 128, 32)
+LONG_HEADS = (1, 2, 64, 8), (2, 8, 1024, 64)
 ACTIVATIONS = [
     "ReLU", "ReLU6", "LeakyReLU", "PReLU", "ELU", "SELU", "GELU", "SiLU", "Mish", "Softplus",
     "Hardsigmoid", "Hardswish", "Sigmoid", "Tanh", "GLU",
@@ -129,6 +131,11 @@ CASES = {
     ),
     "CrossEntropyLoss, pixels": (lambda nn, c, w: nn.CrossEntropyLoss(), IMAGES, with_labels),
     "attention": (lambda nn, c, w: nn.functional.scaled_dot_product_attention, HEADS, thrice),
+    "attention, long and causal": (
+        lambda nn, c, w: partial(nn.functional.scaled_dot_product_attention, is_causal=True),
+        LONG_HEADS,
+        thrice,
+    ),
     "MultiheadAttention": (lambda nn, c, w: nn.MultiheadAttention(w, 4), SEQUENCES, thrice),
     "TransformerEncoderLayer": (
         lambda nn, c, w: nn.TransformerEncoderLayer(w, 4, 4 * w),

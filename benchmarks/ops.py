@@ -59,6 +59,7 @@ CASES = {
     "matmul": "a @ b",
     "matrix by vector": "a @ v",
     "einsum": "t.einsum('ij,kj->ik', a, b)",
+    "cdist": "t.cdist(a, b)",
     "solve": "t.linalg.solve(s, b)",
     "eigvalsh": "t.linalg.eigvalsh(s)",
     "zeros": "t.zeros(n, n)",

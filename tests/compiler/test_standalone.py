@@ -242,6 +242,16 @@ def test_a_small_fused_op_gets_a_kernel_once_it_has_run_long(made, monkeypatch):
     tg.testing.assert_close(latest, first)
 
 
+def test_small_fused_ops_outside_training_are_no_sign_of_a_long_run(made, monkeypatch):
+    monkeypatch.setattr(kernels, "_WORK_BEFORE_COUNTING", 0)
+    monkeypatch.setattr(kernels, "_WORK_BEFORE_LLVM", 2**20)
+    for training, expected in (False, []), (True, ["normalize"]):
+        with tg.set_grad_enabled(training):
+            for _ in range(30):
+                F.layer_norm(random(4, 8), (8,))
+        assert made == expected
+
+
 def test_a_kernel_takes_over_only_from_a_call_that_keeps_coming(made):
     for length in range(200, 230):  # As in generating text: each shape once in each of 12 layers.
         for _ in range(12):
@@ -282,6 +292,16 @@ def test_a_vector_times_a_matrix_stays_with_numpy(made):
     for _ in range(50):
         layer(x)
     assert not made
+
+
+def test_a_vector_follows_once_training_has_kernels(made):
+    layer, x = nn.Linear(200, 100), tg.ones(200, 100, requires_grad=True)
+    for trains in False, True:
+        for _ in range(50):
+            total, _ = x.tanh().sum(), layer(tg.ones(1, 200))
+            if trains:
+                total.backward()
+        assert "tanh" in made and ("linear" in made) == trains
 
 
 def test_a_batch_of_single_time_steps_is_no_vector(made):

@@ -51,3 +51,14 @@ def test_explain_sees_plain_slices_even_after_backward():
     loss.backward()
     assert "sqrt" in str(explain.why(loss, x))
     assert len(explain.steps(loss)) == len(explain.graph(loss).boxes)
+
+
+def test_a_checkpoint_recomputes_plain_slices():
+    x = tg.ones(3, 10_000, requires_grad=True)
+
+    def product(x):
+        a, _, c = x * 2
+        return a * c
+
+    tg.utils.checkpoint.checkpoint(product, x, use_reentrant=False).sum().backward()
+    assert x.grad.mean(1).tolist() == [4, 0, 4]

@@ -277,3 +277,12 @@ def test_comparing_batch_sizes_leaves_no_gradient_on_the_parameters_of_the_loss(
     parts = nn.Linear(3, 1), lambda p, t: weight * (p - t).square().mean(), regression_loader()
     tg.training.compare_batch_sizes(*parts, [4], seconds=0.01)
     assert weight.grad is None
+
+
+def test_fewer_passes_see_less_of_the_largest_curvature():
+    data = TensorDataset(tg.randn(200, 40) * tg.linspace(1, 2, 40), tg.randn(200, 1))
+    problem = nn.Linear(40, 1), nn.MSELoss(), DataLoader(data, 200)
+    one, ten, full = (max_stable_lr(*problem, max_passes=n) for n in (1, 10, 32))
+    assert one > 1.5 * full and ten == pytest.approx(full, rel=0.05)
+    with pytest.raises(ValueError, match="max_passes"):
+        max_stable_lr(*problem, max_passes=0)

@@ -20,7 +20,9 @@ def apply_fused(op: Fused, *args: Any) -> list[Tensor]:
             result, *kept = op.whole(*args)
     else:
         arrays = [arg._array if isinstance(arg, Tensor) else arg for arg in args]
-        result, *kept = map(wrap, map(np.asarray, QUIET.copy().run(results_of, op.whole, arrays)))
+        # Outside training, as in generating text, its small calls are no sign of a long run.
+        results = QUIET.copy().run(results_of, op.whole, arrays, int(mode.grad_enabled))
+        result, *kept = map(wrap, map(np.asarray, results))
     node = fused_node(op, args, result, kept)
     return [result if node is None else wrap(result._array, node), *kept]
 

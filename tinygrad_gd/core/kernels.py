@@ -75,7 +75,8 @@ class _Tally(threading.local):
     """Each thread counts for itself, or the order of their turns would decide."""
 
     def __init__(self) -> None:
-        self.work, self.has_kernels = 0, False
+        self.work = 0
+        self.trains_natively = False  # Whether some rule or update has a kernel.
         self.variants: dict[ArrayFunction, dict[Hashable, _Variant]] = {}
 
 
@@ -90,7 +91,8 @@ def expect_long_run() -> None:
 def is_worth_counting(function: ArrayFunction, args: Sequence[Any], size: int) -> bool:
     """Say whether a kernel could gain on a call that has an argument of this size."""
     if function in _PRODUCTS:  # BLAS multiplies by a vector as fast as we, if it has the cores.
-        return _tally.has_kernels or all(x.size > max(x.shape, default=1) for x in args[:2])
+        a, b = args[:2]
+        return _tally.trains_natively or (a.size not in a.shape and b.size not in b.shape)
     if function is ops.index:  # A few rows of a large table are little work.
         x, key, *indices = args
         axis = ops.indexed_axis(key, tuple(indices), x.ndim)
@@ -148,7 +150,7 @@ def run(
             variant.is_settled = True
             if compiler := with_llvm(".compiler.standalone"):
                 variant.kernel = compiler.kernel_for(function, args, result, shape, updates)
-                _tally.has_kernels |= variant.kernel is not None
+                _tally.trains_natively |= bool(variant.kernel) and (updates or shape is not None)
     return result
 
 

@@ -97,7 +97,10 @@ class FirstOrder(Optimizer):
                     kernels.run(descend_each, [len(moves), *itertools.chain(*moves)], updates=True)
 
     def formula(self, param: Tensor, group: Group) -> tuple[Any, ...]:
-        """Return the function that says how much to subtract, then its arguments after `grad`."""
+        """Return the function that says how much to subtract, then its arguments after `grad`.
+
+        Each parameter of a group gets equally many.
+        """
         raise NotImplementedError(f"{type(self).__name__} needs a formula() method.")
 
     def buffer(self, param: Tensor, name: str, start: float = 0.0) -> Array:

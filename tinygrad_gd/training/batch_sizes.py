@@ -188,9 +188,7 @@ def _tries(
     model: Module, loss_fn: LossFunction, loader: DataLoader[Any], probe: list[Any], seconds: float
 ) -> list[Trial]:
     """A step near the limit leaves much noise, and a network may meet a lower limit further on."""
-    limit = max_stable_lr(
-        model, loss_fn, loader, max_batches=128, max_passes=10
-    )  # Roughly will do.
+    limit = max_stable_lr(model, loss_fn, loader, max_batches=128, max_passes=10)  # Roughly.
     trials: list[Trial] = []
     for lr in (limit / 2 if limit < math.inf else 1.0) / 4.0 ** np.arange(6):
         if (trial := _run(model, loss_fn, loader, probe, float(lr), seconds)) is not None:

@@ -83,7 +83,7 @@ class _Writer:
         return carried
 
     def _tile_by_fours(self, points: list[Point], _: list[Vector]) -> list[Vector]:
-        """Loop over a transposing tile. Written out whole, it takes LLVM three times as long."""
+        """Loop over a transposing tile. Written out whole, it would take LLVM far longer."""
         code, turned, fours = self.code, self.tiling.turned, len(points) // TURN
         whole = points[0][turned]
 

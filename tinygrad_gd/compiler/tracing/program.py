@@ -64,9 +64,7 @@ class Program:
         lines = []
         for value, name in names.items():
             args = ", ".join(names[a] if isinstance(a, Value) else _exact(a) for a in value.args)
-            lines.append(
-                f"{name}: {value.dtype.str}{list(value.shape)} = {name_of(value.op)}({args})"
-            )
+            lines.append(f"{name}: {value.dtype.char}{value.shape} = {name_of(value.op)}({args})")
         lines += [f"{names[target]}[...] = {names[value]}" for target, value in self.stores]
         return "\n".join([*lines, "return " + ", ".join(map(names.__getitem__, self.results))])
 
