@@ -262,6 +262,14 @@ def test_a_kernel_takes_over_only_from_a_call_that_keeps_coming(made):
     assert made == ["tanh"]
 
 
+def test_shapes_that_never_stop_changing_never_get_a_kernel(made, monkeypatch):
+    monkeypatch.setattr(kernels, "_MOST_VARIANTS", 20)
+    for length in range(200, 260):  # A cache of keys and one of values grow in each of 12 layers.
+        for _ in range(12 if length < 210 else 24):
+            tg.ones(length, 100).tanh()
+    assert not made
+
+
 def test_heavy_calls_take_over_sooner_but_not_while_shapes_keep_changing(made, monkeypatch):
     monkeypatch.setattr(kernels, "_WORK_OF_COMPILING", 0)
     inputs = [tg.ones(length, 100) for length in range(200, 204)]

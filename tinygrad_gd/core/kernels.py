@@ -26,7 +26,7 @@ _SLOW = {
     ops.convolve, ops.convolve_backward_x, ops.convolve_backward_weight, ops.convolve_transposed,
     ops.convolve_transposed_backward_y, ops.convolve_transposed_backward_weight,
     ops.cross_entropy.whole, ops.cross_entropy_backward, ops.index_backward,
-    ops.logsumexp, ops.logsumexp_backward, ops.softmax, ops.masked_softmax, ops.log_softmax,
+    ops.logsumexp, ops.logsumexp_backward,
 }  # fmt: skip
 
 # Work is counted in the elements that calls touch: NumPy gets through a few billion a second.
@@ -38,7 +38,7 @@ _WORK_OF_FUSED = 2**17  # What it costs to start the NumPy calls in a fused op, 
 _PASSES_OF_UPDATE = 4  # About how often NumPy goes over each array of an optimiser's formula.
 _PASSES_OF_SLOW = 8
 _LEAST_CALLS, _MANY_CALLS = 12, 500
-_MOST_VARIANTS = 256  # Of one function. Past that, they are all forgotten.
+_MOST_VARIANTS = 256  # Of one function. Past that, the oldest is forgotten.
 
 _LITERALS = frozenset({int, bool, str, slice, NoneType, EllipsisType})
 _SIMPLE = _LITERALS - {slice} | {FunctionType, np.ufunc}
@@ -131,7 +131,7 @@ def run(
         if not all(map(_shows_in_form, args)):
             return function(*args)
         if len(variants) >= _MOST_VARIANTS:
-            variants.clear()
+            del variants[next(iter(variants))]
         variant = variants[key] = _Variant()
     if variant.kernel is not None:
         return variant.kernel(args)

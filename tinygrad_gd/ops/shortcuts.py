@@ -121,7 +121,7 @@ def relu_by_clipping(x: Array) -> Array:
 def product_of_small_matrices(a: Array, b: Array) -> Array:
     """BLAS's kernels for those are twice as fast when the second is not transposed."""
     is_transposed = b.ndim > 2 and b.strides[-1] > b.strides[-2] > 0
-    if is_transposed and a.shape[-1] > 1 and b.shape[-1] * b.shape[-2] <= 4096 < b.size:
+    if is_transposed and min(a.shape[-2:]) > 1 and b.shape[-1] * b.shape[-2] <= 4096 < b.size:
         return a @ np.ascontiguousarray(b)
     return None
 
