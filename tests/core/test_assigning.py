@@ -52,3 +52,13 @@ def test_a_value_that_does_not_fit_leaves_the_graph_alone():
         table[0] = x[:, 0]
     table.sum().backward()
     assert x.grad.tolist() == table.tolist() == [[2, 2, 2]] * 2
+
+
+@pytest.mark.parametrize(("key", "error"), [(0, RuntimeError), ([0, 7], IndexError)])
+def test_a_refused_assignment_spoils_no_saved_value(key, error):
+    x = tg.zeros(2, 3, requires_grad=True)
+    table = x.exp()
+    with pytest.raises(error):
+        table[key] = x[:, :1] * 5
+    table.sum().backward()
+    assert x.grad.tolist() == table.tolist() == [[1, 1, 1]] * 2

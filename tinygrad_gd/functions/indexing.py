@@ -78,10 +78,14 @@ def setitem(target: Tensor, key: Any, value: Operand) -> None:
         recipe = ops.index_put.recipe_for(*needing_grad(args))
         node = OpNode(ops.index_put, recipe, args, target) if recipe.rules else None
     places = ops.fill_slots(key, tuple(index._array for index in indices))
+    version = target._storage.version
     try:
         array = new._array if isinstance(new, Tensor) else new
         QUIET.copy().run(operator.setitem, writable(target), places, array)
-    except ValueError as error:
+    except (ValueError, IndexError) as error:
+        target._storage.version = version  # NumPy checks before it writes, so nothing has changed.
+        if isinstance(error, IndexError):
+            raise
         raise RuntimeError(f"The value does not fit the indexed part: {error}") from None
     if node is not None:
         move_to_node(target, node)
