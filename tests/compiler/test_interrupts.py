@@ -54,13 +54,9 @@ def test_ctrl_c_inside_llvmlite_arrives_once_it_has_finished(method, monkeypatch
         finished.append(original(*args))
 
     monkeypatch.setattr(manager, method, interrupted)
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            machine.compile_text("define i64 @run() { ret i64 7 }", machine.host(), machine.INTEGER)
-        assert finished and signal.getsignal(signal.SIGINT) is signal.default_int_handler
-    finally:
-        signal.signal(signal.SIGINT, handler)
+    with pytest.raises(KeyboardInterrupt):
+        machine.compile_text("define i64 @run() { ret i64 7 }", machine.host(), machine.INTEGER)
+    assert finished and signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 
 def test_machine_code_in_a_cycle_is_collected_safely():

@@ -48,10 +48,11 @@ def _row_of(input: Tensor, dim: int, index: Tensor) -> ops.Shape:
     shape, numbers = input._array.shape, index._array
     if numbers.size < LARGE or numbers.ndim != len(shape) or 0 in shape:
         return ()
-    for axis in range(len(shape) - 1, axis_of(dim, len(shape)), -1):
+    indexed = axis_of(dim, len(shape))
+    for axis in range(len(shape) - 1, indexed, -1):
         if numbers.shape[axis] != shape[axis] or (numbers.strides[axis] and shape[axis] > 1):
             return shape[axis + 1 :]
-    return shape[axis_of(dim, len(shape)) + 1 :]
+    return shape[indexed + 1 :]
 
 
 @public

@@ -85,7 +85,7 @@ def max_pool_by_axes(x: Array, countdown: Array, stride: Shape, dilation: Shape)
     for axis, (count, k, s, d) in enumerate(zip(counts, kernel, stride, dilation), lead):
         places = (slice(i * d, i * d + count * s, s) for i in range(k))
         x = functools.reduce(np.maximum, [x[along(axis, place)] for place in places])
-    return np.ascontiguousarray(x)
+    return row_major(x)
 
 
 @expand.shortcut()

@@ -103,7 +103,7 @@ class _Writer:
         totals = self._totals(reduction, points) if reduction else None
         if not reduction:
             self.each_turn()
-            self._ask_ahead(points, [()])
+            self._ask_ahead(points)
         for number, point in enumerate(points):
             known: dict[Expr, Vector] = {Total(totals[0].dtype): totals[number]} if totals else {}
             for target, formula in self.kernel.stores:
@@ -118,15 +118,15 @@ class _Writer:
                 self.code.forget_loads()
         return []
 
-    def _ask_ahead(self, points: list[Point], inner: list[Point]) -> None:
-        """Ask for the lines that a later turn will need, as this one needs those of its points."""
+    def _ask_ahead(self, points: list[Point]) -> None:
+        """Ask for the lines that a later turn will need, as this one needs those of `points`."""
         for load, ahead in self.streams.items():
             if load.buffer not in self.pointers:
                 continue
             later = load._replace(at=load.at._replace(offset=load.at.offset + ahead))
             per_line = ALIGNMENT // load.dtype.itemsize
             lines: dict[int, Point] = {}
-            for single in (x for a in points for b in inner for x in self._split(a + b)):
+            for single in itertools.chain(*map(self._split, points)):
                 place = load.at.position(tuple(position.offset for position in single))
                 lines.setdefault(place // per_line, single)
             for single in lines.values():
@@ -154,7 +154,7 @@ class _Writer:
 
         def accumulate(inner: list[Point], sums: list[Vector]) -> list[Vector]:
             self.each_turn()
-            self._ask_ahead(points, inner)
+            self._ask_ahead([point + rest for point in points for rest in inner])
             for way, rest in enumerate(inner):
                 for number, point in in_turn:
                     slot = number * ways + way % ways

@@ -51,18 +51,12 @@ def scaled_dot_product_attention(
     scale = 1 / math.sqrt(q[-1] or 1) if scale is None else float(scale)
     if attn_mask is not None:
         attn_mask = _additive(attn_mask, dtype, query, key)
+    attend = functools.partial(_attend, scale, dropout_p)
     if math.prod(q[:-1]) * k[-2] <= _LEAST_CUT:
-        return _attend(scale, dropout_p, query, key, value, causal, attn_mask)
-    attend = functools.partial(_in_pieces, functools.partial(_attend, scale, dropout_p))
-    if causal is None or dropout_p or attn_mask is not None or q[-2] < 2 * _LEAST_QUERIES:
         return attend(query, key, value, causal, attn_mask)
-    # Early queries look at no late key, so those scores need not be computed at all.
-    step, outputs = max(_LEAST_QUERIES, -(-q[-2] // _BANDS)), []
-    for start, queries in zip(range(0, q[-2], step), query.split(step, -2)):
-        seen, rows = slice(start + step), slice(start, start + step)
-        keys, values = key[..., seen, :], value[..., seen, :]
-        outputs.append(attend(queries, keys, values, causal[rows, seen], None))
-    return cat(outputs, -2)
+    if causal is None or dropout_p or attn_mask is not None or q[-2] < 2 * _LEAST_QUERIES:
+        return _in_pieces(attend, query, key, value, causal, attn_mask)
+    return _in_bands(attend, query, key, value, causal)
 
 
 def _attend(
@@ -77,6 +71,18 @@ def _attend(
     (scores,) = apply_fused(ops.attention_scores, query, key, causal, scale)
     scores = scores if mask is None else scores + mask
     return dropout(apply(ops.masked_softmax, scores, -1), dropout_p) @ value
+
+
+def _in_bands(
+    attend: Callable[..., Tensor], query: Tensor, key: Tensor, value: Tensor, causal: Tensor
+) -> Tensor:
+    """Early queries look at no late key, so those scores need not be computed at all."""
+    step, outputs = max(_LEAST_QUERIES, -(-len(causal) // _BANDS)), []
+    for start, queries in zip(range(0, len(causal), step), query.split(step, -2)):
+        seen, rows = slice(start + step), slice(start, start + step)
+        keys, values = key[..., seen, :], value[..., seen, :]
+        outputs.append(_in_pieces(attend, queries, keys, values, causal[rows, seen], None))
+    return cat(outputs, -2)
 
 
 def _in_pieces(attend: Callable[..., Tensor], *operands: Any) -> Tensor:
