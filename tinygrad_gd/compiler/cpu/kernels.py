@@ -14,16 +14,28 @@ from ..passes.plan import ALIGNMENT, Kernel, Reduction
 from .elementary import FUNCTIONS, elementary
 from .llvm import Builder, Vector, constant, element_type
 from .routines import Routine
-from .tiling import SHORT_STRIDES, TURN, Block, awaited, choose_tiling, loop_order, streams
+from .tiling import (
+    SHORT_STRIDES,
+    TURN,
+    Block,
+    awaited,
+    choose_tiling,
+    is_scattering,
+    loop_order,
+    streams,
+)
 
 
 class Position(NamedTuple):
-    """Along one axis: `lanes` indices from turn · span + offset, where `turn` counts a loop."""
+    """Along one axis: `lanes` indices from `offset`, which each turn of some loops moves on."""
 
-    turn: str
-    span: int
+    spans: tuple[tuple[str, int], ...]  # A loop's turn, and how far.
     offset: int
     lanes: int
+
+    def looped(self, turn: str, span: int, offset: int = 0) -> Position:
+        """Return a single index, further on, that one more loop moves."""
+        return Position((*self.spans, (turn, span)), self.offset + offset, 1)
 
 
 Point = tuple[Position, ...]
@@ -52,7 +64,7 @@ class _Writer:
         self.kernel = kernel = kernel.reordered(loop_order(kernel))
         self.tiling = choose_tiling(kernel, target)
         self.blocks = [self.tiling.blocks(a, n) for a, n in enumerate(kernel.shape + kernel.extent)]
-        self.code = Builder(not routine.inlined, target.has_mask_registers)
+        self.code = Builder(routine.inlined, target.has_mask_registers)
         self.pointers = {buffer: f"%x{i}" for i, buffer in enumerate(routine.operands)}
         self.awaited = [x for x in awaited(kernel, self.tiling) if x.buffer in self.pointers]
         self.streams = streams(kernel, self.tiling)
@@ -76,7 +88,9 @@ class _Writer:
         for block in self.blocks[axes[0]]:
 
             def turn(index: str, values: list[Vector], block: Block = block) -> list[Vector]:
-                here = [Position(index, block.span, block.start + at, n) for at, n in block.pieces]
+                here = [
+                    Position(((index, block.span),), block.start + at, n) for at, n in block.pieces
+                ]
                 return self._nest(axes[1:], [*chosen, here], body, values)
 
             carried = self.code.loop(block.count, turn, carried)
@@ -88,8 +102,7 @@ class _Writer:
         whole = points[0][turned]
 
         def four(index: str, _: list[Vector]) -> list[Vector]:
-            turn = code.let(f"add i64 {index}, {code.let(f'mul i64 {whole.turn}, {fours}')}")
-            places = [Position(turn, TURN, whole.offset + at, 1) for at in range(TURN)]
+            places = [whole.looped(index, TURN, at) for at in range(TURN)]
             return self._tile([_moved(points[0], turned, place) for place in places], [])
 
         if fours:
@@ -100,10 +113,32 @@ class _Writer:
         reduction = self.kernel.reduction
         for load, point in itertools.product(self.awaited, points):
             self.code.prefetch(self._address(load, point))
-        totals = self._totals(reduction, points) if reduction else None
         if not reduction:
             self.each_turn()
             self._ask_ahead(points)
+            self._finish(points, [])
+        elif is_scattering(self.kernel, self.tiling):
+            self._finish_by_lanes(points, self._totals(reduction, points))
+        else:
+            self._finish(points, self._totals(reduction, points))
+        return []
+
+    def _finish_by_lanes(self, points: list[Point], totals: list[Vector]) -> None:
+        """Loop over the lanes of sums whose places lie apart, by way of the stack."""
+        code, axis, dtype = self.code, self.tiling.axis, totals[0].dtype
+        slots = {point: code.on_stack(total) for point, total in zip(points, totals)}
+        for lanes in sorted(set(map(_lanes, points))):
+            alike = [point for point in points if _lanes(point) == lanes]
+
+            def lane(index: str, _: list[Vector], alike: list[Point] = alike) -> None:
+                places = [code.moving(element_type(dtype), slots[x], {index: 1}) for x in alike]
+                singles = [_moved(x, axis, x[axis].looped(index, 1)) for x in alike]
+                self._finish(singles, [code.load(place, dtype, 1) for place in places])
+
+            code.loop(lanes, lane)
+
+    def _finish(self, points: list[Point], totals: list[Vector]) -> None:
+        """Evaluate and store the kernel's formulas."""
         for number, point in enumerate(points):
             known: dict[Expr, Vector] = {Total(totals[0].dtype): totals[number]} if totals else {}
             for target, formula in self.kernel.stores:
@@ -116,7 +151,6 @@ class _Writer:
                     self._store(target, point, known[target], shift)
             if self.kernel.overlaps:
                 self.code.forget_loads()
-        return []
 
     def _ask_ahead(self, points: list[Point]) -> None:
         """Ask for the lines that a later turn will need, as this one needs those of `points`."""
@@ -256,28 +290,24 @@ class _Writer:
 
     def _split(self, point: Point) -> list[Point]:
         axis = self.tiling.axis
-        turn, span, offset, lanes = point[axis]
-        singles = [Position(turn, span, offset + lane, 1) for lane in range(lanes)]
+        spans, offset, lanes = point[axis]
+        singles = [Position(spans, offset + lane, 1) for lane in range(lanes)]
         return [_moved(point, axis, single) for single in singles]
 
     def _address(self, load: Load, point: Point, shift: str | None = None) -> str:
-        kind, pointer = element_type(load.dtype, stored=True), self.pointers[load.buffer]
+        code, kind = self.code, element_type(load.dtype, stored=True)
+        pointer = self._element(kind, self.pointers[load.buffer], load.at, point)
         if load.row and load.buffer.source:
-            row = self.code.let(f"load i64, ptr {self._step('i64', '%order', load.row, point)}")
-            start = self.code.let(f"mul i64 {row}, {load.buffer.source.strides[0]}")
-            pointer = self.code.offset(kind, pointer, start)
-        if shift:
-            pointer = self.code.let(f"getelementptr {kind}, ptr {pointer}, {shift}")
-        return self._step(kind, pointer, load.at, point)
+            row = code.let(f"load i64, ptr {self._element('i64', '%order', load.row, point)}")
+            start = code.let(f"mul i64 {row}, {load.buffer.source.strides[0]}")
+            pointer = code.offset(kind, pointer, start)
+        return code.let(f"getelementptr {kind}, ptr {pointer}, {shift}") if shift else pointer
 
-    def _step(self, kind: str, pointer: str, layout: Layout, point: Point) -> str:
-        offset = layout.offset
-        for stride, position in zip(layout.strides, point):
-            offset += stride * position.offset
-            if stride and position.turn != "0":
-                distance = self.code.let(f"mul i64 {position.turn}, {stride * position.span}")
-                pointer = self.code.offset(kind, pointer, distance)
-        return self.code.offset(kind, pointer, offset)
+    def _element(self, kind: str, first: str, layout: Layout, point: Point) -> str:
+        axes = zip(layout.strides, point)
+        steps = {turn: stride * span for stride, at in axes for turn, span in at.spans}
+        offset = layout.position(tuple([at.offset for at in point]))
+        return self.code.offset(kind, self.code.moving(kind, first, steps), offset)
 
 
 def _offsets_of(target: Load, formula: Expr) -> Load | None:

@@ -81,8 +81,9 @@ BOOL, BYTE = np.dtype(bool), np.dtype(np.uint8)
 class Builder:
     """The body of one function. An instruction that is already in reach is not written again."""
 
-    def __init__(self, masks: bool = True, masks_stores: bool = False) -> None:
-        self.masks = masks  # Masked loads and stores are fast, but never become registers.
+    def __init__(self, inlined: bool = False, masks_stores: bool = False) -> None:
+        # Masked accesses and hidden pointers are fast, but keep small buffers out of registers.
+        self.inlined = inlined
         self.masks_stores = masks_stores  # Without AVX-512, they are slower than several stores.
         self.locals = ["entry:"]
         self.lines: list[str] = []
@@ -91,6 +92,8 @@ class Builder:
         self.known: dict[str, str] = {}
         self._loaded: list[str] = []
         self._numbers = itertools.count()
+        # For each open loop, by its turn: the pointers that it moves, by (type, start, step).
+        self._moving: dict[str, dict[tuple[str, str, int], str]] = {}
 
     def fresh(self) -> str:
         return f"n{next(self._numbers)}"
@@ -110,8 +113,21 @@ class Builder:
         self.locals.append(f"{name} = alloca {kind}")
         return name
 
+    def on_stack(self, x: Vector) -> str:
+        """Return a pointer to a copy of a vector."""
+        pointer = self.local(x.type)
+        self.store(pointer, x)
+        return pointer
+
     def offset(self, kind: str, pointer: str, count: int | str) -> str:
         return self.let(f"getelementptr {kind}, ptr {pointer}, i64 {count}") if count else pointer
+
+    def moving(self, kind: str, pointer: str, steps: dict[str, int]) -> str:
+        """Return a pointer that moves by so many elements with each turn of some open loops."""
+        for turn, pointers in self._moving.items():
+            if step := steps.get(turn):
+                pointer = pointers.setdefault((kind, pointer, step), f"%{self.fresh()}")
+        return pointer
 
     def smaller(self, a: str, b: int | str) -> str:
         return self.let(self.call("i64", "llvm.umin.i64", f"i64 {a}", f"i64 {b}"))
@@ -140,12 +156,15 @@ class Builder:
         self.begin(head)
         position, turn = len(self.lines), f"%{self.fresh()}"
         current = [vector._replace(name=f"%{self.fresh()}") for vector in carried]
+        self._moving[turn] = {}
         results = list(body(turn, current.copy()) or ())
         following = self.let(f"add nuw nsw i64 {turn}, 1")
+        phis = [(turn, "i64", "0", following)]
+        for (kind, start, step), name in self._moving.pop(turn).items():
+            phis.append((name, "ptr", start, self._hidden(self.offset(kind, name, step))))
         self.do(
             f"br i1 {self.let(f'icmp eq i64 {following}, {count}')}, label %{after}, label %{head}"
         )
-        phis = [(turn, "i64", "0", following)]
         phis += [(c.name, c.type, i.name, r.name) for c, i, r in zip(current, carried, results)]
         self.lines[position:position] = [
             f"{name} = phi {kind} [{first}, %{before}], [{later}, %{self.block}]"
@@ -154,6 +173,12 @@ class Builder:
         self.begin(after)
         self.known = outer
         return results
+
+    def _hidden(self, pointer: str) -> str:
+        """Hide how a pointer moves, or LLVM spends a fifth of its time seeking a better way."""
+        if self.inlined:
+            return pointer
+        return self.let(self.call("ptr", "llvm.launder.invariant.group.p0", f"ptr {pointer}"))
 
     def leave_unless(self, condition: str, result: str) -> None:
         onward, out = self.fresh(), self.fresh()
@@ -215,7 +240,7 @@ class Builder:
     def load(self, pointer: str, dtype: DType, lanes: int, stride: int = 1) -> Vector:
         if dtype.kind == "b":
             return self.cast(self.load(pointer, BYTE, lanes, stride), dtype)
-        wide, mask = _spread(dtype, lanes, stride, self.masks)
+        wide, mask = _spread(dtype, lanes, stride, not self.inlined)
         if mask is None:
             text = f"load {wide.type}, ptr {pointer}, align {dtype.itemsize}"
         else:
@@ -231,7 +256,7 @@ class Builder:
 
     def store(self, pointer: str, x: Vector, stride: int = 1) -> None:
         x = self.cast(x, BYTE) if x.dtype.kind == "b" else x
-        wide, mask = _spread(x.dtype, x.lanes, stride, self.masks and self.masks_stores)
+        wide, mask = _spread(x.dtype, x.lanes, stride, self.masks_stores and not self.inlined)
         if mask is None:
             self.do(f"store {x}, ptr {pointer}, align {x.dtype.itemsize}")
         else:
