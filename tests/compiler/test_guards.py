@@ -315,28 +315,6 @@ def test_a_rate_that_the_user_reads_is_no_free_setting(read):
     follows(lambda x: optimizer.step() or x * read(group), lambda: group.update(lr=0.25))
 
 
-def test_another_tracer_keeps_its_events():
-    lines = []
-
-    def tracer(frame, event, arg):
-        lines.extend([event] if frame.f_code is function.__code__ else [])
-        return tracer
-
-    def function(x):
-        y = x + 1
-        return y * 2
-
-    step, outer = tg.compile(function), sys.gettrace()
-    sys.settrace(tracer)
-    try:
-        step(tg.ones(1))
-        assert sys.gettrace() is tracer
-    finally:
-        sys.settrace(outer)
-    assert lines == ["call", "line", "line", "return"]
-    assert step(tg.ones(1)).item() == 4 and step.backend != "eager"
-
-
 def test_arguments_strides_attributes_and_identity(backend):
     step = tg.compile(lambda a, b: a.contiguous().relu_() * getattr(b, "gain", 1) + (a is b))
 

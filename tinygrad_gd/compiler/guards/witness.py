@@ -31,6 +31,9 @@ class Witness:
 
     The user's code is followed one instruction at a time, so a branch that is not taken reads
     nothing. Ours is trusted, and is taken to read every name in it.
+
+    `sys.monitoring` would cost less, but there a second tool can silence the first one's
+    instruction events, and each thread would need a tool.
     """
 
     def __init__(self, report: Callable[[Read, Evidence], None], reached: Container[int]) -> None:
@@ -57,7 +60,8 @@ class Witness:
                 self.saw_everything = False
             if collects:
                 gc.enable()
-            self.saw_everything &= not self._silent
+            # At a debugger's prompt, Python sends no events at all.
+            self.saw_everything &= bool(self._entered) and not self._silent
             self._silent.clear()
             del self._hook, self._report  # In a cycle, they would keep the state's tensors alive.
 
