@@ -77,24 +77,29 @@ class FirstOrder(Optimizer):
         return loss
 
     def _descend(self, on_tensors: bool) -> None:
-        large = kernels.LARGE if self.state else 2 * kernels.LARGE  # Plain SGD takes two passes.
         for group in self.param_groups:
-            decay, shrink = setting(group, "weight_decay") if group["weight_decay"] else None, None
-            if decay is not None and group.get("decoupled_weight_decay"):
-                decay, shrink = None, 1 - setting(group, "lr") * decay
-            options = group["maximize"], shrink, decay
             for params in itertools.batched(group["params"], _TOGETHER, strict=False):
-                moves, size = [], 0
-                for param in params:
-                    if (grad := param.grad) is not None:
-                        pair = (param, grad) if on_tensors else (writable(param), array_of(grad))
-                        moves.append(pair + options + self.formula(param, group))
-                        size += array_of(grad).size
-                if on_tensors or size < large * (1 + len(moves) / 8):  # Each adds to the call.
-                    for args in moves:
-                        descend(*args)
-                else:
-                    kernels.run(descend_each, [len(moves), *itertools.chain(*moves)], updates=True)
+                self._move(params, group, on_tensors)
+
+    def _move(self, params: tuple[Tensor, ...], group: Group, on_tensors: bool) -> None:
+        """Update a few parameters of one group, in one kernel if they are large."""
+        decay, shrink = setting(group, "weight_decay") if group["weight_decay"] else None, None
+        if decay is not None and group.get("decoupled_weight_decay"):
+            decay, shrink = None, 1 - setting(group, "lr") * decay
+        options, size = (group["maximize"], shrink, decay), 0
+        moves: list[tuple[Any, ...]] = []
+        for param in params:
+            if (grad := param.grad) is not None:
+                array = array_of(grad)
+                pair = (param, grad) if on_tensors else (writable(param), array)
+                moves.append(pair + options + self.formula(param, group))
+                size += array.size
+        large = kernels.LARGE if self.state else 2 * kernels.LARGE  # Plain SGD takes two passes.
+        if on_tensors or size < large * (1 + len(moves) / 8):  # Each adds to the cost of the call.
+            for args in moves:
+                descend(*args)
+        else:
+            kernels.run(descend_each, [len(moves), *itertools.chain(*moves)], updates=True)
 
     def formula(self, param: Tensor, group: Group) -> tuple[Any, ...]:
         """Return the function that says how much to subtract, then its arguments after `grad`.
