@@ -2,8 +2,8 @@
 
 import math
 import threading
-import traceback
 from typing import Any
+lazy import traceback
 
 import numpy as np
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations  # Or a NamedTuple would import pandas to read its fields.
 
-import difflib
 import re
-import unicodedata
 import warnings
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
+lazy import difflib
+lazy import unicodedata
 
 import numpy as np
 lazy import pandas as pd
