@@ -1,4 +1,8 @@
-"""Comparisons that many tests share."""
+"""Comparisons and measurements that many tests share."""
+
+import gc
+import tracemalloc
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,6 +12,23 @@ from tinygrad_gd.utils.data import DataLoader, TensorDataset
 
 def leaf(values, dtype=None):
     return tg.tensor(values, dtype=dtype, requires_grad=True)
+
+
+class Memory(NamedTuple):
+    left: int
+    peak: int
+
+
+def memory_of(function):
+    """Return the bytes that a call allocates. No cycle is collected meanwhile."""
+    gc.disable()
+    tracemalloc.start()
+    try:
+        function()
+        return Memory(*tracemalloc.get_traced_memory())
+    finally:
+        tracemalloc.stop()
+        gc.enable()
 
 
 def assert_same(ours, theirs):

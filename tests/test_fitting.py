@@ -1,11 +1,10 @@
 """Triangular solves, QR, the matrix exponential and the distributions, against PyTorch."""
 
 import importlib
-import tracemalloc
 
 import numpy as np
 import pytest
-from support import assert_same, leaf, values_and_gradients
+from support import assert_same, leaf, memory_of, values_and_gradients
 
 import tinygrad_gd as tg
 from tinygrad_gd import distributions, linalg
@@ -111,10 +110,7 @@ def test_impossible_parameters_and_values_are_named(source, words):
 )
 def test_a_shared_matrix_is_not_copied_for_each_sample(function):
     a, b = tg.eye(100, requires_grad=True), tg.ones(300, 100, 1)
-    tracemalloc.start()
-    function(a, b).sum().backward()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    peak = memory_of(lambda: function(a, b).sum().backward()).peak
     assert peak < 300 * a.numel() * a.element_size() / 4
 
 

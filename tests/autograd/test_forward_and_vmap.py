@@ -1,10 +1,8 @@
 """Forward mode and `vmap` beside the rest: Functions, users' rules, side effects, the compiler."""
 
-import gc
-import tracemalloc
-
 import numpy as np
 import pytest
+from support import memory_of
 
 import tinygrad_gd as tg
 from tinygrad_gd import func, nn, ops
@@ -71,14 +69,7 @@ def test_memory_does_not_grow_with_depth():
                 x = x.sin().log_softmax(0)
             return x
 
-        gc.disable()
-        tracemalloc.start()
-        try:
-            func.jvp(deep, (tg.ones(5000),), (tg.ones(5000),))
-            return tracemalloc.get_traced_memory()[1]
-        finally:
-            tracemalloc.stop()
-            gc.enable()
+        return memory_of(lambda: func.jvp(deep, (tg.ones(5000),), (tg.ones(5000),))).peak
 
     assert peak(100) < 1.5 * peak(10)
 

@@ -1,13 +1,11 @@
 """Rounding must not become a wrong answer, and memory must stay in proportion."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from support import assert_same, values_and_gradients
+from support import assert_same, memory_of, values_and_gradients
 
 import tinygrad_gd as tg
 from tinygrad_gd import nn
@@ -108,12 +106,7 @@ def test_a_query_that_may_look_nowhere_spoils_no_gradient():
 )
 def test_memory_stays_in_proportion(function, shapes):
     inputs = [tg.tensor(noise(*shape), requires_grad=True) for shape in shapes]
-    tracemalloc.start()
-    try:
-        function(*inputs).sum().backward()
-        assert tracemalloc.get_traced_memory()[1] < 40e6
-    finally:
-        tracemalloc.stop()
+    assert memory_of(lambda: function(*inputs).sum().backward()).peak < 40e6
 
 
 @pytest.mark.parametrize("p", [0, 0.5, 1, 2, 3, np.inf])

@@ -1,10 +1,10 @@
 """Pools whose windows are large, or adaptive, take other routes than the usual 2×2."""
 
 import math
-import tracemalloc
 
 import numpy as np
 import pytest
+from support import memory_of
 
 import tinygrad_gd as tg
 from tinygrad_gd.nn import functional as F
@@ -57,9 +57,10 @@ def test_pooling_in_stages_picks_the_elements_that_one_pass_does(monkeypatch, se
 @pytest.mark.parametrize("return_indices", [False, True])
 def test_overlapping_windows_are_not_all_copied(return_indices):
     x = tg.randn(1, 4, 256, 256, requires_grad=True)  # 1 MB, in 225 windows each.
-    tracemalloc.start()
-    out = F.max_pool2d(x, 15, 1, 7, return_indices=return_indices)
-    (out[0] if return_indices else out).sum().backward()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+
+    def both_passes():
+        out = F.max_pool2d(x, 15, 1, 7, return_indices=return_indices)
+        (out[0] if return_indices else out).sum().backward()
+
+    peak = memory_of(both_passes).peak
     assert peak < 40 * 2**20

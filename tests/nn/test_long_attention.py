@@ -1,9 +1,8 @@
 """Attention in pieces gives what it gives in one."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
+from support import memory_of
 
 import tinygrad_gd as tg
 from tinygrad_gd.nn import functional as F
@@ -40,9 +39,5 @@ def test_pieces_and_bands_change_nothing(seed, monkeypatch):
 
 def test_all_the_scores_never_exist_at_once():
     x = tg.randn(4, 4, 1024, 4)
-    tracemalloc.start()
-    try:
-        F.scaled_dot_product_attention(x, x, x)
-        assert tracemalloc.get_traced_memory()[1] < 16 * 1024 * 1024 * 4 / 3
-    finally:
-        tracemalloc.stop()
+    peak = memory_of(lambda: F.scaled_dot_product_attention(x, x, x)).peak
+    assert peak < 16 * 1024 * 1024 * 4 / 3

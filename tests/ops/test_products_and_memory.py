@@ -1,9 +1,8 @@
 """Products and writes give the plain numbers, in memory that follows their inputs and outputs."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
+from support import memory_of
 
 import tinygrad_gd as tg
 from tinygrad_gd import ops
@@ -46,12 +45,7 @@ def add_to_rows(row):
 )
 def test_nothing_large_is_made_on_the_way(function, shapes):
     inputs = [tg.ones(shape, requires_grad=True) for shape in shapes]
-    tracemalloc.start()
-    try:
-        function(*inputs).sum().backward()
-        assert tracemalloc.get_traced_memory()[1] < 5e6
-    finally:
-        tracemalloc.stop()
+    assert memory_of(lambda: function(*inputs).sum().backward()).peak < 5e6
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -73,8 +67,5 @@ def test_a_convolution_in_halves_is_the_whole_one(seed, monkeypatch):
 
 def test_a_long_filter_does_not_copy_out_all_its_windows():
     x, taps = (tg.randn(1, 1, n, requires_grad=True) for n in (100_000, 1000))
-    tracemalloc.start()
-    tg.conv1d(x, taps).sum().backward()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    peak = memory_of(lambda: tg.conv1d(x, taps).sum().backward()).peak
     assert peak < 4 * 100_000 * 1000 / 10

@@ -1,12 +1,11 @@
 """Training from a memory-mapped file: no copies, any layout, and a shuffle that reads forwards."""
 
 import runpy
-import tracemalloc
 from pathlib import Path
 
 import numpy as np
 import pytest
-from support import assert_same
+from support import assert_same, memory_of
 
 import tinygrad_gd as tg
 from tinygrad_gd import nn
@@ -46,12 +45,7 @@ def test_mapped_file_is_never_copied(files, layout, compile, backend):
     elif layout == "strided":
         X, y = X[::-2, ::2], y[::-2]
     fitted(X[:200], y[:200], lr=1e-3)  # Import the compiler before measuring.
-    tracemalloc.start()
-    try:
-        fitted(X, y, lr=1e-3, compile=compile)
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
+    peak = memory_of(lambda: fitted(X, y, lr=1e-3, compile=compile)).peak
     assert peak < X.nbytes / 4
 
 

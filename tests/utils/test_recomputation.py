@@ -1,9 +1,7 @@
 """`utils.checkpoint` gives the plain gradients, in less memory."""
 
-import gc
-import tracemalloc
-
 import pytest
+from support import memory_of
 
 import tinygrad_gd as tg
 from tinygrad_gd import nn
@@ -78,14 +76,7 @@ def test_a_deep_net_needs_less_than_half_the_memory_and_leaves_none_behind():
 
     def memory(forward):
         forward().sum().backward()
-        gc.disable()
-        tracemalloc.start()
-        try:
-            forward().sum().backward()
-            return tracemalloc.get_traced_memory()
-        finally:
-            tracemalloc.stop()
-            gc.enable()
+        return memory_of(lambda: forward().sum().backward())
 
     left, peak = memory(lambda: checkpoint_sequential(net, 6, x))
     assert peak < memory(lambda: net(x))[1] / 2 and left < 512 * 16 * 4

@@ -3,14 +3,18 @@
 import functools
 from collections.abc import Callable
 from typing import Any, overload
+from weakref import ref
 
 import numpy as np
 
 from .. import ops
 from . import kernels, views
 from .arguments import Flexible
+from .fused import needing_grad
 from .modes import is_watched, mode
+from .node import OpNode
 from .shadows import transforms
+from .storage import Storage
 from .tensor import Operand, Tensor, apply, converted, node_of, operand, wrap
 
 
@@ -30,8 +34,19 @@ def writable(target: Tensor) -> ops.Array:
             "This tensor's memory is read-only: it was expanded, or wraps a read-only array. "
             "Write to a clone() of it."
         )
-    target._storage.version += 1
+    storage = target._storage
+    if storage.reader is not None:
+        _give_own_result(storage.reader())
+        storage.reader = None
+    storage.version += 1
     return target._array
+
+
+def _give_own_result(node: OpNode | None) -> None:
+    """An in-place op's result stays valid after a later write, as if it had been copied at once."""
+    if node is not None and (edge := node.frame[ops.OUT]).saved is not None:
+        edge.saved, edge.storage, edge.version = edge.saved.copy("K"), Storage(), 0
+        edge.array = ref(edge.saved)
 
 
 def _copy(target: ops.Array, source: ops.Array) -> None:
@@ -71,6 +86,27 @@ def write(target: Tensor, result: Tensor) -> Tensor:
         tool.follow_write(base, shadow)
     if mode.tool.trace is not None:
         mode.tool.trace.write(target._array, result._array)
+    return target
+
+
+def can_skip_copy(target: Tensor) -> bool:
+    """Say whether `write_directly` may stand in for `write`. A tool must see old and new apart."""
+    is_plain = target._view is None and not (target.requires_grad and target.is_leaf)
+    return is_plain and target._array.dtype.kind == "f" and not is_watched()
+
+
+def write_directly(
+    op: ops.Primitive, args: tuple[Any, ...], update: Callable[[], object]
+) -> Tensor:
+    """Record that `update` overwrites args[0] with op(*args). No rule may read the old values."""
+    target: Tensor = args[0]
+    recipe = op.recipe_for(*needing_grad(args))
+    node = OpNode(op, recipe, args, target) if recipe.rules and mode.grad_enabled else None
+    update()
+    if node is not None:
+        if (result := node.frame[ops.OUT]) is not None:
+            result.version, target._storage.reader = target._storage.version, ref(node)
+        views.move_to_node(target, node)
     return target
 
 

@@ -1,5 +1,6 @@
 """A block of memory, which several tensors may show."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ class Storage:
     version = 0
     exported = False  # Set once this memory is shared with an array that the user holds.
     borrowed: Array = None  # That array, if the memory came from it.
+    # A weak reference to the node of an in-place op, whose rule reads its result in this memory.
+    reader: Callable[[], Any] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Storage, ()  # A pickle has memory of its own.

@@ -8,12 +8,9 @@ import numpy as np
 
 from .. import ops
 from ..core.arrays import to_array
-from ..core.fused import needing_grad
-from ..core.inplace import is_recorded, writable, write
-from ..core.modes import QUIET, is_watched, unreplayable
-from ..core.node import OpNode
+from ..core.inplace import can_skip_copy, is_recorded, writable, write, write_directly
+from ..core.modes import QUIET, unreplayable
 from ..core.tensor import Operand, Tensor, apply, operand, wrap
-from ..core.views import move_to_node
 
 _PARTS = (Tensor, np.ndarray, list, tuple, slice)
 
@@ -70,31 +67,25 @@ def getitem(input: Tensor, key: Any) -> Tensor:
 def setitem(target: Tensor, key: Any, value: Operand) -> None:
     target, key, indices = split_key(target, key)
     new = operand(value)
-    args, node = (target, new, key, *indices), None
-    if is_recorded(target, new):
-        if not _can_skip_copy(target):
-            write(target, apply(ops.index_put, *args))
-            return
-        recipe = ops.index_put.recipe_for(*needing_grad(args))
-        node = OpNode(ops.index_put, recipe, args, target) if recipe.rules else None
+    args: tuple[Any, ...] = target, new, key, *indices
+    if not is_recorded(target, new):
+        _assign(*args)
+    elif can_skip_copy(target):
+        write_directly(ops.index_put, args, lambda: _assign(*args))
+    else:
+        write(target, apply(ops.index_put, *args))
+
+
+def _assign(target: Tensor, new: Tensor | float, key: ops.Key, *indices: Tensor) -> None:
     places = ops.fill_slots(key, tuple(index._array for index in indices))
-    version = target._storage.version
+    array, version = new._array if isinstance(new, Tensor) else new, target._storage.version
     try:
-        array = new._array if isinstance(new, Tensor) else new
         QUIET.copy().run(operator.setitem, writable(target), places, array)
     except (ValueError, IndexError) as error:
         target._storage.version = version  # NumPy checks before it writes, so nothing has changed.
         if isinstance(error, IndexError):
             raise
         raise RuntimeError(f"The value does not fit the indexed part: {error}") from None
-    if node is not None:
-        move_to_node(target, node)
-
-
-def _can_skip_copy(target: Tensor) -> bool:
-    """No rule of `index_put` reads the old values, so only a tool needs them to stay apart."""
-    is_plain = target._view is None and not (target.requires_grad and target.is_leaf)
-    return is_plain and target.is_floating_point() and not is_watched()
 
 
 def length(input: Tensor) -> int:
