@@ -36,10 +36,12 @@ def distances_backward_a(grad: Array, a: Array, b: Array, p: float, out: Array) 
     parts = []
     for rows, gaps in _differences(a, b):
         lengths, last = out[..., rows, :, None], gaps.ndim - 1
-        lengths = lengths + (lengths == 0)  # There all gaps are 0, and like PyTorch we give 0.
-        if p == 2:
-            slopes = gaps / lengths
-        elif p == math.inf:  # The largest gaps share the gradient.
+        # Between points that coincide, or all but, the gradient is 0 as in PyTorch.
+        lengths = lengths + (lengths < np.finfo(gaps.dtype).tiny)
+        if p == 2:  # The slope is gap / length, and a product sums over the rows of b.
+            parts.append(((grad[..., rows, :, None] / lengths).mT @ gaps)[..., 0, :])
+            continue
+        if p == math.inf:  # The largest gaps share the gradient.
             largest = np.astype(np.abs(gaps) == lengths, gaps.dtype)
             slopes = sign(gaps) * largest / np.maximum(sum(largest, (last,), True), 1)
         else:
