@@ -22,8 +22,9 @@ def _triangle(input: Tensor, diagonal: int, compare: np.ufunc) -> Tensor:
     if input.ndim < 2:
         raise RuntimeError(f"Only matrices have a triangle, not shape {tuple(input.shape)}.")
     rows, columns = input._array.shape[-2:]
-    last = np.arange(diagonal, rows + diagonal, dtype=np.int32)[:, None]
-    keep = wrap(compare(np.arange(columns, dtype=np.int32), last))
+    # The mask is the same along each diagonal, so its rows are windows on one line.
+    line = compare(np.arange(-rows, columns), diagonal)
+    keep = wrap(np.ndarray((rows, columns), bool, line, rows, (-1, 1)))
     input = input.contiguous()
     return input & keep if input._array.dtype == bool else apply(ops.mask, input, keep)
 
