@@ -22,6 +22,22 @@ def test_argsort_keeps_the_order_of_ties_zeros_and_nans(axis, descending):
     assert found.flags.c_contiguous
 
 
+@pytest.mark.parametrize("largest", [False, True])
+@pytest.mark.parametrize(("axis", "k"), [(0, 1), (1, 2), (2, 5)])
+def test_the_top_few_one_by_one(axis, k, largest):
+    x = np.random.default_rng(k).permutation(np.arange(20 * 33 * 80, dtype=np.float32))
+    x = x.reshape(33, 20, 80).swapaxes(0, 1)
+    found = shortcuts.argtop_one_by_one(x, axis, k, largest)
+    np.testing.assert_array_equal(found, ops.argtop.forward(x, axis, k, largest), strict=True)
+    for oddity in np.nan, np.inf, -np.inf:
+        x[0, :, 3:] = oddity
+        np.testing.assert_array_equal(
+            np.take_along_axis(x, places := ops.argtop(x, axis, k, largest), axis),
+            np.take_along_axis(x, ops.argtop.forward(x, axis, k, largest), axis),
+        )
+        assert np.diff(np.sort(places, axis), axis=axis).all()  # No place is named twice.
+
+
 @pytest.mark.parametrize("seed", range(6))
 def test_remainder_gives_the_same_bits(seed):
     rng = np.random.default_rng(seed)

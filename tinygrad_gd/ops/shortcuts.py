@@ -17,12 +17,13 @@ from .pooling import max_pool
 from .primitives import Array, ArrayFunction, Shape
 from .reductions import SHORT_SUM, amax, reduced_shape, sum
 from .resampling import resample
-from .scans import argsort, cumsum
+from .scans import argsort, argtop, cumsum
 from .sliding import window_positions
 
 __all__: list[str] = []
 
 _sum: ArrayFunction = np.add.reduce
+_MOST_PASSES = 5
 
 # glibc hands freed memory back to the system, so each step would fault its arrays in again, page by
 # page: a third of a small CNN's time. But after it has freed one large block (32 MB at most), it
@@ -192,6 +193,22 @@ def argsort_of_packed_keys(x: Array, axis: int, descending: bool) -> Array:
     keys += np.arange(x.shape[axis])
     keys.sort()
     return row_major(np.moveaxis(keys & (2**32 - 1), -1, axis))
+
+
+@argtop.shortcut(above=4096)
+def argtop_one_by_one(x: Array, axis: int, k: int, largest: bool) -> Array:
+    """A few passes of argmax, which has a vector loop, end sooner than one partition."""
+    if x.dtype != np.float32 or not 0 < k <= min(_MOST_PASSES, x.shape[axis] // 16):
+        return None
+    lines = np.moveaxis(x, axis, -1)
+    rest = np.multiply(lines, 1 if largest else -1, order="C").reshape(-1, lines.shape[-1])
+    each, places = np.arange(len(rest)), []
+    for _ in range(k):
+        places.append(best := rest.argmax(1))
+        if not np.isfinite(rest[each, best]).all():
+            return None
+        rest[each, best] = -np.inf
+    return row_major(np.moveaxis(np.stack(places, -1).reshape(*lines.shape[:-1], k), -1, axis))
 
 
 @remainder.shortcut(above=1024)
