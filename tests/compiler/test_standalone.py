@@ -283,6 +283,17 @@ def test_heavy_calls_take_over_sooner_but_not_while_shapes_keep_changing(made, m
     assert made == ["sqrt"] * 4
 
 
+def test_very_heavy_calls_take_over_at_their_third_turn_but_only_in_training(made, monkeypatch):
+    monkeypatch.setattr(kernels, "_HEAVY_WORK", 2**16)
+    x = tg.ones(200, 100, requires_grad=True)
+    for _ in range(10):
+        x.exp()
+    for turn in range(1, 5):
+        assert ("tanh_backward" in made) == (turn > 3)
+        x.tanh().backward(tg.ones(200, 100))
+    assert made == ["tanh_backward", "tanh"]
+
+
 def test_the_update_of_a_compiled_model_does_not_wait_for_a_long_run(made, monkeypatch):
     monkeypatch.setattr(kernels, "_WORK_BEFORE_LLVM", 2**30)
     model = nn.Linear(256, 200)

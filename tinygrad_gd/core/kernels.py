@@ -34,10 +34,11 @@ _WORK_BEFORE_COUNTING = 2**28  # In all. Until then, not even the forms of the c
 _WORK_BEFORE_LLVM = 2**30  # In all. A script that ends sooner could not repay any compiling.
 _WORK_BEFORE_KERNEL = 2**23  # By the one function.
 _WORK_OF_COMPILING = 2**25  # Takes NumPy at least as long as one kernel takes LLVM.
+_HEAVY_WORK = 2**26
 _WORK_OF_FUSED = 2**17  # What it costs to start the NumPy calls in a fused op, at any size.
 _PASSES_OF_UPDATE = 4  # About how often NumPy goes over each array of an optimiser's formula.
 _PASSES_OF_SLOW = 8
-_LEAST_CALLS, _MANY_CALLS = 12, 500
+_FEW_CALLS, _LEAST_CALLS, _MANY_CALLS = 3, 12, 500
 _MOST_VARIANTS = 256  # Of one function. Past that, the oldest is forgotten.
 
 _LITERALS = frozenset({int, bool, str, slice, NoneType, EllipsisType})
@@ -139,19 +140,28 @@ def run(
     if not variant.is_settled:
         variant.calls += 1
         variant.work = variant.work or _work(function, [*args, result])
-        done = variant.calls * variant.work
-        # Where shapes keep changing, as in generating text, each must prove itself for longer.
-        patience = 2 if done < _WORK_OF_COMPILING else 0.5
-        recurs = variant.calls >= _LEAST_CALLS + patience * len(variants)
-        repays = (
-            done >= _WORK_BEFORE_KERNEL or function in _PRODUCTS or variant.calls >= _MANY_CALLS
-        )
-        if recurs and repays and _tally.work >= _WORK_BEFORE_LLVM:
+        is_training = updates or shape is not None or _tally.trains_natively
+        if _is_due(function, variant, len(variants), is_training):
             variant.is_settled = True
             if compiler := with_llvm(".compiler.standalone"):
                 variant.kernel = compiler.kernel_for(function, args, result, shape, updates)
-                _tally.trains_natively |= bool(variant.kernel) and (updates or shape is not None)
+                _tally.trains_natively |= is_training and bool(variant.kernel)
     return result
+
+
+def _is_due(function: ArrayFunction, variant: _Variant, forms: int, is_training: bool) -> bool:
+    """Say whether one of a function's forms is likely to repay a kernel."""
+    if _tally.work < _WORK_BEFORE_LLVM:
+        return False
+    done = variant.calls * variant.work
+    # Training comes back to its shapes, and beside so much work a kernel is a small stake.
+    if is_training and variant.calls >= _FEW_CALLS and done >= _HEAVY_WORK:
+        return True
+    # Where shapes keep changing, as in generating text, each must prove itself for longer.
+    patience = 2 if done < _WORK_OF_COMPILING else 0.5
+    if variant.calls < _LEAST_CALLS + patience * forms:
+        return False
+    return done >= _WORK_BEFORE_KERNEL or function in _PRODUCTS or variant.calls >= _MANY_CALLS
 
 
 def _work(function: ArrayFunction, values: Sequence[Any]) -> int:
