@@ -27,15 +27,16 @@ def assigned(x, y):
 
 
 def sequence(x, y, kind, gates, way):
-    """Three steps of one sequence, whose state has two elements."""
+    """Three steps of one sequence, whose state has two elements. Going back, it skips one."""
     rows, weight = tg.cat([x, y, x * y], 1)[:, None], tg.cat([y, x, x - y])[: 2 * gates, :2]
     c = y[:1, 1:] if kind == "lstm" else None
     bias, h = y.flatten()[: 2 * gates], x[:1, 1:]
-    return rows[..., : 2 * gates], weight, bias, h, c, ops.CELLS[kind], way
+    active = tg.tensor([True, False, True])[:, None, None] if way < 0 else None
+    return rows[..., : 2 * gates], weight, bias, h, c, active, ops.CELLS[kind], way
 
 
 def time_step(x, y, kind, gates):
-    rows, *rest, _, _ = sequence(x, y, kind, gates, 1)
+    rows, *rest, _, _, _ = sequence(x, y, kind, gates, 1)
     return rows[0], *rest, kind
 
 

@@ -52,7 +52,11 @@ def random(*shape, seed=0, dtype=np.float32):
 
 
 def scanning(kind, way):
-    return lambda x, w, b, h, c=None: apply_fused(scan, x, w, b, h, c, ops.CELLS[kind], way)[0]
+    def run(x, w, b, h, c=None):
+        active = x[..., :1] > -0.5 if way < 0 else None
+        return apply_fused(scan, x, w, b, h, c, active, ops.CELLS[kind], way)[0]
+
+    return run
 
 
 def advancing(kind):

@@ -1,7 +1,5 @@
 """Recurrent layers: a cell's step, run along a sequence in one or both directions."""
 
-import itertools
-import math
 from typing import Any
 
 from .. import ops
@@ -13,6 +11,7 @@ from ..functions import Tensor, cat, empty, stack
 from . import functional as F
 from .cells import GRUCell, Hidden, LSTMCell, Recurrent, RNNCell, State, checked_nonlinearity
 from .functional.dropout import check_probability
+from .packing import Rows
 from .parameter import Parameter
 from .scan import scan
 from .utils.rnn import PackedSequence
@@ -107,46 +106,46 @@ class RNNBase(Recurrent):
     def _run(self, data: Tensor, sizes: list[int], initial: State) -> tuple[Tensor, State]:
         """Run every layer over packed data, which has `sizes[t]` rows for time step t."""
         finals: list[State] = []
+        rows = Rows(sizes) if self.proj_size else Rows.rounded_up(sizes)
         for layer in range(self.num_layers):
-            data = F.dropout(data, self.dropout, self.training and layer > 0)
+            data = rows.padded(F.dropout(data, self.dropout, self.training and layer > 0))
             outputs = []
             for suffix in self._suffixes(layer):
                 start = tuple(part[len(finals)] for part in initial)
-                output, final = self._sweep(suffix, data, sizes, start)
+                output, final = self._sweep(suffix, data, rows, start)
                 outputs.append(output)
                 finals.append(final)
-            data = cat(outputs, 1) if self.bidirectional else outputs[0]
+            data = rows.unpadded(cat(outputs, 1) if self.bidirectional else outputs[0])
         return data, tuple(map(stack, zip(*finals)))
 
-    def _sweep(
-        self, suffix: str, data: Tensor, sizes: list[int], start: State
-    ) -> tuple[Tensor, State]:
+    def _sweep(self, suffix: str, data: Tensor, rows: Rows, start: State) -> tuple[Tensor, State]:
         """Run one layer in one direction."""
         weight, bias = (vars(self)[name + suffix] for name in ("weight_ih", "bias_ih"))
         data, way = F.linear(data, weight, bias), -1 if suffix.endswith("reverse") else 1
-        # A block is a stretch of time in which no sequence ends: (steps, sequences).
-        shapes = [(len(list(run)), size) for size, run in itertools.groupby(sizes)]
-        blocks = data.split([math.prod(shape) for shape in shapes]) if shapes[1:] else [data]
+        blocks = rows.blocks(data)[::way]
         outputs, ended = [], []
-        state = tuple(part[: sizes[::way][0]] for part in start)
-        for block, (steps, size) in list(zip(blocks, shapes))[::way]:
-            if size < (rows := len(state[0])):  # The shortest sequences are over.
-                ended.append(tuple(part[size:] for part in state))
-                state = tuple(part[:size] for part in state)
-            elif size > rows:  # Going backwards, more of them begin.
-                state = tuple(cat([part, new[rows:size]]) for part, new in zip(state, start))
-            output, state = self._scan(suffix, block.unflatten(0, (steps, size)), state, way)
+        state = tuple(part[: blocks[0][0].shape[1]] for part in start)
+        for x, active in blocks:
+            width, before = x.shape[1], len(state[0])
+            if width < before:  # The shortest sequences are over.
+                ended.append(tuple(part[width:] for part in state))
+                state = tuple(part[:width] for part in state)
+            elif width > before:  # Going backwards, more of them begin.
+                state = tuple(cat([part, new[before:width]]) for part, new in zip(state, start))
+            output, state = self._scan(suffix, x, active, state, way)
             outputs.append(output.flatten(0, 1))
-        output = cat(outputs[::way]) if shapes[1:] else outputs[0]
+        output = cat(outputs[::way]) if outputs[1:] else outputs[0]
         return output, tuple(map(cat, zip(state, *reversed(ended)))) if ended else state
 
-    def _scan(self, suffix: str, x: Tensor, state: State, way: int) -> tuple[Tensor, State]:
+    def _scan(
+        self, suffix: str, x: Tensor, active: Tensor | None, state: State, way: int
+    ) -> tuple[Tensor, State]:
         """Take one step for each x[t], either way. Return all the outputs, and the last state."""
         weight, bias = (vars(self)[name + suffix] for name in ("weight_hh", "bias_hh"))
         check_same_dtype(type(self).__name__, input=x, weight=weight, bias=bias)
         if not self.proj_size:
             h, c = (*state, None)[:2]
-            rows = apply_as_one(scan, x, weight, bias, h, c, ops.CELLS[self._kind], way)
+            rows = apply_as_one(scan, x, weight, bias, h, c, active, ops.CELLS[self._kind], way)
             last = rows[len(x) - 1 if way == 1 else 0]
             return (rows, (last,)) if c is None else (rows[:-1], (last, rows[-1]))
         outputs = []

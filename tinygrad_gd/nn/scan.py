@@ -5,7 +5,7 @@ gradient is one product for all the steps.
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -57,50 +57,62 @@ def _groups[T](items: Sequence[T], size: int) -> list[tuple[T, ...]]:
     return list(itertools.batched(items, size, strict=True))
 
 
+def _by_step(active: Array) -> Iterable[Array]:
+    return itertools.repeat(None) if active is None else active
+
+
+def _where(active: Array, new: Sequence[Array], old: Sequence[Array]) -> Sequence[Array]:
+    """Take each part of a state from `new` in the active rows. None stands for all rows."""
+    return new if active is None else [np.where(active, *pair) for pair in zip(new, old)]
+
+
 def _steps(
     step: ArrayFunction, parts: int, weight: Array, bias: Array, *arrays: Array
 ) -> tuple[Array, ...]:
-    """`arrays` has the parts of the state, and then each step's x. Return all that they return."""
-    state, history = arrays[:parts], []
-    for x in arrays[parts:]:
+    """`arrays` has the state, then each step's x and active rows. Return all that they return."""
+    state: Sequence[Array] = arrays[:parts]
+    history: list[Array] = []
+    for x, active in _groups(arrays[parts:], 2):
         returned = step(x, weight, bias, *state)
-        state = returned[:parts]
-        history += returned
+        state = _where(active, returned[:parts], state)
+        history += *state, *returned[parts:]
     return tuple(history)
 
 
 def _steps_back(
     step_back: ArrayFunction, parts: int, count: int, weight: Array, *arrays: Array
 ) -> tuple[Array, ...]:
-    """`arrays` has the state's gradient, then for each step its output's and what it kept.
+    """`arrays` has the state's gradient, then each step's record. That has its active rows, its
+    output's gradient, the state before it, and all that it returned.
 
     Return the gradient of the state before these steps, and then the rest of what each returns.
     """
-    grad_state, shares = arrays[:parts], []
-    for direct, *kept in _groups(arrays[parts:], (len(arrays) - parts) // count):
-        grad_h = grad_state[0] + direct  # Each h is both an output and the next state.
-        found = step_back(weight, grad_h, *grad_state[1:], *kept)
-        grad_state = found[:parts]
+    grad_state: Sequence[Array] = arrays[:parts]
+    shares = []
+    for active, direct, *kept in _groups(arrays[parts:], (len(arrays) - parts) // count):
+        grads = grad_state[0] + direct, *grad_state[1:]  # Each h is an output and the next state.
+        found = step_back(weight, *_where(active, grads, [0] * parts), *kept)
+        grad_state = _where(active, found[:parts], grads)
         shares += found[parts:]
     return *grad_state, *shares
 
 
 @ops.Fused
 def scan(
-    x: Array, weight: Array, bias: Array, h: Array, c: Array, cell: Cell, way: int
+    x: Array, weight: Array, bias: Array, h: Array, c: Array, active: Array, cell: Cell, way: int
 ) -> tuple[Array, ...]:
     """Take a step for each x[t], from the first or, if `way` is −1, from the last.
 
+    If `active` is given, the rows where active[t] is false keep their state.
     Return h at each time, and after those an LSTM's last c. Keep all that each step returned.
     """
     weight = ops.clone(weight.T).T  # Each step multiplies by the transpose, so store that.
     state = (h,) if c is None else (h, c)
     history: list[tuple[Array, ...]] = []
-    for rows in _blocks(list(x)[::way]):
-        returned = results_of(
-            _steps, [cell.step, len(state), weight, bias, *state, *rows], len(rows)
-        )
-        history += _groups(returned, len(returned) // len(rows))
+    for block in _blocks(list(zip(x, _by_step(active)))[::way]):
+        arrays = [weight, bias, *state, *itertools.chain(*block)]
+        returned = results_of(_steps, [cell.step, len(state), *arrays], len(block))
+        history += _groups(returned, len(returned) // len(block))
         state = history[-1][: len(state)]
     outputs = [returned[0] for returned in history[::way]]
     return ops.stack(0, *outputs, *state[1:]), *itertools.chain(*history)
@@ -115,6 +127,7 @@ def scan_backward(
     bias: Array,
     h: Array,
     c: Array,
+    active: Array,
     cell: Cell,
     way: int,
     *kept: Array,
@@ -123,10 +136,8 @@ def scan_backward(
     history, parts = _groups(kept, len(kept) // steps), len(first)
     states = [first, *(returned[:parts] for returned in history[:-1])]
     rows = list(grad)
-    records = [
-        (direct, *state, *returned)
-        for direct, state, returned in zip(rows[:steps][::way], states, history)
-    ]
+    by_step = list(zip(_by_step(active), rows[:steps]))[::way]
+    records = [(*pair, *old, *new) for pair, old, new in zip(by_step, states, history)]
     grad_state, shares = (np.zeros_like(h), *rows[steps:]), []
     for block in _blocks(records[::-1]):
         arrays = [weight, *grad_state, *itertools.chain(*block)]
