@@ -18,7 +18,7 @@ def small_limits(monkeypatch):
     monkeypatch.setattr(fusion, "LARGE_PRODUCT", 300)
     monkeypatch.setattr(tiling, "_LEAST_AWAITED", 0)
     monkeypatch.setattr(tiling, "_LEAST_STREAM", 0)
-    monkeypatch.setattr(tiling, "_MOST_SCATTERED", 8)
+    monkeypatch.setattr(tiling, "_LEAST_SCATTERED", 8)
     monkeypatch.setattr(tiling, "_AHEAD", 4)
     monkeypatch.setattr(tiling, "_MOST_CACHED_WEIGHTS", 2000)
     for name, value in {"_LEAST_COST": 200, "_CHUNK_COST": 500, "_LONGEST_SUM": 40}.items():

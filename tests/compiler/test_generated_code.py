@@ -35,6 +35,21 @@ def test_dense_nets_of_any_shape(backend, sizes, batch, double, activation):
     assert_fit_matches_loop(build, backend, epochs=1)
 
 
+def test_totals_of_any_dtype_can_be_stored_lane_by_lane(monkeypatch):
+    pytest.importorskip("llvmlite")
+    writer = "tinygrad_gd.compiler.cpu.kernels.is_scattering"
+    monkeypatch.setattr(writer, lambda kernel, tiling: 0 <= tiling.axis < len(kernel.shape))
+
+    def totals(x):
+        return (x > 2).any(0), (x * 9).round().amax(0), (x > 0).sum(0), x.double().T @ x.double()
+
+    step = tg.compile(totals)
+    for _ in range(3):
+        x = tg.randn(23, 141)
+        tg.testing.assert_close(step(x), totals(x))
+    assert step.backend == "native"
+
+
 @settings(max_examples=300)
 @given(st.data())
 def test_layouts_agree_with_numpy(data):

@@ -126,12 +126,13 @@ class _Writer:
     def _finish_by_lanes(self, points: list[Point], totals: list[Vector]) -> None:
         """Loop over the lanes of sums whose places lie apart, by way of the stack."""
         code, axis, dtype = self.code, self.tiling.axis, totals[0].dtype
+        kind = element_type(dtype, stored=True)
         slots = {point: code.on_stack(total) for point, total in zip(points, totals)}
         for lanes in sorted(set(map(_lanes, points))):
             alike = [point for point in points if _lanes(point) == lanes]
 
             def lane(index: str, _: list[Vector], alike: list[Point] = alike) -> None:
-                places = [code.moving(element_type(dtype), slots[x], {index: 1}) for x in alike]
+                places = [code.moving(kind, slots[x], {index: 1}) for x in alike]
                 singles = [_moved(x, axis, x[axis].looped(index, 1)) for x in alike]
                 self._finish(singles, [code.load(place, dtype, 1) for place in places])
 

@@ -115,7 +115,7 @@ class Builder:
 
     def on_stack(self, x: Vector) -> str:
         """Return a pointer to a copy of a vector."""
-        pointer = self.local(x.type)
+        pointer = self.local(f"<{x.lanes} x {element_type(x.dtype, stored=True)}>")
         self.store(pointer, x)
         return pointer
 

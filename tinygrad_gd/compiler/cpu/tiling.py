@@ -20,7 +20,7 @@ _LONG_FORMULA, _LONG_ROW, _MOST_LANES = 25, 512, 32
 _LEAST_AWAITED = 2**20  # The cost of a chunk. Smaller products find their results in the cache.
 _LEAST_STREAM, _AHEAD = 2**13, 512  # In elements.
 _ROWS_AHEAD, _WIDE_ROW = 10, 1024  # The second is in bytes.
-_MOST_SCATTERED, _MOST_SCATTERED_EFFORT = 64, 2
+_LEAST_SCATTERED, _MOST_SCATTERED_EFFORT = 64, 2
 _MOST_CACHED_WEIGHTS = 2**18  # In bytes.
 _LATENCY = 8  # Additions that must be in flight to keep two pipelines of four cycles busy.
 
@@ -92,14 +92,13 @@ def awaited(kernel: Kernel, tiling: Tiling) -> list[Load]:
 def is_scattering(kernel: Kernel, tiling: Tiling) -> bool:
     """Say whether a tile's sums go to so many separate places that storing them needs a loop."""
     rank = len(kernel.shape)
-    if (
-        not 0 <= tiling.axis < rank
-        or math.prod(tiling.tile[:rank]) * tiling.lanes < _MOST_SCATTERED
-    ):
+    if not 0 <= tiling.axis < rank:
         return False
-    is_plain = effort(*(formula for _, formula in kernel.stores)) <= _MOST_SCATTERED_EFFORT
-    return is_plain and all(
-        x.at.strides[tiling.axis] > max(SHORT_STRIDES) for x, _ in kernel.stores
+    targets, formulas = zip(*kernel.stores)
+    return (
+        math.prod(tiling.tile[:rank]) * tiling.lanes >= _LEAST_SCATTERED
+        and effort(*formulas) <= _MOST_SCATTERED_EFFORT
+        and all(x.at.strides[tiling.axis] > max(SHORT_STRIDES) for x in targets)
     )
 
 
