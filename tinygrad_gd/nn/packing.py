@@ -6,6 +6,7 @@ rounded up to a few widths, and in the rows that this adds the state stands stil
 
 import itertools
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -21,10 +22,12 @@ class Rows:
     def __init__(self, sizes: list[int], widths: list[int] | None = None) -> None:
         widths = widths or sizes
         self._shapes = [(len(list(run)), width) for width, run in itertools.groupby(widths)]
-        self._active: Tensor | None = None
-        if widths != sizes:
+        self._is_padded = widths != sizes
+        self._masks: Sequence[Tensor | None] = [None] * len(self._shapes)
+        if self._is_padded:
             active = np.concatenate([np.arange(width) < n for n, width in zip(sizes, widths)])
-            self._active, self._places = wrap(active[:, None]), wrap(np.flatnonzero(active))
+            self._masks = self._cut(wrap(active[:, None]))
+            self._places = wrap(np.flatnonzero(active))
             self._sources = wrap(np.cumsum(active) - 1)  # An idle row repeats the one before.
 
     @classmethod
@@ -37,15 +40,14 @@ class Rows:
         return cls(sizes, widths)
 
     def padded(self, data: Tensor) -> Tensor:
-        return data if self._active is None else data[self._sources]
+        return data[self._sources] if self._is_padded else data
 
     def unpadded(self, data: Tensor) -> Tensor:
-        return data if self._active is None else data[self._places]
+        return data[self._places] if self._is_padded else data
 
     def blocks(self, data: Tensor) -> list[tuple[Tensor, Tensor | None]]:
         """Cut padded data into stretches (steps, width, features), each with its active rows."""
-        masks = itertools.repeat(None) if self._active is None else self._cut(self._active)
-        return list(zip(self._cut(data), masks))
+        return list(zip(self._cut(data), self._masks))
 
     def _cut(self, data: Tensor) -> list[Tensor]:
         parts = data.split(list(map(math.prod, self._shapes))) if self._shapes[1:] else [data]

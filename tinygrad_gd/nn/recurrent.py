@@ -106,6 +106,7 @@ class RNNBase(Recurrent):
     def _run(self, data: Tensor, sizes: list[int], initial: State) -> tuple[Tensor, State]:
         """Run every layer over packed data, which has `sizes[t]` rows for time step t."""
         finals: list[State] = []
+        # With a projection, the steps are taken one by one, and no row can stand still.
         rows = Rows(sizes) if self.proj_size else Rows.rounded_up(sizes)
         for layer in range(self.num_layers):
             data = rows.padded(F.dropout(data, self.dropout, self.training and layer > 0))

@@ -78,15 +78,17 @@ class FirstOrder(Optimizer):
 
     def _descend(self, on_tensors: bool) -> None:
         for group in self.param_groups:
+            decay, shrink = setting(group, "weight_decay") if group["weight_decay"] else None, None
+            if decay is not None and group.get("decoupled_weight_decay"):
+                decay, shrink = None, 1 - setting(group, "lr") * decay
             for params in itertools.batched(group["params"], _TOGETHER, strict=False):
-                self._move(params, group, on_tensors)
+                self._move(params, group, (group["maximize"], shrink, decay), on_tensors)
 
-    def _move(self, params: tuple[Tensor, ...], group: Group, on_tensors: bool) -> None:
+    def _move(
+        self, params: tuple[Tensor, ...], group: Group, options: tuple[Any, ...], on_tensors: bool
+    ) -> None:
         """Update a few parameters of one group, in one kernel if they are large."""
-        decay, shrink = setting(group, "weight_decay") if group["weight_decay"] else None, None
-        if decay is not None and group.get("decoupled_weight_decay"):
-            decay, shrink = None, 1 - setting(group, "lr") * decay
-        options, size = (group["maximize"], shrink, decay), 0
+        size = 0
         moves: list[tuple[Any, ...]] = []
         for param in params:
             if (grad := param.grad) is not None:
